@@ -1,0 +1,28 @@
+// A byte array that grows. To start one, set its allocator and leave the rest zero.
+#ifndef TD_BASE_BYTES_H
+#define TD_BASE_BYTES_H
+
+#include <stdint.h>
+
+#include "tensord/memory.h"
+
+typedef struct td_bytes {
+  td_allocator *allocator;
+  uint8_t *data;
+  size_t size;
+  size_t capacity;
+} td_bytes;
+
+// Makes room for `extra` more bytes.
+TD_MUST_USE td_code td_bytes_reserve(td_bytes *bytes, uint64_t extra, td_error *error);
+
+TD_MUST_USE td_code td_bytes_append(td_bytes *bytes, const void *data, size_t size,
+                                    td_error *error);
+
+// Empties the array, and frees its memory unless that is small.
+void td_bytes_clear(td_bytes *bytes);
+
+// Empties the array and frees its memory. It may be used again.
+void td_bytes_fini(td_bytes *bytes);
+
+#endif

@@ -1,0 +1,30 @@
+// Writing a td_error.
+#ifndef TD_BASE_ERROR_H
+#define TD_BASE_ERROR_H
+
+#include "tensord/status.h"
+
+#define TD_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+void td_error_set(td_error *error, const char *format, ...) TD_PRINTF(2);
+
+// Puts context, and a colon, ahead of the message.
+void td_error_prefix(td_error *error, const char *format, ...) TD_PRINTF(2);
+
+// Sets the message, ends it with the description of `errnum`, and returns the nearest code, which
+// is never TD_OK.
+TD_MUST_USE td_code td_fail_errno(td_error *error, int errnum, const char *format, ...)
+    TD_PRINTF(3);
+
+// Both give `code`. They are macros so that static analysis sees that.
+#define td_fail(error, code, ...) (td_error_set(error, __VA_ARGS__), (td_code)(code))
+#define td_wrap(error, code, ...) (td_error_prefix(error, __VA_ARGS__), (td_code)(code))
+
+// Returns from the calling function if `call` fails.
+#define TD_TRY(call)                                                                               \
+  do {                                                                                             \
+    td_code tried = (call);                                                                        \
+    if (tried != TD_OK) return tried;                                                              \
+  } while (0)
+
+#endif

@@ -1,0 +1,56 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+td_code td_read_fully(int fd, uint64_t offset, void *data, size_t size, size_t *out_size,
+                      td_error *error) {
+  for (*out_size = 0; *out_size < size;) {
+    char *at = (char *)data + *out_size;
+    ssize_t result = offset == TD_CURRENT_POSITION
+                         ? read(fd, at, size - *out_size)
+                         : pread(fd, at, size - *out_size, (off_t)(offset + *out_size));
+    if (result == 0) break;
+    if (result < 0 && errno != EINTR) return td_fail_errno(error, errno, "cannot read");
+    if (result > 0) *out_size += (size_t)result;
+  }
+  return TD_OK;
+}
+
+td_code td_write_fully(int fd, uint64_t offset, const void *data, size_t size, td_error *error) {
+  for (size_t done = 0; done < size;) {
+    const char *at = (const char *)data + done;
+    ssize_t result = offset == TD_CURRENT_POSITION
+                         ? write(fd, at, size - done)
+                         : pwrite(fd, at, size - done, (off_t)(offset + done));
+    if (result < 0 && errno != EINTR) return td_fail_errno(error, errno, "cannot write");
+    if (result > 0) done += (size_t)result;
+  }
+  return TD_OK;
+}
+
+td_code td_scratch_open(int *out_fd, td_error *error) {
+  // /tmp is often in memory, which is what a scratch file is meant to spare.
+  const char *folder = getenv("TMPDIR");
+  if (td_is_empty(folder)) folder = "/var/tmp";
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/tensord-XXXXXX", folder);
+  *out_fd = mkostemp(path, O_CLOEXEC);
+  if (*out_fd < 0)
+    return td_fail_errno(error, errno,
+                         "cannot make a scratch file in %s (set TMPDIR to change that)",
+                         td_quote(folder).text);
+  unlink(path);
+  return TD_OK;
+}
+
+void td_close(int fd) {
+  if (fd >= 0) close(fd);
+}

@@ -1,0 +1,26 @@
+// Whole reads and writes on a descriptor.
+#ifndef TD_BASE_FILE_H
+#define TD_BASE_FILE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tensord/status.h"
+
+// As an offset: wherever the descriptor stands. It is the only one that a pipe allows.
+#define TD_CURRENT_POSITION UINT64_MAX
+
+// Reads less than `size` only at the end of the file.
+TD_MUST_USE td_code td_read_fully(int fd, uint64_t offset, void *data, size_t size,
+                                  size_t *out_size, td_error *error);
+
+TD_MUST_USE td_code td_write_fully(int fd, uint64_t offset, const void *data, size_t size,
+                                   td_error *error);
+
+// Opens an empty file that has no name, in $TMPDIR or /var/tmp.
+TD_MUST_USE td_code td_scratch_open(int *out_fd, td_error *error);
+
+// Accepts -1.
+void td_close(int fd);
+
+#endif

@@ -1,0 +1,107 @@
+#include "base/flags.h"
+
+#include <getopt.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/units.h"
+
+enum { MAX_FLAGS = 64, FIRST_LONG_KEY = 256, HELP_COLUMN = 28 };
+
+// The tables, as getopt_long wants them.
+struct syntax {
+  const td_flag *flags[MAX_FLAGS];
+  struct option options[MAX_FLAGS + 1];
+  char letters[2 * MAX_FLAGS + 3];
+  int count;
+};
+
+static void add_flag(struct syntax *syntax, const td_flag *flag) {
+  bool has_value = flag->kind != TD_FLAG_SWITCH;
+  int key = flag->letter ? flag->letter : FIRST_LONG_KEY + syntax->count;
+  syntax->flags[syntax->count] = flag;
+  syntax->options[syntax->count++] = (struct option){flag->name, has_value, NULL, key};
+  if (!flag->letter) return;
+  char *end = strchr(syntax->letters, '\0');
+  end[0] = flag->letter;
+  end[1] = has_value ? ':' : '\0';
+}
+
+static const td_flag *find_flag(const struct syntax *syntax, int key) {
+  for (int i = 0; i < syntax->count; i++) {
+    if (syntax->options[i].val == key) return syntax->flags[i];
+  }
+  return NULL;
+}
+
+static td_code set_number(const td_flag *flag, const char *value, uint64_t *field,
+                          td_error *error) {
+  uint64_t most = flag->most ? flag->most : INT64_MAX;
+  if (flag->kind == TD_FLAG_COUNT) return td_parse_count(value, flag->least, most, field, error);
+  TD_TRY((flag->kind == TD_FLAG_SIZE ? td_parse_size : td_parse_duration)(value, field, error));
+  if (*field >= flag->least && *field <= most) return TD_OK;
+  uint64_t bound = *field < flag->least ? flag->least : most;
+  td_phrase text = td_format_size(bound);
+  if (flag->kind == TD_FLAG_DURATION)
+    snprintf(text.text, sizeof text.text, "%g s", (double)bound / 1000);
+  return td_fail(error, TD_INVALID_ARGUMENT, "%s is out of range; the %s is %s",
+                 td_quote(value).text, *field < flag->least ? "least" : "most", text.text);
+}
+
+static td_code set_flag(const td_flag *flag, const char *value, void *settings, td_error *error) {
+  void *field = (char *)settings + flag->offset;
+  td_flag_list *list = field;
+  switch (flag->kind) {
+  case TD_FLAG_SWITCH:
+    *(bool *)field = true;
+    return TD_OK;
+  case TD_FLAG_TEXT:
+    *(const char **)field = value;
+    return TD_OK;
+  case TD_FLAG_LIST:
+    if (list->count == TD_MAX_FLAG_REPEATS)
+      return td_fail(error, TD_INVALID_ARGUMENT, "given more than %d times", TD_MAX_FLAG_REPEATS);
+    list->items[list->count++] = value;
+    return TD_OK;
+  default:
+    return set_number(flag, value, field, error);
+  }
+}
+
+static td_code fail_syntax(const struct syntax *syntax, int key, const char *argument,
+                           td_error *error) {
+  const td_flag *flag = find_flag(syntax, optopt);
+  if (flag)
+    return td_fail(error, TD_INVALID_ARGUMENT, "--%s %s value", flag->name,
+                   key == ':' ? "needs a" : "takes no");
+  char letter[] = {'-', (char)optopt, '\0'};
+  return td_fail(error, TD_INVALID_ARGUMENT, "unknown flag %s",
+                 td_quote(optopt ? letter : argument).text);
+}
+
+td_code td_flags_parse(const td_flag *const *tables, td_flag_order order, int argc, char **argv,
+                       void *settings, int *out_first_operand, td_error *error) {
+  struct syntax syntax = {.letters = "+:"};
+  const char *letters = syntax.letters + (order == TD_FLAGS_ANYWHERE);
+  for (; *tables; tables++) {
+    for (const td_flag *flag = *tables; flag->name && syntax.count < MAX_FLAGS; flag++)
+      add_flag(&syntax, flag);
+  }
+  optind = 0;
+  for (int key; (key = getopt_long(argc, argv, letters, syntax.options, NULL)) != -1;) {
+    const td_flag *flag = find_flag(&syntax, key);
+    if (!flag) return fail_syntax(&syntax, key, argv[optind - 1], error);
+    td_code code = set_flag(flag, optarg, settings, error);
+    if (code) return td_wrap(error, code, "--%s", flag->name);
+  }
+  *out_first_operand = optind;
+  return TD_OK;
+}
+
+void td_flags_print(const td_flag *table, FILE *stream) {
+  for (const td_flag *flag = table; flag->name; flag++) {
+    int width = flag->letter ? fprintf(stream, "  -%c, ", flag->letter) : fprintf(stream, "      ");
+    width += fprintf(stream, "--%s %s", flag->name, flag->value_name ? flag->value_name : "");
+    fprintf(stream, "%*s %s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", flag->help);
+  }
+}

@@ -1,0 +1,51 @@
+// Command-line flags, from one table that also gives the help text.
+#ifndef TD_BASE_FLAGS_H
+#define TD_BASE_FLAGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "tensord/status.h"
+
+// Each kind, with the type of the field that it sets.
+typedef enum td_flag_kind {
+  TD_FLAG_SWITCH,   // bool
+  TD_FLAG_TEXT,     // const char *
+  TD_FLAG_LIST,     // td_flag_list; the flag may be repeated
+  TD_FLAG_COUNT,    // uint64_t
+  TD_FLAG_SIZE,     // uint64_t, in bytes
+  TD_FLAG_DURATION, // uint64_t, in milliseconds
+} td_flag_kind;
+
+enum { TD_MAX_FLAG_REPEATS = 256 };
+
+typedef struct td_flag_list {
+  const char *items[TD_MAX_FLAG_REPEATS];
+  size_t count;
+} td_flag_list;
+
+// A table of these ends with an entry that has no name.
+typedef struct td_flag {
+  const char *name;
+  char letter;
+  td_flag_kind kind;
+  const char *value_name;
+  const char *help;
+  size_t offset;  // Of the field in the settings.
+  uint64_t least; // For a number.
+  uint64_t most;  // For a number; 0 means no limit.
+} td_flag;
+
+// Whether flags may follow other arguments.
+typedef enum td_flag_order { TD_FLAGS_ANYWHERE, TD_FLAGS_FIRST } td_flag_order;
+
+// Parses the flags of all the `tables`, a list that ends with NULL, into `settings`. Moves the
+// other arguments to the end of `argv`, and gives the index of the first. Not thread-safe.
+TD_MUST_USE td_code td_flags_parse(const td_flag *const *tables, td_flag_order order, int argc,
+                                   char **argv, void *settings, int *out_first_operand,
+                                   td_error *error);
+
+void td_flags_print(const td_flag *table, FILE *stream);
+
+#endif

@@ -1,0 +1,84 @@
+// Small arithmetic that every layer needs.
+#ifndef TD_BASE_NUMBERS_H
+#define TD_BASE_NUMBERS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "tensord keeps tensors in their wire order, so it needs a little-endian machine"
+#endif
+
+#define TD_KIB ((size_t)1 << 10)
+#define TD_MIB ((size_t)1 << 20)
+#define TD_GIB ((size_t)1 << 30)
+
+#define TD_COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
+
+static inline uint64_t td_min(uint64_t a, uint64_t b) {
+  return a < b ? a : b;
+}
+
+static inline uint64_t td_max(uint64_t a, uint64_t b) {
+  return a > b ? a : b;
+}
+
+// Sums and products of sizes stick at UINT64_MAX, which every limit and allocator refuses.
+static inline uint64_t td_add(uint64_t a, uint64_t b) {
+  uint64_t sum;
+  return __builtin_add_overflow(a, b, &sum) ? UINT64_MAX : sum;
+}
+
+static inline uint64_t td_multiply(uint64_t a, uint64_t b) {
+  uint64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
+
+// `unit` is a power of two.
+static inline uint64_t td_round_up(uint64_t size, uint64_t unit) {
+  return td_add(size, unit - 1) & ~(unit - 1);
+}
+
+static inline uint64_t td_load_big_endian(const uint8_t *bytes, size_t size) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < size; i++)
+    value = value << 8 | bytes[i];
+  return value;
+}
+
+static inline void td_store_big_endian(uint8_t *bytes, size_t size, uint64_t value) {
+  for (; size > 0; value >>= 8)
+    bytes[--size] = (uint8_t)value;
+}
+
+enum { TD_MAX_VARINT_SIZE = 10 };
+
+static inline size_t td_varint_size(uint64_t value) {
+  return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
+}
+
+// Returns the end of what it wrote.
+static inline uint8_t *td_varint_store(uint8_t *bytes, uint64_t value) {
+  for (; value >= 0x80; value >>= 7)
+    *bytes++ = (uint8_t)(value | 0x80);
+  *bytes = (uint8_t)value;
+  return bytes + 1;
+}
+
+// Returns the size of the varint at `bytes`, or 0 if it does not end within `size` bytes, which
+// must be at most TD_MAX_VARINT_SIZE.
+static inline size_t td_varint_load(const uint8_t *bytes, size_t size, uint64_t *out_value) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < size; i++) {
+    value |= (uint64_t)(bytes[i] & 0x7f) << 7 * i;
+    if (bytes[i] < 0x80) {
+      *out_value = value;
+      return i + 1;
+    }
+  }
+  *out_value = 0;
+  return 0;
+}
+
+#endif

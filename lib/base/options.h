@@ -1,0 +1,14 @@
+// Public option structs start with their own size, and only ever grow at the end.
+#ifndef TD_BASE_OPTIONS_H
+#define TD_BASE_OPTIONS_H
+
+#include <stddef.h>
+
+#include "tensord/status.h"
+
+// Copies a caller's struct into ours, of `size` bytes. Fields that the caller's release lacked, or
+// all of them if `given` is NULL, become zero. Fails if the caller set a field that we lack.
+TD_MUST_USE td_code td_options_copy(const void *given, void *out_options, size_t size,
+                                    td_error *error);
+
+#endif

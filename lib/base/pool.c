@@ -1,0 +1,74 @@
+#include "base/pool.h"
+
+#include "base/allocator.h"
+#include "base/slabs.h"
+
+// One way into the pool. Each has slabs of its own, or ordinary allocations would fill the slabs
+// that were opened on the overdraft.
+struct account {
+  td_allocator allocator;
+  td_slabs slabs;
+};
+
+struct td_pool {
+  td_pages pages;
+  struct account ordinary;
+  struct account overdraft;
+};
+
+static void *allocate(td_allocator *allocator, size_t size, td_error *error) {
+  td_slabs *slabs = &((struct account *)allocator)->slabs;
+  if (size <= TD_LARGEST_SMALL_SIZE) return td_slabs_take(slabs, size, error);
+  return td_pages_take(slabs->pages, size, slabs->overdraft, error);
+}
+
+static void deallocate(td_allocator *allocator, void *memory, size_t size) {
+  td_slabs *slabs = &((struct account *)allocator)->slabs;
+  if (size <= TD_LARGEST_SMALL_SIZE)
+    td_slabs_give(slabs, memory, size);
+  else
+    td_pages_give(slabs->pages, memory, size);
+}
+
+static void account_init(struct account *account, td_pages *pages, size_t overdraft) {
+  account->allocator = (td_allocator){allocate, deallocate};
+  td_slabs_init(&account->slabs, pages, overdraft);
+}
+
+td_code td_pool_create(size_t limit, td_pool **out_pool, td_error *error) {
+  td_pool *pool = td_allocate(NULL, sizeof *pool, error);
+  if (!pool) return TD_RESOURCE_EXHAUSTED;
+  td_pages_init(&pool->pages, limit);
+  account_init(&pool->ordinary, &pool->pages, 0);
+  account_init(&pool->overdraft, &pool->pages, TD_POOL_OVERDRAFT);
+  *out_pool = pool;
+  return TD_OK;
+}
+
+void td_pool_destroy(td_pool *pool) {
+  if (!pool) return;
+  td_slabs_fini(&pool->ordinary.slabs);
+  td_slabs_fini(&pool->overdraft.slabs);
+  td_pages_fini(&pool->pages);
+  td_deallocate(NULL, pool, sizeof *pool);
+}
+
+td_allocator *td_pool_allocator(td_pool *pool) {
+  return &pool->ordinary.allocator;
+}
+
+td_allocator *td_pool_overdraft_allocator(td_pool *pool) {
+  return &pool->overdraft.allocator;
+}
+
+size_t td_pool_limit(const td_pool *pool) {
+  return pool->pages.limit;
+}
+
+size_t td_pool_used(td_pool *pool) {
+  return td_pages_used(&pool->pages);
+}
+
+void td_pool_trim(td_pool *pool, unsigned age) {
+  td_pages_trim(&pool->pages, age);
+}

@@ -1,0 +1,15 @@
+// The part of the pool that only the daemon needs.
+#ifndef TD_BASE_POOL_H
+#define TD_BASE_POOL_H
+
+#include "tensord/memory.h"
+
+enum { TD_POOL_OVERDRAFT = 32 << 20 };
+
+// An allocator that may pass the pool's limit by TD_POOL_OVERDRAFT. Connections, small requests and
+// replies come from it, so that a full daemon can still be read from and emptied.
+td_allocator *td_pool_overdraft_allocator(td_pool *pool);
+
+size_t td_pool_limit(const td_pool *pool);
+
+#endif

@@ -1,0 +1,33 @@
+// What the two halves of the pool, pages.c and slabs.c, have in common.
+#ifndef TD_BASE_SIZE_CLASS_H
+#define TD_BASE_SIZE_CLASS_H
+
+#include <stddef.h>
+
+// The pool recycles memory out of AddressSanitizer's sight, so it says what may be touched.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define TD_POISON(memory, size) __asan_poison_memory_region(memory, size)
+#define TD_UNPOISON(memory, size) __asan_unpoison_memory_region(memory, size)
+#else
+#define TD_POISON(memory, size) ((void)(memory), (void)(size))
+#define TD_UNPOISON(memory, size) ((void)(memory), (void)(size))
+#endif
+
+// Classes go up by 16 bytes to 256, and from there in eight steps to each doubling. A size that is
+// a multiple of 64 falls in a class that is one too.
+enum { TD_SIZE_CLASSES = 16 + 8 * (64 - 8) };
+
+static inline size_t td_size_class(size_t size) {
+  if (size <= 256) return (size - 1) / 16;
+  size_t shift = (size_t)(63 - __builtin_clzll(size - 1)) - 3;
+  return 8 * (shift - 4) + ((size - 1) >> shift);
+}
+
+// The largest size in a class.
+static inline size_t td_class_size(size_t size_class) {
+  if (size_class < 16) return (size_class + 1) * 16;
+  return (size_class % 8 + 9) << (size_class / 8 + 3);
+}
+
+#endif

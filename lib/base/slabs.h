@@ -1,0 +1,28 @@
+// The pool's upper half: small allocations, carved from slabs that each serve one size class.
+// Thread-safe.
+//
+// malloc would not do. Its free memory stays resident between the blocks that are still in use, so
+// a peer could grow the process far past a budget that counted only those blocks.
+#ifndef TD_BASE_SLABS_H
+#define TD_BASE_SLABS_H
+
+#include <sys/queue.h>
+
+#include "base/pages.h"
+
+enum { TD_LARGEST_SMALL_SIZE = 8 << 10, TD_SMALL_CLASSES = 56 };
+
+typedef struct td_slabs {
+  pthread_mutex_t lock;
+  td_pages *pages;
+  size_t overdraft;
+  LIST_HEAD(, td_slab) open[TD_SMALL_CLASSES]; // The slabs that have room.
+} td_slabs;
+
+void td_slabs_init(td_slabs *slabs, td_pages *pages, size_t overdraft);
+void td_slabs_fini(td_slabs *slabs);
+
+void *td_slabs_take(td_slabs *slabs, size_t size, td_error *error);
+void td_slabs_give(td_slabs *slabs, void *memory, size_t size);
+
+#endif

@@ -1,0 +1,43 @@
+// UTF-8, and making other people's text safe to show.
+#ifndef TD_BASE_TEXT_H
+#define TD_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Returns the size of the character at `text`, or 0 if there is no valid one.
+size_t td_utf8_decode(const char *text, size_t size, uint32_t *out_character);
+
+// Writes at most 4 bytes and returns their count, or 0 if `character` is no Unicode scalar value.
+size_t td_utf8_encode(uint32_t character, char *out_text);
+
+// Returns the size of the longest prefix that is valid UTF-8.
+size_t td_utf8_span(const char *text, size_t size);
+
+static inline bool td_is_utf8(const char *text, size_t size) {
+  return td_utf8_span(text, size) == size;
+}
+
+static inline bool td_is_control(uint32_t character) {
+  return character < 0x20 || (character >= 0x7f && character < 0xa0);
+}
+
+// Copies as much of `text` as fits, with a terminator. Bytes that are not UTF-8, or that could
+// steer a terminal, become \xNN. Returns how many bytes of `text` it took.
+size_t td_escape(const char *text, size_t size, char *out_text, size_t capacity);
+
+// Returned by value so that a call can stand among printf's arguments: `td_quote(name).text`.
+typedef struct td_phrase {
+  char text[256];
+} td_phrase;
+
+// Escapes, shortens and quotes.
+td_phrase td_quote(const char *text);
+td_phrase td_quote_bytes(const char *text, size_t size);
+
+static inline bool td_is_empty(const char *text) {
+  return !text || !*text;
+}
+
+#endif

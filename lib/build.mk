@@ -1,0 +1,10 @@
+# wire/ and service/ are the daemon's alone, so only the daemon and the tests link them.
+SERVICE_OBJECTS := $(call objects,$(wildcard lib/wire/*.c lib/service/*.c)) $(PROTOBUF_C_OBJECTS)
+SERVICE_LIBS := -lprotobuf-c
+CORE_OBJECTS := $(filter-out $(SERVICE_OBJECTS),$(call objects,$(wildcard lib/*/*.c)))
+CORE_LIBS := -ljansson -lm
+CORE := $(BUILD)/lib/libtensord.a
+
+all: $(CORE) $(BUILD)/lib/libtensord.so.$(VERSION)
+$(CORE) $(BUILD)/lib/libtensord.so.$(VERSION): $(CORE_OBJECTS)
+$(BUILD)/lib/libtensord.so.$(VERSION): LIBS := $(CORE_LIBS)

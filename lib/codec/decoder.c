@@ -1,0 +1,377 @@
+// The decoder looks at field heads on two levels, the op's and a tensor's, and only to find
+// `tensor_content`, which goes straight to its final place. Every other byte is collected, and
+// parsed once its message has ended: fields may come in any order, so it means nothing before then.
+#include "codec/decoder.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/allocator.h"
+#include "base/bytes.h"
+#include "codec/schema.h"
+#include "codec/tensor_proto.h"
+#include "tensor/content.h"
+#include "tensor/names.h"
+#include "tensor/tensor.h"
+#include "tensor/view.h"
+
+// The bytes that may be filled or checked between one pause and the next.
+enum { MAX_EFFORT = 1 << 20 };
+
+enum state { HEAD, COLLECT, CONTENT, SKIP, PAUSED, OVER };
+
+// A message that has begun and not ended.
+struct level {
+  uint64_t left;
+  unsigned open_groups;
+  td_bytes rest; // Its fields so far, without the tensors or the content.
+};
+
+struct td_decoder {
+  td_allocator *allocator;
+  td_announcement announced;
+  enum state state;
+  struct level op;
+  struct level tensor;
+  struct level *current;
+  uint64_t run; // What is left of the field being collected, placed or skipped.
+  uint64_t effort;
+  uint8_t *content;
+  uint64_t content_size;
+  td_bytes tensors;                     // An array of pointers.
+  uint8_t head[TD_MAX_FIELD_HEAD_SIZE]; // The start of a head that was split across reads.
+  size_t head_size;
+  // Malformed protobuf outranks a bad tensor wherever it comes, so that verdict waits here.
+  bool has_bad_tensor;
+  td_error bad_tensor;
+};
+
+size_t td_decoder_count(const td_decoder *decoder) {
+  return decoder->tensors.size / sizeof(td_tensor *);
+}
+
+static td_tensor **tensors_of(const td_decoder *decoder) {
+  return (td_tensor **)decoder->tensors.data;
+}
+
+static const td_view *announced_tensor(const td_decoder *decoder) {
+  size_t index = td_decoder_count(decoder);
+  return index < decoder->announced.count ? &decoder->announced.tensors[index] : NULL;
+}
+
+static td_code blame_tensor(const td_decoder *decoder, td_code code, td_error *error) {
+  const td_view *announced = announced_tensor(decoder);
+  return td_wrap(
+      error, code, "%s",
+      td_tensor_label(announced ? announced->name : NULL, td_decoder_count(decoder)).text);
+}
+
+static void drop_content(td_decoder *decoder) {
+  td_data_deallocate(decoder->allocator, decoder->content, decoder->content_size);
+  decoder->content = NULL;
+}
+
+static void drop_tensors(td_decoder *decoder) {
+  for (size_t i = 0; i < td_decoder_count(decoder); i++)
+    td_tensor_release(tensors_of(decoder)[i]);
+  td_bytes_clear(&decoder->tensors);
+}
+
+static void drop_op(td_decoder *decoder) {
+  drop_content(decoder);
+  drop_tensors(decoder);
+  td_bytes_clear(&decoder->op.rest);
+  td_bytes_clear(&decoder->tensor.rest);
+  decoder->state = OVER;
+}
+
+static td_code check_announced(const td_decoder *decoder, const td_tensor_proto *proto,
+                               td_error *error) {
+  const td_view *announced = announced_tensor(decoder);
+  if (!announced && decoder->announced.count > 0)
+    return td_fail(error, TD_INVALID_ARGUMENT, "the header announced only %zu tensors",
+                   decoder->announced.count);
+  if (!announced || !decoder->announced.is_manifest) return TD_OK;
+  if (td_view_same_layout(announced, &proto->layout) && announced->size == proto->content.size)
+    return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT,
+                 "the manifest has %s with %" PRIu64
+                 " bytes of content, but the op has %s with %zu",
+                 td_view_type_text(announced).text, announced->size,
+                 td_view_type_text(&proto->layout).text, proto->content.size);
+}
+
+// `message` is either the collected rest or a whole tensor in the caller's input.
+static td_code pause_before(td_decoder *decoder, td_span message, td_error *error) {
+  decoder->state = PAUSED;
+  if (message.data == decoder->tensor.rest.data) return TD_OK;
+  return td_bytes_append(&decoder->tensor.rest, message.data, message.size, error);
+}
+
+static td_code build_tensor(td_decoder *decoder, td_tensor_proto *proto, td_error *error) {
+  TD_TRY(td_tensor_proto_measure(proto, error));
+  TD_TRY(check_announced(decoder, proto, error));
+  if (!td_tensor_proto_uses_content(proto) || td_content_needs_check(proto->layout.dtype))
+    decoder->effort = td_add(decoder->effort, proto->layout.size);
+  if (decoder->state != PAUSED && decoder->effort > MAX_EFFORT)
+    return pause_before(decoder, proto->message, error);
+
+  TD_TRY(td_bytes_reserve(&decoder->tensors, sizeof(td_tensor *), error));
+  void *owned = decoder->content;
+  decoder->content = NULL;
+  TD_TRY(td_tensor_proto_build(proto, decoder->allocator, owned,
+                               &tensors_of(decoder)[td_decoder_count(decoder)], error));
+  decoder->tensors.size += sizeof(td_tensor *);
+  return TD_OK;
+}
+
+static void leave_tensor(td_decoder *decoder) {
+  drop_content(decoder);
+  td_bytes_clear(&decoder->tensor.rest);
+  decoder->current = &decoder->op;
+  decoder->state = HEAD;
+}
+
+// If this pauses, td_decoder_resume calls it again.
+static td_code end_tensor(td_decoder *decoder, td_span message, td_error *error) {
+  bool was_paused = decoder->state == PAUSED;
+  if (!was_paused && decoder->tensor.rest.size > MAX_EFFORT)
+    return pause_before(decoder, message, error);
+
+  td_tensor_proto proto;
+  TD_TRY(td_tensor_proto_parse(message, &proto, error));
+  if (decoder->content) proto.content = (td_span){decoder->content, decoder->content_size};
+  td_code code =
+      decoder->has_bad_tensor ? TD_OK : build_tensor(decoder, &proto, &decoder->bad_tensor);
+  if (code) {
+    blame_tensor(decoder, code, &decoder->bad_tensor);
+    if (code != TD_INVALID_ARGUMENT) return td_fail(error, code, "%s", decoder->bad_tensor.message);
+    decoder->has_bad_tensor = true;
+    drop_tensors(decoder);
+  }
+  if (was_paused || decoder->state != PAUSED) leave_tensor(decoder);
+  return TD_OK;
+}
+
+static td_code end_collected_tensor(td_decoder *decoder, td_error *error) {
+  return end_tensor(decoder, (td_span){decoder->tensor.rest.data, decoder->tensor.rest.size},
+                    error);
+}
+
+static td_code begin_tensor(td_decoder *decoder, uint64_t size, td_span *input, td_error *error) {
+  TD_TRY(td_check_tensor_count(td_decoder_count(decoder) + 1, error));
+  if (size <= input->size) return end_tensor(decoder, td_span_take(input, size), error);
+  decoder->tensor.left = size;
+  decoder->tensor.open_groups = 0;
+  decoder->current = &decoder->tensor;
+  return TD_OK;
+}
+
+static void begin_run(td_decoder *decoder, enum state state, uint64_t size) {
+  decoder->run = size;
+  if (size > 0) decoder->state = state;
+}
+
+static td_code begin_content(td_decoder *decoder, uint64_t size, td_error *error) {
+  drop_content(decoder); // The last content wins, even an empty one.
+  if (size > 0 && !decoder->has_bad_tensor) {
+    decoder->content = td_data_allocate(decoder->allocator, size, error);
+    decoder->content_size = size;
+    if (!decoder->content) return blame_tensor(decoder, TD_RESOURCE_EXHAUSTED, error);
+  }
+  begin_run(decoder, decoder->content ? CONTENT : SKIP, size);
+  return TD_OK;
+}
+
+static td_code begin_other_field(td_decoder *decoder, const td_field *field, td_span head,
+                                 td_error *error) {
+  struct level *level = decoder->current;
+  uint64_t length = field->type == TD_WIRE_BYTES ? field->value : 0;
+  if (field->type == TD_WIRE_GROUP_START) TD_TRY(td_check_depth(++level->open_groups, error));
+  if (field->type == TD_WIRE_GROUP_END && level->open_groups > 0) level->open_groups--;
+  if (level == &decoder->op && level->rest.size + head.size + length > TD_MAX_OP_FIELDS_SIZE)
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "the op's fields other than its tensors pass the limit of %d bytes",
+                   TD_MAX_OP_FIELDS_SIZE);
+  TD_TRY(td_bytes_reserve(&level->rest, head.size + length, error));
+  begin_run(decoder, COLLECT, length);
+  return td_bytes_append(&level->rest, head.data, head.size, error);
+}
+
+static td_code begin_field(td_decoder *decoder, const td_field *field, td_span head, td_span *input,
+                           td_error *error) {
+  struct level *level = decoder->current;
+  level->left -= head.size;
+  if (field->type != TD_WIRE_BYTES) return begin_other_field(decoder, field, head, error);
+  if (field->value > level->left) return td_truncated(error);
+  level->left -= field->value;
+
+  bool is_ours = level->open_groups == 0;
+  if (is_ours && level == &decoder->op && field->number == TD_OP_TENSORS)
+    return begin_tensor(decoder, field->value, input, error);
+  if (is_ours && level == &decoder->tensor && field->number == TD_TENSOR_CONTENT)
+    return begin_content(decoder, field->value, error);
+  return begin_other_field(decoder, field, head, error);
+}
+
+static td_code read_head(td_decoder *decoder, td_span *input, td_error *error) {
+  size_t carried = decoder->head_size;
+  size_t longest = td_min(decoder->current->left, TD_MAX_FIELD_HEAD_SIZE);
+  td_span head = {input->data, td_min(longest, carried + input->size)};
+  if (carried > 0) {
+    memcpy(decoder->head + carried, input->data, head.size - carried);
+    head.data = decoder->head;
+  }
+  td_field field;
+  size_t size;
+  TD_TRY(td_field_head(head, &field, &size, error));
+  if (size == 0) {
+    if (head.size == longest) return td_truncated(error);
+    memmove(decoder->head, head.data, head.size);
+    decoder->head_size = head.size;
+    td_span_take(input, head.size - carried);
+    return TD_OK;
+  }
+  decoder->head_size = 0;
+  td_span_take(input, size - carried);
+  return begin_field(decoder, &field, (td_span){head.data, size}, input, error);
+}
+
+static td_code read_run(td_decoder *decoder, td_span *input, td_error *error) {
+  size_t room;
+  void *window = td_decoder_window(decoder, &room);
+  td_span piece = td_span_take(input, td_min(input->size, decoder->run));
+  if (window && window != piece.data) memcpy(window, piece.data, piece.size);
+  if (decoder->state == COLLECT)
+    TD_TRY(td_bytes_append(&decoder->current->rest, piece.data, piece.size, error));
+  decoder->run -= piece.size;
+  if (decoder->run == 0) decoder->state = HEAD;
+  return TD_OK;
+}
+
+static td_code consume(td_decoder *decoder, td_span *input, td_error *error) {
+  if (decoder->state == OVER) return td_fail(error, TD_FAILED_PRECONDITION, "no op has been begun");
+  while (decoder->state != PAUSED) {
+    bool message_ended = decoder->state == HEAD && decoder->current->left == 0;
+    if (message_ended && decoder->current == &decoder->tensor)
+      TD_TRY(end_collected_tensor(decoder, error));
+    else if (message_ended || input->size == 0)
+      break;
+    else
+      TD_TRY((decoder->state == HEAD ? read_head : read_run)(decoder, input, error));
+  }
+  return TD_OK;
+}
+
+static td_code parse_op_fields(td_bytes *rest, td_op *op, td_error *error) {
+  TD_TRY(td_bytes_reserve(rest, 1, error));
+  td_span device = {rest->data, 0};
+  for (td_span message = {rest->data, rest->size}; message.size > 0;) {
+    td_field field;
+    TD_TRY(td_field_next(&message, 0, &field, error));
+    if (td_field_is(&field, TD_OP_ID, TD_WIRE_VARINT)) op->id = (int64_t)field.value;
+    if (!td_field_is(&field, TD_OP_DEVICE_NAME, TD_WIRE_BYTES)) continue;
+    device = field.bytes;
+    if (!td_is_utf8((const char *)device.data, device.size))
+      return td_malformed(error, "device_name is not UTF-8");
+  }
+  op->device = (const char *)device.data;
+  if (memchr(device.data, '\0', device.size))
+    return td_fail(error, TD_INVALID_ARGUMENT, "device name %s holds a NUL",
+                   td_quote_bytes(op->device, device.size).text);
+  // The fields have been read, so the terminator may overwrite whichever follows the name.
+  rest->data[(size_t)(device.data - rest->data) + device.size] = '\0';
+  return TD_OK;
+}
+
+static td_code finish(td_decoder *decoder, td_op *op, td_error *error) {
+  if (decoder->state == OVER) return td_fail(error, TD_FAILED_PRECONDITION, "no op has been begun");
+  if (decoder->state != HEAD || decoder->current != &decoder->op || decoder->op.left > 0)
+    return td_truncated(error);
+  decoder->state = OVER;
+  *op = (td_op){.tensors = tensors_of(decoder), .count = td_decoder_count(decoder)};
+  TD_TRY(parse_op_fields(&decoder->op.rest, op, error));
+  if (decoder->has_bad_tensor)
+    return td_fail(error, TD_INVALID_ARGUMENT, "%s", decoder->bad_tensor.message);
+  if (op->count < decoder->announced.count)
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "the header announced %zu tensors, but the op has %zu", decoder->announced.count,
+                   op->count);
+  return TD_OK;
+}
+
+static td_code drop_on_failure(td_decoder *decoder, td_code code) {
+  if (code) drop_op(decoder);
+  return code;
+}
+
+td_code td_decoder_create(td_allocator *allocator, td_decoder **out_decoder, td_error *error) {
+  td_decoder *decoder = td_allocate(allocator, sizeof *decoder, error);
+  if (!decoder) return TD_RESOURCE_EXHAUSTED;
+  *decoder = (td_decoder){.allocator = allocator,
+                          .state = OVER,
+                          .op.rest.allocator = allocator,
+                          .tensor.rest.allocator = allocator,
+                          .tensors.allocator = allocator};
+  *out_decoder = decoder;
+  return TD_OK;
+}
+
+void td_decoder_destroy(td_decoder *decoder) {
+  if (!decoder) return;
+  drop_op(decoder);
+  td_bytes_fini(&decoder->op.rest);
+  td_bytes_fini(&decoder->tensor.rest);
+  td_bytes_fini(&decoder->tensors);
+  td_deallocate(decoder->allocator, decoder, sizeof *decoder);
+}
+
+void td_decoder_begin(td_decoder *decoder, uint64_t size) {
+  drop_op(decoder);
+  decoder->announced = (td_announcement){0};
+  decoder->state = HEAD;
+  decoder->op.left = size;
+  decoder->op.open_groups = 0;
+  decoder->current = &decoder->op;
+  decoder->head_size = 0;
+  decoder->has_bad_tensor = false;
+}
+
+void td_decoder_expect(td_decoder *decoder, td_announcement announcement) {
+  decoder->announced = announcement;
+}
+
+td_code td_decoder_consume(td_decoder *decoder, td_span *input, td_error *error) {
+  return drop_on_failure(decoder, consume(decoder, input, error));
+}
+
+bool td_decoder_is_paused(const td_decoder *decoder) {
+  return decoder->state == PAUSED;
+}
+
+td_code td_decoder_resume(td_decoder *decoder, td_error *error) {
+  td_code code = end_collected_tensor(decoder, error);
+  decoder->effort = 0;
+  return drop_on_failure(decoder, code);
+}
+
+td_code td_decoder_feed(td_decoder *decoder, const void *data, size_t size, td_error *error) {
+  td_span input = {data, size};
+  TD_TRY(td_decoder_consume(decoder, &input, error));
+  while (td_decoder_is_paused(decoder)) {
+    TD_TRY(td_decoder_resume(decoder, error));
+    TD_TRY(td_decoder_consume(decoder, &input, error));
+  }
+  if (input.size == 0) return TD_OK;
+  drop_op(decoder);
+  return td_fail(error, TD_OUT_OF_RANGE, "%zu bytes came after the end of the op", input.size);
+}
+
+void *td_decoder_window(td_decoder *decoder, size_t *out_size) {
+  *out_size = decoder->state == CONTENT ? decoder->run : 0;
+  return *out_size ? decoder->content + (decoder->content_size - decoder->run) : NULL;
+}
+
+td_code td_decoder_finish(td_decoder *decoder, td_op *out_op, td_error *error) {
+  return drop_on_failure(decoder, finish(decoder, out_op, error));
+}

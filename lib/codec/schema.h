@@ -1,0 +1,27 @@
+// What TensorFlow's parser demands of each field of a TensorProto. It refuses a malformed field
+// even when the tensor has no use for it, so we must look inside them all.
+#ifndef TD_CODEC_SCHEMA_H
+#define TD_CODEC_SCHEMA_H
+
+#include "codec/protobuf.h"
+
+enum {
+  TD_OP_ID = 1,
+  TD_OP_TENSORS = 2,
+  TD_OP_DEVICE_NAME = 3,
+
+  TD_TENSOR_DTYPE = 1,
+  TD_TENSOR_SHAPE = 2,
+  TD_TENSOR_CONTENT = 4,
+
+  TD_SHAPE_DIM = 2,
+  TD_DIM_SIZE = 1,
+};
+
+// Checks the inside of one top-level field of a TensorProto. Fails with TD_INTERNAL.
+TD_MUST_USE td_code td_schema_check(const td_field *field, td_error *error);
+
+// The wire type of one value in the TensorProto list with this number.
+td_wire_type td_schema_list_type(uint32_t number);
+
+#endif

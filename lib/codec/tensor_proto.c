@@ -1,0 +1,129 @@
+#include "codec/tensor_proto.h"
+
+#include <string.h>
+
+#include "codec/schema.h"
+#include "codec/values.h"
+#include "tensor/content.h"
+#include "tensor/tensor.h"
+#include "tensor/view.h"
+
+static td_code parse_dim(td_span message, int64_t *out_size, td_error *error) {
+  for (*out_size = 0; message.size > 0;) {
+    td_field field;
+    TD_TRY(td_field_next(&message, 0, &field, error));
+    if (td_field_is(&field, TD_DIM_SIZE, TD_WIRE_VARINT)) *out_size = (int64_t)field.value;
+  }
+  return TD_OK;
+}
+
+// A second shape field adds its dimensions to the first's.
+static td_code parse_shape(td_span message, td_tensor_proto *proto, td_error *error) {
+  while (message.size > 0) {
+    td_field field;
+    TD_TRY(td_field_next(&message, 0, &field, error));
+    if (!td_field_is(&field, TD_SHAPE_DIM, TD_WIRE_BYTES)) continue;
+    size_t index = proto->layout.rank++;
+    if (index < TD_MAX_RANK) TD_TRY(parse_dim(field.bytes, &proto->dims[index], error));
+  }
+  return TD_OK;
+}
+
+td_code td_tensor_proto_parse(td_span message, td_tensor_proto *out_proto, td_error *error) {
+  out_proto->message = message;
+  out_proto->content = (td_span){0};
+  out_proto->layout = (td_view){.dims = out_proto->dims};
+  while (message.size > 0) {
+    td_field field;
+    TD_TRY(td_field_next(&message, 0, &field, error));
+    TD_TRY(td_schema_check(&field, error));
+    if (td_field_is(&field, TD_TENSOR_DTYPE, TD_WIRE_VARINT))
+      out_proto->layout.dtype = (td_dtype)(uint32_t)field.value;
+    else if (td_field_is(&field, TD_TENSOR_SHAPE, TD_WIRE_BYTES))
+      TD_TRY(parse_shape(field.bytes, out_proto, error));
+    else if (td_field_is(&field, TD_TENSOR_CONTENT, TD_WIRE_BYTES))
+      out_proto->content = field.bytes;
+  }
+  return TD_OK;
+}
+
+td_code td_tensor_proto_measure(td_tensor_proto *proto, td_error *error) {
+  td_view *layout = &proto->layout;
+  TD_TRY(td_view_measure(layout, &proto->count, &layout->size, error));
+  if (!td_tensor_proto_uses_content(proto)) {
+    if (layout->dtype == TD_STRING)
+      layout->size = td_values_string_size(proto->message, proto->count);
+    return TD_OK;
+  }
+  if (layout->size == proto->content.size) return TD_OK;
+  layout->size = proto->content.size;
+  td_code code = td_view_check(layout, error);
+  return code ? td_wrap(error, code, "tensor_content has the wrong length") : TD_OK;
+}
+
+static td_code build_from_values(const td_tensor_proto *proto, td_allocator *allocator,
+                                 td_tensor **out_tensor, td_error *error) {
+  const td_view *layout = &proto->layout;
+  uint8_t *data = NULL;
+  if (proto->count > 0) {
+    data = td_data_allocate(allocator, layout->size, error);
+    if (!data)
+      return td_wrap(error, TD_RESOURCE_EXHAUSTED, "cannot fill %s",
+                     td_view_type_text(layout).text);
+    td_values_expand(proto->message, layout->dtype, proto->count, data, layout->size);
+  }
+  return td_tensor_adopt(allocator, layout, data, out_tensor, error);
+}
+
+td_code td_tensor_proto_build(const td_tensor_proto *proto, td_allocator *allocator, void *owned,
+                              td_tensor **out_tensor, td_error *error) {
+  if (!td_tensor_proto_uses_content(proto)) {
+    td_data_deallocate(allocator, owned, proto->content.size);
+    return build_from_values(proto, allocator, out_tensor, error);
+  }
+  td_view view = proto->layout;
+  view.data = proto->content.data;
+  if (!owned) return td_tensor_create(allocator, &view, out_tensor, error);
+
+  td_code code = td_content_check_all(&view, error);
+  if (code == TD_OK) return td_tensor_adopt(allocator, &view, owned, out_tensor, error);
+  td_data_deallocate(allocator, owned, view.size);
+  return code;
+}
+
+td_code td_tensor_decode(td_allocator *allocator, const void *message, size_t size,
+                         td_tensor **out_tensor, td_error *error) {
+  td_tensor_proto proto;
+  TD_TRY(td_tensor_proto_parse((td_span){message, size}, &proto, error));
+  TD_TRY(td_tensor_proto_measure(&proto, error));
+  return td_tensor_proto_build(&proto, allocator, NULL, out_tensor, error);
+}
+
+static uint8_t *put_head(uint8_t *at, uint32_t number, td_wire_type type, uint64_t value) {
+  return td_varint_store(td_varint_store(at, number << 3 | type), value);
+}
+
+// As protobuf does, this leaves out a size of zero.
+static size_t dim_message_size(int64_t dim) {
+  return dim ? 1 + td_varint_size((uint64_t)dim) : 0;
+}
+
+size_t td_tensor_encode_head(const td_view *view, void *head, size_t capacity) {
+  size_t rank = td_min(view->rank, TD_MAX_RANK);
+  size_t shape_size = 0;
+  for (size_t i = 0; i < rank; i++)
+    shape_size += 2 + dim_message_size(view->dims[i]);
+
+  uint8_t encoded[TD_MAX_TENSOR_HEAD_SIZE];
+  uint8_t *at = put_head(encoded, TD_TENSOR_DTYPE, TD_WIRE_VARINT, view->dtype);
+  at = put_head(at, TD_TENSOR_SHAPE, TD_WIRE_BYTES, shape_size);
+  for (size_t i = 0; i < rank; i++) {
+    at = put_head(at, TD_SHAPE_DIM, TD_WIRE_BYTES, dim_message_size(view->dims[i]));
+    if (view->dims[i]) at = put_head(at, TD_DIM_SIZE, TD_WIRE_VARINT, (uint64_t)view->dims[i]);
+  }
+  if (view->size) at = put_head(at, TD_TENSOR_CONTENT, TD_WIRE_BYTES, view->size);
+
+  size_t size = (size_t)(at - encoded);
+  if (size <= capacity) memcpy(head, encoded, size);
+  return size;
+}

@@ -1,0 +1,17 @@
+// Turns the typed lists of a TensorProto (float_val and the like) into a tensor's data. Too few
+// values repeat the last one, none give zeros, and too many are dropped.
+//
+// `message` must already have passed the schema's checks, and `count` be the number of elements.
+#ifndef TD_CODEC_VALUES_H
+#define TD_CODEC_VALUES_H
+
+#include "codec/protobuf.h"
+#include "tensord/view.h"
+
+// The size of the data of a string tensor.
+uint64_t td_values_string_size(td_span message, uint64_t count);
+
+// Fills all `size` bytes of `data`.
+void td_values_expand(td_span message, td_dtype dtype, uint64_t count, uint8_t *data, size_t size);
+
+#endif

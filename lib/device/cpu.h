@@ -1,0 +1,10 @@
+// CPU:n keeps tensors where the decoder put them: in the pool, which all CPU devices share.
+#ifndef TD_DEVICE_CPU_H
+#define TD_DEVICE_CPU_H
+
+#include "device/device.h"
+
+TD_MUST_USE td_code td_cpu_create(td_pool *pool, td_task task, unsigned index,
+                                  td_device **out_device, td_error *error);
+
+#endif

@@ -1,0 +1,48 @@
+// Bytes to be read by offset, from a file or from a stream that only goes forward.
+#ifndef TD_FORMAT_INPUT_H
+#define TD_FORMAT_INPUT_H
+
+#include "base/error.h"
+#include "base/file.h"
+#include "tensord/format.h"
+
+#define TD_UNKNOWN_SIZE UINT64_MAX
+
+enum { TD_PREFIX_SIZE = 64, TD_PIECE_SIZE = 1 << 20 };
+
+typedef struct td_input {
+  int fd;
+  bool owns_fd;
+  bool is_seekable;
+  uint64_t base;     // Where in `fd` the input starts.
+  uint64_t size;     // TD_UNKNOWN_SIZE for a stream.
+  uint64_t position; // How much of a stream has been read.
+  // The first bytes, which tell the format, and which can be read again even from a stream.
+  uint8_t prefix[TD_PREFIX_SIZE];
+  size_t prefix_size;
+} td_input;
+
+// A run of bytes in an input.
+typedef struct td_extent {
+  td_input *input;
+  uint64_t offset;
+} td_extent;
+
+// Borrows `fd`.
+TD_MUST_USE td_code td_input_init(td_input *input, int fd, td_error *error);
+void td_input_fini(td_input *input);
+
+// Both fail with TD_INVALID_ARGUMENT if the input is too short. For a stream the first cannot tell.
+TD_MUST_USE td_code td_input_require(const td_input *input, uint64_t size, td_error *error);
+TD_MUST_USE td_code td_input_read(td_input *input, uint64_t offset, void *data, size_t size,
+                                  td_error *error);
+
+// Saves what is left of a stream in a scratch file, to be read in any order.
+TD_MUST_USE td_code td_input_make_seekable(td_input *input, td_error *error);
+
+// A scratch input starts zeroed, and grows by `size` with each call. Write the new extent through
+// its input's `fd`.
+TD_MUST_USE td_code td_scratch_extend(td_input *scratch, uint64_t size, td_extent *out_extent,
+                                      td_error *error);
+
+#endif

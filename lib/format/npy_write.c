@@ -1,0 +1,90 @@
+#include <inttypes.h>
+
+#include "base/numbers.h"
+#include "format/buffered.h"
+#include "format/npy.h"
+#include "tensor/content.h"
+
+// A string tensor, saved in a scratch file because the header needs its longest length first.
+struct strings {
+  td_extent data;
+  uint64_t size;
+  uint64_t count;
+  uint64_t table_size;
+  uint64_t width;
+};
+
+static td_code write_header(int fd, const td_view *view, uint64_t string_size, td_error *error) {
+  char header[TD_NPY_MAX_WRITTEN_HEADER];
+  size_t size;
+  TD_TRY(td_npy_header_format(view, string_size, header, &size, error));
+  return td_write_fully(fd, TD_CURRENT_POSITION, header, size, error);
+}
+
+// Adds the bytes that the length took to `table_size`.
+static td_code read_length(td_scanner *table, uint64_t *table_size, uint64_t *out_length,
+                           td_error *error) {
+  uint8_t bytes[TD_MAX_STRING_LENGTH_SIZE];
+  for (size_t size = 1; size <= sizeof bytes; size++) {
+    TD_TRY(td_scanner_read(table, &bytes[size - 1], 1, error));
+    ++*table_size;
+    if (td_varint_load(bytes, size, out_length)) return TD_OK;
+  }
+  return td_fail(error, TD_INVALID_ARGUMENT, "a string's length is malformed");
+}
+
+static td_code measure_strings(struct strings *strings, td_error *error) {
+  td_scanner table = {.next = strings->data, .left = strings->size};
+  strings->width = 1; // numpy has no narrower.
+  for (uint64_t i = 0, length; i < strings->count; i++) {
+    TD_TRY(read_length(&table, &strings->table_size, &length, error));
+    strings->width = td_max(strings->width, length);
+  }
+  return TD_OK;
+}
+
+static td_code write_padded(const td_writer *writer, const struct strings *strings,
+                            td_error *error) {
+  td_scanner table = {.next = strings->data, .left = strings->table_size};
+  td_scanner texts = {.next = {strings->data.input, strings->data.offset + strings->table_size},
+                      .left = strings->size - strings->table_size};
+  td_printer printer = {.fd = writer->fd, .offset = TD_CURRENT_POSITION};
+  for (uint64_t i = 0, length, table_size = 0; i < strings->count; i++) {
+    TD_TRY(read_length(&table, &table_size, &length, error));
+    for (uint64_t left = length, size; left > 0; left -= size) {
+      size = td_min(left, TD_PIECE_SIZE);
+      TD_TRY(td_scanner_read(&texts, writer->piece, size, error));
+      if (size == left && writer->piece[size - 1] == '\0')
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "string %" PRIu64 " ends with a NUL, which numpy would drop; use .pb", i);
+      TD_TRY(td_printer_write(&printer, writer->piece, size, error));
+    }
+    TD_TRY(td_printer_write(&printer, NULL, strings->width - length, error));
+  }
+  return td_printer_flush(&printer, error);
+}
+
+static td_code write_strings(const td_writer *writer, const td_view *view, td_input *scratch,
+                             td_error *error) {
+  struct strings strings = {.size = view->size};
+  uint64_t least_size;
+  TD_TRY(td_view_measure(view, &strings.count, &least_size, error));
+  TD_TRY(td_scratch_extend(scratch, view->size, &strings.data, error));
+  TD_TRY(td_writer_copy(writer, scratch->fd, strings.data.offset, view->size, error));
+  TD_TRY(measure_strings(&strings, error));
+  TD_TRY(write_header(writer->fd, view, strings.width, error));
+  return write_padded(writer, &strings, error);
+}
+
+td_code td_npy_write(const td_writer *writer, td_error *error) {
+  TD_TRY(td_writer_check_single(writer, ".npy", error));
+  const td_view *view = writer->contents->tensors;
+  if (view->dtype != TD_STRING) {
+    TD_TRY(write_header(writer->fd, view, 0, error));
+    return td_writer_copy(writer, writer->fd, TD_CURRENT_POSITION, view->size, error);
+  }
+  td_input scratch = {0};
+  td_code code = write_strings(writer, view, &scratch, error);
+  td_input_fini(&scratch);
+  return code;
+}

@@ -1,0 +1,79 @@
+#include "format/pb.h"
+
+#include "base/bytes.h"
+#include "codec/schema.h"
+#include "codec/tensor_proto.h"
+
+#define DECODING_LIMIT (2 * TD_GIB)
+
+// The file, with `tensor_content` left where it lies and every other field in memory.
+struct split {
+  td_bytes rest;
+  td_extent content;
+  uint64_t content_size;
+};
+
+static td_code split_file(td_input *input, struct split *split, td_error *error) {
+  TD_TRY(td_input_make_seekable(input, error));
+  int open_groups = 0;
+  for (uint64_t offset = 0, size; offset < input->size; offset += size) {
+    uint8_t head[TD_MAX_FIELD_HEAD_SIZE];
+    size_t head_size = td_min(sizeof head, input->size - offset);
+    td_field field;
+    TD_TRY(td_input_read(input, offset, head, head_size, error));
+    TD_TRY(td_field_head((td_span){head, head_size}, &field, &head_size, error));
+    size = head_size + (field.type == TD_WIRE_BYTES ? field.value : 0);
+    if (head_size == 0 || size > input->size - offset) return td_truncated(error);
+
+    open_groups += (field.type == TD_WIRE_GROUP_START) - (field.type == TD_WIRE_GROUP_END);
+    if (open_groups == 0 && td_field_is(&field, TD_TENSOR_CONTENT, TD_WIRE_BYTES)) {
+      split->content = (td_extent){input, offset + head_size};
+      split->content_size = field.value;
+      continue;
+    }
+    TD_TRY(td_bytes_reserve(&split->rest, size, error));
+    TD_TRY(td_input_read(input, offset, split->rest.data + split->rest.size, size, error));
+    split->rest.size += size;
+  }
+  return TD_OK;
+}
+
+static td_code load(td_reader *reader, struct split *split, td_error *error) {
+  td_tensor_proto proto;
+  td_code code = split_file(&reader->input, split, error);
+  if (code == TD_OK)
+    code = td_tensor_proto_parse((td_span){split->rest.data, split->rest.size}, &proto, error);
+  if (code == TD_OK && proto.layout.dtype == TD_NO_DTYPE)
+    code = td_fail(error, TD_INTERNAL, "it has no dtype");
+  if (code == TD_INTERNAL)
+    return td_wrap(error, TD_INVALID_ARGUMENT,
+                   "this is no .npy or .safetensors file, and no TensorProto either");
+  TD_TRY(code);
+
+  proto.content.size = split->content_size;
+  TD_TRY(td_tensor_proto_measure(&proto, error));
+  TD_TRY(td_reader_allocate(reader, 1, error));
+  reader->tensors[0] = proto.layout;
+  reader->extents[0] = split->content;
+  TD_TRY(td_reader_keep(reader, &reader->tensors[0], error));
+  if (td_tensor_proto_uses_content(&proto)) return TD_OK;
+  return td_tensor_proto_build(&proto, split->rest.allocator, NULL, &reader->decoded, error);
+}
+
+td_code td_pb_load(td_reader *reader, td_error *error) {
+  TD_TRY(td_pool_create(DECODING_LIMIT, &reader->pool, error));
+  struct split split = {.rest.allocator = td_pool_allocator(reader->pool)};
+  td_code code = load(reader, &split, error);
+  td_bytes_fini(&split.rest);
+  td_pool_trim(reader->pool, 0);
+  return code;
+}
+
+td_code td_pb_write(const td_writer *writer, td_error *error) {
+  TD_TRY(td_writer_check_single(writer, ".pb", error));
+  const td_view *view = writer->contents->tensors;
+  uint8_t head[TD_MAX_TENSOR_HEAD_SIZE];
+  size_t size = td_tensor_encode_head(view, head, sizeof head);
+  TD_TRY(td_write_fully(writer->fd, TD_CURRENT_POSITION, head, size, error));
+  return td_writer_copy(writer, writer->fd, TD_CURRENT_POSITION, view->size, error);
+}

@@ -1,0 +1,97 @@
+#include "format/reader.h"
+
+#include <string.h>
+
+#include "base/allocator.h"
+#include "base/numbers.h"
+#include "format/npy.h"
+#include "format/pb.h"
+#include "format/safetensors.h"
+#include "tensor/names.h"
+
+// Files that people mistake for the ones we read.
+static const struct {
+  const char *magic;
+  const char *advice;
+} strangers[] = {
+    {"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
+    {"PK\3\4", "a zip archive (.npz, or a PyTorch checkpoint); save it as .safetensors or .npy"},
+    {"PK\5\6", "an empty zip archive"},
+    {"\x89HDF", "an HDF5 file; save it as .safetensors or .npy"},
+    {"GGUF", "a GGUF file; save it as .safetensors"},
+    {"\x1f\x8b", "compressed with gzip; pipe it through zcat"},
+    {"<!", "a web page; the download may have failed"},
+};
+
+static bool starts_with(const td_input *input, const char *magic) {
+  return input->prefix_size >= strlen(magic) && memcmp(input->prefix, magic, strlen(magic)) == 0;
+}
+
+static td_code load(td_reader *reader, int fd, td_error *error) {
+  td_input *input = &reader->input;
+  TD_TRY(td_input_init(input, fd, error));
+  if (input->prefix_size == 0) return td_fail(error, TD_INVALID_ARGUMENT, "the file is empty");
+  if (starts_with(input, TD_NPY_MAGIC)) return td_npy_load(reader, error);
+  if (td_safetensors_sniff(input)) return td_safetensors_load(reader, error);
+  for (size_t i = 0; i < TD_COUNT_OF(strangers); i++) {
+    if (starts_with(input, strangers[i].magic))
+      return td_fail(error, TD_INVALID_ARGUMENT, "this is %s", strangers[i].advice);
+  }
+  return td_pb_load(reader, error); // It has no magic number.
+}
+
+td_code td_reader_open(int fd, td_reader **out_reader, td_error *error) {
+  td_reader *reader = td_allocate_zeroed(NULL, sizeof *reader, error);
+  if (!reader) return TD_RESOURCE_EXHAUSTED;
+  td_code code = load(reader, fd, error);
+  if (code)
+    td_reader_close(reader);
+  else
+    *out_reader = reader;
+  return code;
+}
+
+void td_reader_close(td_reader *reader) {
+  if (!reader) return;
+  td_tensor_release(reader->decoded);
+  td_pool_destroy(reader->pool);
+  td_arena_fini(&reader->arena);
+  td_input_fini(&reader->scratch);
+  td_input_fini(&reader->input);
+  td_deallocate(NULL, reader, sizeof *reader);
+}
+
+td_code td_reader_allocate(td_reader *reader, size_t count, td_error *error) {
+  TD_TRY(td_check_tensor_count(count, error));
+  reader->tensors = td_arena_allocate(&reader->arena, count, sizeof(td_view), error);
+  reader->extents = td_arena_allocate(&reader->arena, count, sizeof(td_extent), error);
+  if (!reader->tensors || !reader->extents) return TD_RESOURCE_EXHAUSTED;
+  memset(reader->tensors, 0, count * sizeof(td_view));
+  memset(reader->extents, 0, count * sizeof(td_extent));
+  reader->count = count;
+  return TD_OK;
+}
+
+td_code td_reader_keep(td_reader *reader, td_view *view, td_error *error) {
+  const char *name = view->name ? view->name : "";
+  view->name = td_arena_copy(&reader->arena, name, strlen(name), error);
+  view->dims = td_arena_copy(&reader->arena, view->dims, view->rank * sizeof *view->dims, error);
+  return view->name && view->dims ? TD_OK : TD_RESOURCE_EXHAUSTED;
+}
+
+td_contents td_reader_contents(const td_reader *reader) {
+  return (td_contents){reader->tensors, reader->count, reader->metadata, reader->metadata_count};
+}
+
+td_code td_reader_read(td_reader *reader, size_t index, uint64_t offset, void *data, size_t size,
+                       td_error *error) {
+  if (index >= reader->count || td_add(offset, size) > reader->tensors[index].size)
+    return td_fail(error, TD_OUT_OF_RANGE, "the file has no such bytes in a tensor %zu", index);
+  if (size == 0) return TD_OK;
+  if (reader->decoded) {
+    memcpy(data, (const char *)td_tensor_view(reader->decoded).data + offset, size);
+    return TD_OK;
+  }
+  td_extent extent = reader->extents[index];
+  return td_input_read(extent.input, extent.offset + offset, data, size, error);
+}

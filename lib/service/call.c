@@ -1,0 +1,86 @@
+#include "service/call.h"
+
+#include "base/pool.h"
+#include "base/text.h"
+
+struct unpacking {
+  td_call *call;
+  bool is_out_of_memory;
+};
+
+// The spare byte lets td_call_text terminate a string where it lies.
+static void *allocate(void *context, size_t size) {
+  struct unpacking *unpacking = context;
+  void *memory = td_call_allocate(unpacking->call, size + 1, 1);
+  unpacking->is_out_of_memory |= !memory;
+  return memory;
+}
+
+static void leave_to_arena(void *context, void *memory) {
+  (void)context;
+  (void)memory;
+}
+
+static void use_allocator(td_call *call, td_allocator *allocator) {
+  if (call->arena.allocator == allocator) return;
+  td_arena_fini(&call->arena);
+  call->arena.allocator = allocator;
+}
+
+void td_call_init(td_call *call, const td_service *service) {
+  call->service = service;
+  call->arena = (td_arena){0};
+  td_call_reset(call);
+}
+
+void td_call_fini(td_call *call) {
+  td_arena_fini(&call->arena);
+}
+
+void td_call_reset(td_call *call) {
+  use_allocator(call, td_request_allocator(call->service, 0));
+  td_arena_clear(&call->arena);
+  call->reply = (Tensord__V1__Reply)TENSORD__V1__REPLY__INIT;
+}
+
+td_allocator *td_request_allocator(const td_service *service, uint64_t request_size) {
+  return request_size <= TD_SMALL_REQUEST_SIZE ? td_pool_overdraft_allocator(service->pool)
+                                               : td_pool_allocator(service->pool);
+}
+
+td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descriptor, td_span bytes,
+                       void *out_message) {
+  use_allocator(call, td_request_allocator(call->service, bytes.size));
+  struct unpacking context = {.call = call};
+  ProtobufCAllocator allocator = {allocate, leave_to_arena, &context};
+  ProtobufCMessage *message =
+      protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
+  memcpy(out_message, &message, sizeof(ProtobufCMessage *));
+  if (message) return td_call_check_known(call, message);
+  if (context.is_out_of_memory)
+    return td_wrap(&call->error, TD_RESOURCE_EXHAUSTED, "cannot decode the %s",
+                   descriptor->short_name);
+  return td_malformed(&call->error, "this is no %s", descriptor->name);
+}
+
+td_code td_call_check_known(td_call *call, const ProtobufCMessage *message) {
+  if (message->n_unknown_fields == 0) return TD_OK;
+  return td_fail(&call->error, TD_UNIMPLEMENTED, "%s has no field %u in this version of tensord",
+                 message->descriptor->name, message->unknown_fields[0].tag);
+}
+
+td_code td_call_text(td_call *call, ProtobufCBinaryData field, const char **out_text) {
+  *out_text = "";
+  if (field.len == 0) return TD_OK;
+  *out_text = (const char *)field.data;
+  field.data[field.len] = '\0';
+  if (strlen(*out_text) == field.len) return TD_OK;
+  return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s holds a NUL, which is not allowed",
+                 td_quote_bytes(*out_text, field.len).text);
+}
+
+void td_call_refuse(td_call *call, td_code code) {
+  call->reply = (Tensord__V1__Reply)TENSORD__V1__REPLY__INIT;
+  call->reply.code = (int32_t)code;
+  call->reply.message = td_text_field(call->error.message);
+}

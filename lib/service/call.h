@@ -1,0 +1,60 @@
+// One request on its way through a handler, whatever transport brought it.
+#ifndef TD_SERVICE_CALL_H
+#define TD_SERVICE_CALL_H
+
+#include <string.h>
+
+#include "base/arena.h"
+#include "codec/protobuf.h"
+#include "tensord/store.h"
+#include "tensord/v1/tensord.pb-c.h"
+
+// What all calls share.
+typedef struct td_service {
+  td_pool *pool;
+  td_store *store;
+} td_service;
+
+typedef struct td_call {
+  const td_service *service;
+  td_arena arena; // Holds the request and the reply.
+  Tensord__V1__Reply reply;
+  td_error error;
+} td_call;
+
+void td_call_init(td_call *call, const td_service *service);
+void td_call_fini(td_call *call);
+
+// Gets ready for the next request.
+void td_call_reset(td_call *call);
+
+// A request of at most this size may draw on the pool's overdraft, and is quick to handle.
+enum { TD_SMALL_REQUEST_SIZE = 16 << 10 };
+
+td_allocator *td_request_allocator(const td_service *service, uint64_t request_size);
+
+// Decodes a request into the arena. It must be the first thing done with a call.
+TD_MUST_USE td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descriptor,
+                                   td_span bytes, void *out_message);
+
+// Refuses a message that has a field we do not know: to ignore it might break a promise that the
+// sender believes it has been given.
+TD_MUST_USE td_code td_call_check_known(td_call *call, const ProtobufCMessage *message);
+
+// Our string fields are compiled as bytes, because protobuf-c would silently cut them at a NUL.
+// These convert between those and C strings; `field` must be from td_call_unpack.
+TD_MUST_USE td_code td_call_text(td_call *call, ProtobufCBinaryData field, const char **out_text);
+
+static inline ProtobufCBinaryData td_text_field(const char *text) {
+  return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
+}
+
+// Allocates an array in the arena; NULL means TD_RESOURCE_EXHAUSTED.
+static inline void *td_call_allocate(td_call *call, size_t count, size_t item_size) {
+  return td_arena_allocate(&call->arena, count, item_size, &call->error);
+}
+
+// Turns the reply into the report of a failure.
+void td_call_refuse(td_call *call, td_code code);
+
+#endif

@@ -1,0 +1,37 @@
+// Bundles by name: a hash table to look one up, and a tree to list them in order. The index holds
+// one reference to each bundle. Not thread-safe.
+#ifndef TD_STORE_INDEX_H
+#define TD_STORE_INDEX_H
+
+#include <bsd/sys/tree.h>
+
+#include "tensord/tensor.h"
+
+typedef struct td_index {
+  td_allocator *allocator;
+  struct td_entry **buckets;
+  size_t bucket_count; // A power of two, or 0.
+  size_t count;
+  uint64_t seed;
+  RB_HEAD(td_entry_tree, td_entry) tree;
+} td_index;
+
+void td_index_init(td_index *index, td_allocator *allocator);
+void td_index_fini(td_index *index);
+
+// Returns NULL if there is none.
+td_bundle *td_index_find(const td_index *index, const char *name);
+
+// Takes over a reference to `bundle`, unless it fails, and gives up the one to the bundle that had
+// the name, or NULL.
+TD_MUST_USE td_code td_index_put(td_index *index, td_bundle *bundle, td_bundle **out_replaced,
+                                 td_error *error);
+
+// Gives up the reference to the bundle, or returns NULL.
+td_bundle *td_index_remove(td_index *index, const char *name);
+
+// See td_store_list.
+size_t td_index_list(td_index *index, const char *prefix, const char *after,
+                     td_bundle **out_bundles, size_t capacity);
+
+#endif

@@ -1,0 +1,163 @@
+#include "tensor/bundle.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/allocator.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/units.h"
+#include "tensor/names.h"
+
+static const char *given_name(const td_bundle_parts *parts, size_t index) {
+  return parts->tensor_names && parts->tensor_names[index] ? parts->tensor_names[index] : "";
+}
+
+static const char *name_at(const td_bundle *bundle, size_t index) {
+  return (const char *)bundle + bundle->slots[index].name;
+}
+
+static const char *sorted_name_at(const td_bundle *bundle, size_t place) {
+  return name_at(bundle, bundle->slots[place].sorted);
+}
+
+// The limits on names and metadata keep the result well within 32 bits.
+static td_code check_and_measure(const td_bundle_parts *parts, size_t *out_size, td_error *error) {
+  TD_TRY(td_check_bundle_name(parts->name, error));
+  TD_TRY(td_check_tensor_count(parts->count, error));
+  TD_TRY(td_check_metadata(parts->metadata, parts->metadata_count, error));
+  size_t size = sizeof(td_bundle) + strlen(parts->name) + 1;
+  for (size_t i = 0; i < parts->count; i++) {
+    TD_TRY(td_check_tensor_name(given_name(parts, i), error));
+    size += sizeof(td_bundle_slot) + strlen(given_name(parts, i)) + 1;
+  }
+  for (size_t i = 0; i < parts->metadata_count; i++)
+    size +=
+        sizeof(td_metadata) + strlen(parts->metadata[i].key) + strlen(parts->metadata[i].value) + 2;
+  *out_size = size;
+  return TD_OK;
+}
+
+static const char *add_text(char **end, const char *text) {
+  const char *added = *end;
+  *end = stpcpy(*end, text) + 1;
+  return added;
+}
+
+static void fill(td_bundle *bundle, const td_bundle_parts *parts) {
+  td_metadata *metadata = (td_metadata *)(bundle->slots + parts->count);
+  char *end = (char *)(metadata + parts->metadata_count);
+  add_text(&end, parts->name);
+  for (size_t i = 0; i < parts->count; i++) {
+    const char *name = add_text(&end, given_name(parts, i));
+    bundle->slots[i] = (td_bundle_slot){.tensor = td_tensor_retain(parts->tensors[i]),
+                                        .name = (uint32_t)(name - (char *)bundle),
+                                        .sorted = (uint32_t)i};
+    bundle->size += td_tensor_view(parts->tensors[i]).size;
+  }
+  for (size_t i = 0; i < parts->metadata_count; i++) {
+    metadata[i].key = add_text(&end, parts->metadata[i].key);
+    metadata[i].value = add_text(&end, parts->metadata[i].value);
+  }
+}
+
+static int compare_names(const void *a, const void *b, void *bundle) {
+  return strcmp(name_at(bundle, *(const uint32_t *)a), name_at(bundle, *(const uint32_t *)b));
+}
+
+static td_code sort_names(td_bundle *bundle, td_error *error) {
+  uint32_t *order = td_allocate(bundle->allocator, bundle->count * sizeof *order, error);
+  if (!order) return TD_RESOURCE_EXHAUSTED;
+  for (uint32_t i = 0; i < bundle->count; i++)
+    order[i] = i;
+  qsort_r(order, bundle->count, sizeof *order, compare_names, bundle);
+  for (size_t i = 0; i < bundle->count; i++)
+    bundle->slots[i].sorted = order[i];
+  td_deallocate(bundle->allocator, order, bundle->count * sizeof *order);
+
+  for (size_t i = 1; i < bundle->count; i++) {
+    const char *name = sorted_name_at(bundle, i);
+    if (*name && strcmp(name, sorted_name_at(bundle, i - 1)) == 0)
+      return td_fail(error, TD_INVALID_ARGUMENT, "two tensors are named %s", td_quote(name).text);
+  }
+  return TD_OK;
+}
+
+td_code td_bundle_create(td_allocator *allocator, const td_bundle_parts *parts,
+                         td_bundle **out_bundle, td_error *error) {
+  size_t size;
+  TD_TRY(check_and_measure(parts, &size, error));
+  td_bundle *bundle = td_allocate(allocator, size, error);
+  if (!bundle) return TD_RESOURCE_EXHAUSTED;
+  *bundle = (td_bundle){.references = 1,
+                        .count = (uint32_t)parts->count,
+                        .metadata_count = (uint32_t)parts->metadata_count,
+                        .allocated = (uint32_t)size,
+                        .allocator = allocator};
+  fill(bundle, parts);
+  td_code code = parts->tensor_names && parts->count > 1 ? sort_names(bundle, error) : TD_OK;
+  if (code)
+    td_bundle_release(bundle);
+  else
+    *out_bundle = bundle;
+  return code;
+}
+
+td_bundle *td_bundle_retain(td_bundle *bundle) {
+  if (bundle) atomic_fetch_add_explicit(&bundle->references, 1, memory_order_relaxed);
+  return bundle;
+}
+
+void td_bundle_release(td_bundle *bundle) {
+  if (!bundle || atomic_fetch_sub(&bundle->references, 1) > 1) return;
+  for (size_t i = 0; i < bundle->count; i++)
+    td_tensor_release(bundle->slots[i].tensor);
+  td_deallocate(bundle->allocator, bundle, bundle->allocated);
+}
+
+const td_metadata *td_bundle_metadata(const td_bundle *bundle, size_t *out_count) {
+  *out_count = bundle->metadata_count;
+  return (const td_metadata *)(bundle->slots + bundle->count);
+}
+
+const char *td_bundle_name(const td_bundle *bundle) {
+  size_t count;
+  const td_metadata *metadata = td_bundle_metadata(bundle, &count);
+  return (const char *)(metadata + count);
+}
+
+uint64_t td_bundle_version(const td_bundle *bundle) {
+  return bundle->version;
+}
+
+size_t td_bundle_count(const td_bundle *bundle) {
+  return bundle->count;
+}
+
+td_view td_bundle_view(const td_bundle *bundle, size_t index) {
+  td_view view = td_tensor_view(bundle->slots[index].tensor);
+  view.name = name_at(bundle, index);
+  return view;
+}
+
+td_code td_bundle_find(const td_bundle *bundle, const char *key, size_t *out_index,
+                       td_error *error) {
+  for (size_t low = 0, high = *key ? bundle->count : 0; low < high;) {
+    size_t middle = (low + high) / 2;
+    int order = strcmp(key, sorted_name_at(bundle, middle));
+    if (order == 0) {
+      *out_index = bundle->slots[middle].sorted;
+      return TD_OK;
+    }
+    if (order < 0)
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  uint64_t index;
+  if (td_parse_count(key, 0, UINT32_MAX, &index, NULL) || index >= bundle->count)
+    return td_fail(error, TD_NOT_FOUND, "bundle %s has no tensor %s among its %u",
+                   td_quote(td_bundle_name(bundle)).text, td_quote(key).text, bundle->count);
+  *out_index = index;
+  return TD_OK;
+}

@@ -1,0 +1,41 @@
+// The two dtypes whose bytes can be wrong: a bool is 0 or 1, and a string tensor's lengths add up.
+// The check takes the data in pieces, so that a tensor need not be in memory all at once.
+#ifndef TD_TENSOR_CONTENT_H
+#define TD_TENSOR_CONTENT_H
+
+#include "tensord/view.h"
+
+enum { TD_MAX_STRING_LENGTH_SIZE = 5 }; // TensorFlow reads each length as a 32-bit varint.
+
+typedef struct td_content_check {
+  td_dtype dtype;
+  uint64_t size;
+  uint64_t lengths_left;
+  uint64_t accounted; // The bytes of the lengths so far, plus their sum.
+  unsigned shift;     // Within the length being read.
+} td_content_check;
+
+static inline bool td_content_needs_check(td_dtype dtype) {
+  return dtype == TD_BOOL || dtype == TD_STRING;
+}
+
+// All of these fail with TD_INVALID_ARGUMENT. The first also does td_view_check.
+TD_MUST_USE td_code td_content_check_begin(td_content_check *check, const td_view *view,
+                                           td_error *error);
+TD_MUST_USE td_code td_content_check_feed(td_content_check *check, const void *data, size_t size,
+                                          td_error *error);
+TD_MUST_USE td_code td_content_check_end(const td_content_check *check, td_error *error);
+
+// All three steps, on the view's own data.
+TD_MUST_USE td_code td_content_check_all(const td_view *view, td_error *error);
+
+// Walks the elements of a string tensor that has passed the check.
+typedef struct td_string_cursor {
+  const uint8_t *length;
+  const uint8_t *text;
+} td_string_cursor;
+
+td_string_cursor td_string_cursor_at(const void *data, uint64_t count);
+td_string td_string_cursor_next(td_string_cursor *cursor);
+
+#endif

@@ -1,0 +1,51 @@
+// Every fact about each dtype, in one table.
+#ifndef TD_TENSOR_DTYPE_H
+#define TD_TENSOR_DTYPE_H
+
+#include "tensord/view.h"
+
+enum { TD_DTYPE_END = TD_UINT4 + 1 };
+
+typedef enum td_kind {
+  TD_KIND_SIGNED,
+  TD_KIND_UNSIGNED,
+  TD_KIND_BOOL,
+  TD_KIND_FLOAT,
+  TD_KIND_COMPLEX,
+  TD_KIND_STRING,
+} td_kind;
+
+// Which bit patterns of a float are not finite.
+typedef enum td_specials {
+  TD_SPECIALS_IEEE, // The top exponent is infinity or NaN.
+  TD_SPECIALS_FN,   // All ones, with either sign, is NaN.
+  TD_SPECIALS_FNUZ, // What would be negative zero is NaN.
+} td_specials;
+
+typedef struct td_dtype_info {
+  const char *name;
+  td_kind kind;
+  uint8_t size;            // Of an element, in bytes.
+  uint8_t field;           // Of the TensorProto list that holds its typed values.
+  const char *numpy;       // Without the byte order; NULL if numpy lacks it.
+  const char *safetensors; // NULL if safetensors lacks it.
+  uint8_t integer_bits;    // If fewer than its size suggests.
+  struct {                 // For floats that C lacks.
+    uint8_t mantissa_bits;
+    uint8_t bias;
+    td_specials specials;
+  } format;
+} td_dtype_info;
+
+// Returns NULL for a number that is no td_dtype.
+const td_dtype_info *td_dtype_info_of(td_dtype dtype);
+
+// Fails with TD_INVALID_ARGUMENT, naming the dtype if TensorFlow has one of that number.
+TD_MUST_USE td_code td_dtype_check(td_dtype dtype, td_error *error);
+
+// The size of the unit that has a byte order: an element, or half of a complex one.
+static inline size_t td_scalar_size(const td_dtype_info *info) {
+  return info->kind == TD_KIND_COMPLEX ? info->size / 2U : info->size;
+}
+
+#endif

@@ -1,0 +1,86 @@
+#include "tensor/tensor.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/allocator.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "tensor/content.h"
+
+struct td_tensor {
+  atomic_uint references;
+  uint16_t dtype;
+  uint16_t rank;
+  td_allocator *allocator;
+  void *data;
+  uint64_t size;
+  int64_t dims[];
+};
+
+static size_t struct_size(size_t rank) {
+  return sizeof(td_tensor) + rank * sizeof(int64_t);
+}
+
+void *td_data_allocate(td_allocator *allocator, uint64_t size, td_error *error) {
+  return td_allocate(allocator, td_round_up(size, TD_ALIGNMENT), error);
+}
+
+void td_data_deallocate(td_allocator *allocator, void *data, uint64_t size) {
+  td_deallocate(allocator, data, td_round_up(size, TD_ALIGNMENT));
+}
+
+td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *data,
+                        td_tensor **out_tensor, td_error *error) {
+  td_tensor *tensor = td_allocate(allocator, struct_size(layout->rank), error);
+  if (!tensor) {
+    td_data_deallocate(allocator, data, layout->size);
+    return TD_RESOURCE_EXHAUSTED;
+  }
+  *tensor = (td_tensor){.references = 1,
+                        .dtype = (uint16_t)layout->dtype,
+                        .rank = (uint16_t)layout->rank,
+                        .allocator = allocator,
+                        .data = data,
+                        .size = layout->size};
+  for (size_t i = 0; i < layout->rank; i++)
+    tensor->dims[i] = layout->dims[i];
+  *out_tensor = tensor;
+  return TD_OK;
+}
+
+td_code td_tensor_create(td_allocator *allocator, const td_view *view, td_tensor **out_tensor,
+                         td_error *error) {
+  td_view layout = *view;
+  uint64_t count;
+  TD_TRY(view->data ? td_content_check_all(view, error)
+                    : td_view_measure(view, &count, &layout.size, error));
+  if (layout.size == 0) return td_tensor_adopt(allocator, &layout, NULL, out_tensor, error);
+
+  void *data = td_data_allocate(allocator, layout.size, error);
+  if (!data) return TD_RESOURCE_EXHAUSTED;
+  if (view->data)
+    memcpy(data, view->data, layout.size);
+  else
+    memset(data, 0, layout.size);
+  return td_tensor_adopt(allocator, &layout, data, out_tensor, error);
+}
+
+td_tensor *td_tensor_retain(td_tensor *tensor) {
+  if (tensor) atomic_fetch_add_explicit(&tensor->references, 1, memory_order_relaxed);
+  return tensor;
+}
+
+void td_tensor_release(td_tensor *tensor) {
+  if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1) return;
+  td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
+  td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank));
+}
+
+td_view td_tensor_view(const td_tensor *tensor) {
+  return (td_view){.dtype = tensor->dtype,
+                   .rank = tensor->rank,
+                   .dims = tensor->dims,
+                   .data = tensor->data,
+                   .size = tensor->size};
+}

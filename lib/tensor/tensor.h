@@ -1,0 +1,16 @@
+// Making a tensor out of memory that is already filled.
+#ifndef TD_TENSOR_TENSOR_H
+#define TD_TENSOR_TENSOR_H
+
+#include "tensord/tensor.h"
+
+// Uninitialised, aligned room for a tensor's data. The second accepts NULL.
+void *td_data_allocate(td_allocator *allocator, uint64_t size, td_error *error);
+void td_data_deallocate(td_allocator *allocator, void *data, uint64_t size);
+
+// Creates a tensor laid out as `layout`, which the caller has checked. It takes over `data`, even
+// on failure; that is from td_data_allocate with `layout->size`, or NULL.
+TD_MUST_USE td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *data,
+                                    td_tensor **out_tensor, td_error *error);
+
+#endif

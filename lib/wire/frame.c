@@ -1,0 +1,57 @@
+#include "wire/frame.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/numbers.h"
+
+enum { GRPC_COMPRESSED = 0x01, TLS_HANDSHAKE = 0x16 };
+
+static size_t header_size(uint8_t type) {
+  return type == TD_FRAME_MESSAGE ? 5 : TD_MAX_FRAME_HEADER_SIZE;
+}
+
+static td_code check_type(uint8_t type, td_error *error) {
+  if (type == GRPC_COMPRESSED)
+    return td_fail(error, TD_UNIMPLEMENTED, "compressed frames are not supported");
+  if (type <= TD_LAST_FRAME_TYPE) return TD_OK;
+  const char *guess = type == TLS_HANDSHAKE        ? "; this port does not speak TLS"
+                      : type >= 'A' && type <= 'Z' ? "; this port does not speak HTTP or gRPC"
+                                                   : "";
+  return td_fail(error, TD_INVALID_ARGUMENT, "no frame starts with the byte 0x%02x%s", type, guess);
+}
+
+static td_code check_size(td_frame frame, td_error *error) {
+  bool is_op = frame.type == TD_FRAME_MESSAGE || frame.type == TD_FRAME_LONG_OP;
+  uint64_t limit = is_op ? TD_MAX_OP_SIZE : TD_MAX_REQUEST_SIZE;
+  if (frame.size <= limit) return TD_OK;
+  return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                 "a frame of type %u has %" PRIu64 " bytes; the limit is %" PRIu64, frame.type,
+                 frame.size, limit);
+}
+
+td_code td_frame_read(td_frame_reader *reader, td_span *input, td_frame *out_frame, bool *out_whole,
+                      td_error *error) {
+  *out_whole = false;
+  if (input->size == 0) return TD_OK;
+  uint8_t type = reader->size ? reader->bytes[0] : input->data[0];
+  TD_TRY(check_type(type, error));
+  size_t size = header_size(type);
+  td_span piece = td_span_take(input, td_min(input->size, size - reader->size));
+  memcpy(reader->bytes + reader->size, piece.data, piece.size);
+  reader->size += (uint8_t)piece.size;
+  if (reader->size < size) return TD_OK;
+
+  reader->size = 0;
+  *out_frame = (td_frame){type, td_load_big_endian(reader->bytes + 1, size - 1)};
+  *out_whole = true;
+  return check_size(*out_frame, error);
+}
+
+size_t td_frame_write(td_frame frame, uint8_t *out_header) {
+  size_t size = header_size(frame.type);
+  out_header[0] = frame.type;
+  td_store_big_endian(out_header + 1, size - 1, frame.size);
+  return size;
+}

@@ -1,0 +1,35 @@
+// What waits to be written to a peer: bytes of its own, and after them at most one large span that
+// is lent to it. To start one, set `bytes.allocator` and leave the rest zero.
+#ifndef TD_WIRE_OUTBOX_H
+#define TD_WIRE_OUTBOX_H
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "base/bytes.h"
+#include "wire/frame.h"
+
+enum { TD_OUTBOX_SPANS = 2 };
+
+typedef struct td_outbox {
+  td_bytes bytes;
+  size_t written; // Of `bytes`.
+  td_span lent;
+} td_outbox;
+
+void td_outbox_fini(td_outbox *outbox);
+
+bool td_outbox_is_empty(const td_outbox *outbox);
+
+// This is the back-pressure: nothing may be added to a full outbox. They fail only for memory.
+bool td_outbox_is_full(const td_outbox *outbox);
+TD_MUST_USE td_code td_outbox_add_message(td_outbox *outbox, const ProtobufCMessage *message,
+                                          td_error *error);
+TD_MUST_USE td_code td_outbox_add_header(td_outbox *outbox, td_frame frame, td_error *error);
+// Large data is not copied, and must last until the outbox is no longer full.
+TD_MUST_USE td_code td_outbox_add_data(td_outbox *outbox, td_span data, td_error *error);
+
+// Gives the next bytes to write. Either span may be empty.
+void td_outbox_peek(const td_outbox *outbox, td_span out_spans[TD_OUTBOX_SPANS]);
+void td_outbox_drop(td_outbox *outbox, size_t size);
+
+#endif
