@@ -1,0 +1,90 @@
+# One make process. Each folder's build.mk adds its own rules, and all output goes under build/.
+#
+#   make            the programs and the libraries; names any package that is missing
+#   make demo       start a daemon, send, list, fetch, compare, stop
+#   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
+#   make bench      speed beside a bare socket
+#   make lint       formatting, static analysis and layering; `make format` mends the first
+#   make install    under DESTDIR and PREFIX
+
+VERSION := 0.1.0
+ABI := 0
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+DATADIR ?= $(PREFIX)/share
+
+comma := ,
+BUILD := build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+GEN := build/gen
+
+CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
+SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
+  -Wmissing-prototypes -Wvla $(if $(WERROR),-Werror)
+TD_CPPFLAGS := -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DTD_VERSION='"$(VERSION)"' \
+  -I. -Ilib -Ilib/include -Iclient/lib/include -isystem $(GEN)
+TD_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition -fstack-protector-strong \
+  -ffunction-sections -pthread $(SANITIZER_FLAGS)
+
+COMPILE = $(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(WARNINGS) $(CFLAGS) -MD -MP
+LINK = $(CC) -pthread -Wl,--as-needed,--gc-sections $(SANITIZER_FLAGS) $(CFLAGS) $(LDFLAGS)
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+# Prints a short line in place of a command, unless V=1.
+say = $(if $(V),,@printf '  %-6s %s\n' '$(1)' '$@';) mkdir -p $(@D) &&
+
+MAKEFLAGS += --no-builtin-rules $(if $(filter clean,$(MAKECMDGOALS)),,-j$(shell nproc))
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean install packages
+all:
+
+# Only the goals that promise to work on a fresh machine install anything.
+SELF_SUFFICIENT_GOALS := demo test bench lint format
+PACKAGE_GROUPS := build $(if $(filter test%,$(MAKECMDGOALS)),test) \
+  $(if $(filter lint format,$(MAKECMDGOALS)),test lint)
+packages:
+	@CC='$(CC)' scripts/packages.sh \
+	  $(if $(filter $(SELF_SUFFICIENT_GOALS) test-%,$(MAKECMDGOALS)),install,check) $(PACKAGE_GROUPS)
+
+include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/build.mk tests/build.mk \
+  scripts/build.mk
+
+$(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
+	$(call say,CC) $(COMPILE) -c $< -o $@
+
+$(BUILD)/lib/%.a:
+	$(call say,AR) rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/lib/%.so.$(VERSION):
+	$(call say,LD) $(LINK) -shared -Wl,-soname,$*.so.$(ABI),--exclude-libs,ALL $^ $(LIBS) -o $@ && \
+	  ln -sf $(@F) $(@D)/$*.so.$(ABI) && ln -sf $(@F) $(@D)/$*.so
+
+$(BUILD)/bin/%:
+	$(call say,LD) $(LINK) $^ $(LIBS) -o $@
+
+# $(call install_library,NAME,HEADER FOLDER,PKG-CONFIG TEMPLATE)
+define install_library
+	install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/tensord'
+	install -m 644 $(2)/tensord/*.h '$(DESTDIR)$(INCLUDEDIR)/tensord'
+	install -m 644 $(BUILD)/lib/$(1).a $(BUILD)/lib/$(1).so.$(VERSION) '$(DESTDIR)$(LIBDIR)'
+	ln -sf $(1).so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(1).so.$(ABI)'
+	ln -sf $(1).so.$(ABI) '$(DESTDIR)$(LIBDIR)/$(1).so'
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	  -e 's|@VERSION@|$(VERSION)|' $(3) > '$(DESTDIR)$(LIBDIR)/pkgconfig/$(notdir $(basename $(3)))'
+endef
+
+install: all
+	install -D -t '$(DESTDIR)$(BINDIR)' $(BUILD)/bin/tensord $(BUILD)/bin/tensorctl
+	$(call install_library,libtensord,lib/include,lib/tensord.pc.in)
+	$(call install_library,libtensord-client,client/lib/include,client/lib/tensord-client.pc.in)
+	$(foreach proto,$(PROTOS),install -D -m 644 $(proto) '$(DESTDIR)$(DATADIR)/tensord/$(proto)' &&) :
+
+clean:
+	rm -rf build
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

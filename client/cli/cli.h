@@ -1,0 +1,68 @@
+// What tensorctl's commands share.
+#ifndef TD_CLI_CLI_H
+#define TD_CLI_CLI_H
+
+#include <stddef.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/flags.h"
+#include "tensord/client.h"
+
+// One run of the program: the flags of every command, and what lasts until it exits.
+typedef struct td_cli {
+  const char *server;
+  uint64_t timeout;
+  bool json;
+  bool quiet;
+  bool help;
+  bool version;
+
+  const char *name;
+  const char *device;
+  const char *output;
+  const char *format;
+  bool values;
+  uint64_t head;
+  bool force;
+  uint64_t size;
+  uint64_t window;
+  uint64_t duration;
+
+  char **operands;
+  size_t operand_count;
+  td_client *client;
+  td_arena arena;
+} td_cli;
+
+#define TD_CLI_FIELD(name) .offset = offsetof(td_cli, name)
+
+typedef struct td_command {
+  const char *name;
+  const char *operands;
+  size_t least_operands;
+  size_t most_operands;
+  const char *summary;
+  const char *details;
+  const td_flag *flags; // May be NULL.
+  td_code (*run)(td_cli *cli, td_error *error);
+} td_command;
+
+extern const td_command td_command_send;
+extern const td_command td_command_get;
+extern const td_command td_command_ls;
+extern const td_command td_command_stat;
+extern const td_command td_command_rm;
+extern const td_command td_command_devices;
+extern const td_command td_command_bench;
+
+// Sets `cli->client`.
+TD_MUST_USE td_code td_cli_connect(td_cli *cli, td_error *error);
+
+// Reads the operands as NAME or NAME:TENSOR, all of one bundle. It cuts them at the colon.
+TD_MUST_USE td_code td_cli_selection(td_cli *cli, td_fetch *out_fetch, td_error *error);
+
+// Prints a failure on standard error.
+void td_cli_report(const td_cli *cli, td_code code, const td_error *error);
+
+#endif

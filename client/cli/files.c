@@ -1,0 +1,106 @@
+#include "client/cli/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+
+struct file {
+  const char *path;
+  int fd;
+  td_reader *reader;
+};
+
+struct origin {
+  size_t file;
+  size_t index;
+};
+
+static bool is_stdin(const char *path) {
+  return strcmp(path, "-") == 0;
+}
+
+static td_code blame_file(const char *path, td_code code, td_error *error) {
+  return td_wrap(error, code, "%s", is_stdin(path) ? "standard input" : td_quote(path).text);
+}
+
+const char *td_file_stem(td_arena *arena, const char *path, td_error *error) {
+  const char *slash = strrchr(path, '/');
+  const char *name = slash ? slash + 1 : path;
+  const char *dot = strrchr(name, '.');
+  return td_arena_copy(arena, name, dot && dot > name ? (size_t)(dot - name) : strlen(name), error);
+}
+
+td_contents td_files_contents(const td_files *files) {
+  return (td_contents){(const td_view *)files->tensors.data, files->tensors.size / sizeof(td_view),
+                       (const td_metadata *)files->metadata.data,
+                       files->metadata.size / sizeof(td_metadata)};
+}
+
+static td_code add_metadata(td_files *files, const td_contents *contents, td_error *error) {
+  size_t earlier = td_files_contents(files).metadata_count;
+  for (size_t i = 0; i < contents->metadata_count; i++) {
+    const td_metadata *entry = &contents->metadata[i];
+    size_t same = 0;
+    while (same < earlier && strcmp(td_files_contents(files).metadata[same].key, entry->key) != 0)
+      same++;
+    if (same == earlier) TD_TRY(td_bytes_append(&files->metadata, entry, sizeof *entry, error));
+  }
+  return TD_OK;
+}
+
+static td_code add_file(td_files *files, const char *path, bool is_alone, td_error *error) {
+  size_t number = files->opened.size / sizeof(struct file);
+  TD_TRY(td_bytes_append(&files->opened, &(struct file){.path = path, .fd = -1},
+                         sizeof(struct file), error));
+  struct file *added = (struct file *)files->opened.data + number;
+  if (is_stdin(path) && isatty(STDIN_FILENO))
+    return td_fail(error, TD_INVALID_ARGUMENT, "it is a terminal; pipe a file into it");
+  added->fd = is_stdin(path) ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+  if (added->fd < 0) return td_fail_errno(error, errno, "cannot open");
+  TD_TRY(td_reader_open(added->fd, &added->reader, error));
+
+  td_contents contents = td_reader_contents(added->reader);
+  for (size_t i = 0; i < contents.count; i++) {
+    td_view view = contents.tensors[i];
+    if (!is_alone && td_is_empty(view.name)) view.name = td_file_stem(&files->arena, path, error);
+    if (!view.name) return TD_RESOURCE_EXHAUSTED;
+    TD_TRY(td_bytes_append(&files->tensors, &view, sizeof view, error));
+    TD_TRY(td_bytes_append(&files->origins, &(struct origin){number, i}, sizeof(struct origin),
+                           error));
+  }
+  return add_metadata(files, &contents, error);
+}
+
+td_code td_files_open(td_files *files, char *const *paths, size_t count, td_error *error) {
+  for (size_t i = 0; i < count; i++) {
+    td_code code = add_file(files, paths[i], count == 1, error);
+    if (code) return blame_file(paths[i], code, error);
+  }
+  return TD_OK;
+}
+
+void td_files_fini(td_files *files) {
+  for (size_t i = 0; i < files->opened.size / sizeof(struct file); i++) {
+    const struct file *opened = (const struct file *)files->opened.data + i;
+    td_reader_close(opened->reader);
+    td_close(opened->fd);
+  }
+  td_bytes_fini(&files->opened);
+  td_bytes_fini(&files->tensors);
+  td_bytes_fini(&files->origins);
+  td_bytes_fini(&files->metadata);
+  td_arena_fini(&files->arena);
+}
+
+td_code td_files_read(td_files *files, size_t index, uint64_t offset, void *data, size_t size,
+                      td_error *error) {
+  struct origin from = ((const struct origin *)files->origins.data)[index];
+  const struct file *opened = (const struct file *)files->opened.data + from.file;
+  td_code code = td_reader_read(opened->reader, from.index, offset, data, size, error);
+  return code ? blame_file(opened->path, code, error) : TD_OK;
+}

@@ -1,0 +1,34 @@
+// The files of one send, as one list of tensors.
+#ifndef TD_CLI_FILES_H
+#define TD_CLI_FILES_H
+
+#include "base/arena.h"
+#include "base/bytes.h"
+#include "tensord/format.h"
+
+// Starts zeroed.
+typedef struct td_files {
+  td_arena arena;
+  td_bytes opened;   // An array of the files.
+  td_bytes tensors;  // An array of td_view.
+  td_bytes origins;  // For each of those, where it comes from.
+  td_bytes metadata; // An array of td_metadata.
+} td_files;
+
+// Opens the files; "-" is standard input. Among several, a tensor that has no name is named after
+// its file, and of two metadata entries with one key the first stays.
+TD_MUST_USE td_code td_files_open(td_files *files, char *const *paths, size_t count,
+                                  td_error *error);
+
+void td_files_fini(td_files *files);
+
+td_contents td_files_contents(const td_files *files);
+
+// As td_reader_read.
+TD_MUST_USE td_code td_files_read(td_files *files, size_t index, uint64_t offset, void *data,
+                                  size_t size, td_error *error);
+
+// A file's name without its folder and its extension, in the arena. NULL for lack of memory.
+const char *td_file_stem(td_arena *arena, const char *path, td_error *error);
+
+#endif

@@ -1,0 +1,84 @@
+// The commands that list: ls and devices.
+#include <inttypes.h>
+
+#include "base/units.h"
+#include "client/cli/cli.h"
+#include "client/cli/print.h"
+
+struct listing {
+  bool is_json;
+  size_t json_count;
+  td_table table;
+};
+
+static td_code finish(struct listing *self, td_code code, td_error *error) {
+  if (self->is_json && code == TD_OK) td_print_json_end(self->json_count);
+  return td_table_finish(&self->table, code, error);
+}
+
+static bool add_bundle(void *context, const td_bundle_info *info) {
+  struct listing *self = context;
+  if (self->is_json) {
+    td_print_json_element(&self->json_count, td_bundle_json(info));
+    return true;
+  }
+  td_table_add(&self->table, info->name);
+  td_table_add(&self->table, td_short_device_name(info->device));
+  td_table_addf(&self->table, "%zu", info->count);
+  td_table_add(&self->table, td_format_size(info->size).text);
+  td_table_addf(&self->table, "%" PRIu64, info->version);
+  return true;
+}
+
+static td_code run_ls(td_cli *cli, td_error *error) {
+  TD_TRY(td_cli_connect(cli, error));
+  struct listing self = {.is_json = cli->json, .table.alignment = "llrrr"};
+  if (!cli->json) td_table_add_titles(&self.table, "NAME,DEVICE,TENSORS,SIZE,VERSION");
+  const char *prefix = cli->operand_count ? cli->operands[0] : NULL;
+  return finish(&self, td_client_list(cli->client, prefix, add_bundle, &self, error), error);
+}
+
+static bool add_device(void *context, const td_device_info *info) {
+  struct listing *self = context;
+  if (self->is_json) {
+    td_print_json_element(&self->json_count,
+                          json_pack("{s:s, s:I, s:I, s:I, s:I}", "name", info->name, "bundle_count",
+                                    (json_int_t)info->bundle_count, "size", (json_int_t)info->size,
+                                    "used", (json_int_t)info->used, "limit",
+                                    (json_int_t)info->limit));
+    return true;
+  }
+  td_table_add(&self->table, td_short_device_name(info->name));
+  td_table_addf(&self->table, "%" PRIu64, info->bundle_count);
+  td_table_add(&self->table, td_format_size(info->size).text);
+  td_table_add(&self->table, td_format_size(info->used).text);
+  td_table_add(&self->table, td_format_size(info->limit).text);
+  td_table_add(&self->table, info->name);
+  return true;
+}
+
+static td_code run_devices(td_cli *cli, td_error *error) {
+  TD_TRY(td_cli_connect(cli, error));
+  struct listing self = {.is_json = cli->json, .table.alignment = "lrrrrl"};
+  if (!cli->json) td_table_add_titles(&self.table, "DEVICE,BUNDLES,SIZE,USED,LIMIT,FULL NAME");
+  return finish(&self, td_client_devices(cli->client, add_device, &self, error), error);
+}
+
+const td_command td_command_ls = {
+    .name = "ls",
+    .operands = "[PREFIX]",
+    .most_operands = 1,
+    .summary = "list the bundles",
+    .details =
+        "Lists the bundles, or those whose names start with PREFIX, in the order of their names.",
+    .run = run_ls,
+};
+
+const td_command td_command_devices = {
+    .name = "devices",
+    .operands = "",
+    .summary = "list the devices and how full they are",
+    .details = "Lists the devices. SIZE is the data of their bundles, and USED is all that counts\n"
+               "against LIMIT. The CPU devices share one limit.",
+    .run = run_devices,
+};

@@ -1,0 +1,133 @@
+#include <errno.h>
+#include <locale.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/address.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "client/cli/cli.h"
+
+static const td_command *const commands[] = {
+    &td_command_send, &td_command_get,     &td_command_ls,    &td_command_stat,
+    &td_command_rm,   &td_command_devices, &td_command_bench,
+};
+
+static const td_flag common_flags[] = {
+    {"server", 's', TD_FLAG_TEXT, "ADDR",
+     "HOST:PORT or unix:PATH ($TENSORD_ADDR, or " TD_DEFAULT_ADDRESS ")", TD_CLI_FIELD(server)},
+    {"timeout", 0, TD_FLAG_DURATION, "TIME", "give up on a step after this long, such as 30s",
+     TD_CLI_FIELD(timeout)},
+    {"json", 0, TD_FLAG_SWITCH, NULL, "print results and errors as JSON", TD_CLI_FIELD(json)},
+    {"quiet", 'q', TD_FLAG_SWITCH, NULL, "no progress bar and no confirmations",
+     TD_CLI_FIELD(quiet)},
+    {"help", 'h', TD_FLAG_SWITCH, NULL, "show help", TD_CLI_FIELD(help)},
+    {"version", 0, TD_FLAG_SWITCH, NULL, "show the version", TD_CLI_FIELD(version)},
+    {0},
+};
+
+static const struct {
+  td_code code;
+  int status;
+  const char *meaning;
+} exits[] = {
+    {TD_OK, 0, "success"},
+    {TD_UNKNOWN, 1, "any other failure"},
+    {TD_INVALID_ARGUMENT, 2, "bad usage or bad input"},
+    {TD_NOT_FOUND, 3, "no such bundle, tensor or file"},
+    {TD_UNAVAILABLE, 4, "the daemon cannot be reached, or the connection was lost"},
+    {TD_DEADLINE_EXCEEDED, 5, "timed out"},
+    {TD_RESOURCE_EXHAUSTED, 6, "out of memory or space"},
+};
+
+static int exit_status(td_code code) {
+  for (size_t i = 0; i < TD_COUNT_OF(exits); i++) {
+    if (exits[i].code == code) return exits[i].status;
+  }
+  return EXIT_FAILURE;
+}
+
+static void print_overview(FILE *stream) {
+  fputs("Usage: tensorctl COMMAND [FLAG]... [ARGUMENT]...\n\n"
+        "Sends tensors to a tensord, and gets them back.\n\nCommands:\n",
+        stream);
+  for (size_t i = 0; i < TD_COUNT_OF(commands); i++)
+    fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+  fputs("\nFlags of every command:\n", stream);
+  td_flags_print(common_flags, stream);
+  fputs("\nExit codes:\n", stream);
+  for (size_t i = 0; i < TD_COUNT_OF(exits); i++)
+    fprintf(stream, "  %d  %s\n", exits[i].status, exits[i].meaning);
+  fputs("\nFor more on a command: tensorctl COMMAND --help\n", stream);
+}
+
+static void print_help(const td_command *command) {
+  printf("Usage: tensorctl %s [FLAG]... %s\n\n%s\n\nFlags:\n", command->name, command->operands,
+         command->details);
+  if (command->flags) td_flags_print(command->flags, stdout);
+  td_flags_print(common_flags, stdout);
+}
+
+static td_code find_command(const char *name, const td_command **out_command, td_error *error) {
+  for (size_t i = 0; i < TD_COUNT_OF(commands); i++) {
+    *out_command = commands[i];
+    if (strcmp(commands[i]->name, name) == 0) return TD_OK;
+  }
+  return td_fail(error, TD_INVALID_ARGUMENT, "unknown command %s; see tensorctl --help",
+                 td_quote(name).text);
+}
+
+// The common flags may stand on either side of the command's name.
+static td_code parse(td_cli *cli, int argc, char **argv, const td_command **out_command,
+                     td_error *error) {
+  int first;
+  TD_TRY(td_flags_parse((const td_flag *[]){common_flags, NULL}, TD_FLAGS_FIRST, argc, argv, cli,
+                        &first, error));
+  if (first < argc && strcmp(argv[first], "help") == 0) {
+    cli->help = true;
+    first++;
+  }
+  if (first == argc) return TD_OK;
+  argc -= first;
+  argv += first;
+  TD_TRY(find_command(argv[0], out_command, error));
+  TD_TRY(td_flags_parse((const td_flag *[]){common_flags, (*out_command)->flags, NULL},
+                        TD_FLAGS_ANYWHERE, argc, argv, cli, &first, error));
+  cli->operands = argv + first;
+  cli->operand_count = (size_t)(argc - first);
+  return TD_OK;
+}
+
+static td_code run(td_cli *cli, int argc, char **argv, td_error *error) {
+  const td_command *command = NULL;
+  TD_TRY(parse(cli, argc, argv, &command, error));
+  if (cli->version) {
+    puts("tensorctl " TD_VERSION);
+  } else if (cli->help && command) {
+    print_help(command);
+  } else if (!command) {
+    print_overview(cli->help ? stdout : stderr);
+    if (!cli->help) return td_fail(error, TD_INVALID_ARGUMENT, "no command was given");
+  } else if (cli->operand_count < command->least_operands ||
+             cli->operand_count > command->most_operands) {
+    return td_fail(error, TD_INVALID_ARGUMENT, "usage: tensorctl %s [FLAG]... %s", command->name,
+                   command->operands);
+  } else {
+    TD_TRY(command->run(cli, error));
+  }
+  if (fflush(stdout) == 0 && !ferror(stdout)) return TD_OK;
+  return td_fail_errno(error, errno, "cannot write to standard output");
+}
+
+int main(int argc, char **argv) {
+  setlocale(LC_CTYPE, "C.UTF-8"); // Names are UTF-8, and tables need their widths.
+  signal(SIGXFSZ, SIG_IGN);       // So that a file-size limit is an error like any other.
+  td_cli cli = {0};
+  td_error error;
+  td_code code = run(&cli, argc, argv, &error);
+  if (code) td_cli_report(&cli, code, &error);
+  td_client_close(cli.client);
+  td_arena_fini(&cli.arena);
+  return exit_status(code);
+}

@@ -1,0 +1,103 @@
+#include "client/cli/print.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "base/numbers.h"
+#include "base/text.h"
+
+enum { JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY };
+
+static size_t display_width(const char *text) {
+  size_t width = 0;
+  uint32_t character;
+  for (size_t left = strlen(text), size; (size = td_utf8_decode(text, left, &character));
+       text += size, left -= size) {
+    int columns = wcwidth((wchar_t)character);
+    width += columns < 0 ? 1 : (size_t)columns;
+  }
+  return width;
+}
+
+static void add_cell(td_table *table, const char *text, size_t size) {
+  td_bytes *cells = &table->cells;
+  size_t capacity = 4 * size + 8;
+  table->is_out_of_memory |= td_bytes_reserve(cells, capacity, NULL) != TD_OK;
+  if (table->is_out_of_memory) return;
+  char *cell = (char *)cells->data + cells->size;
+  td_escape(text, size, cell, capacity);
+  cells->size += strlen(cell) + 1;
+  size_t *width = &table->widths[table->cell_count++ % strlen(table->alignment)];
+  *width = td_max(*width, display_width(cell));
+}
+
+void td_table_add(td_table *table, const char *text) {
+  add_cell(table, text, strlen(text));
+}
+
+void td_table_addf(td_table *table, const char *format, ...) {
+  char text[1024];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  td_table_add(table, text);
+}
+
+void td_table_add_titles(td_table *table, const char *titles) {
+  for (size_t size; *titles; titles += size + (titles[size] == ',')) {
+    size = strcspn(titles, ",");
+    add_cell(table, titles, size);
+  }
+}
+
+static void print_table(const td_table *table) {
+  size_t columns = strlen(table->alignment);
+  const char *cell = (const char *)table->cells.data;
+  for (size_t i = 0; i < table->cell_count; i++, cell += strlen(cell) + 1) {
+    size_t column = i % columns;
+    int padding = (int)(table->widths[column] - display_width(cell));
+    bool is_right = table->alignment[column] == 'r';
+    printf("%*s%s", is_right ? padding : 0, "", cell);
+    if (column + 1 < columns)
+      printf("%*s  ", is_right ? 0 : padding, "");
+    else
+      putchar('\n');
+  }
+}
+
+td_code td_table_finish(td_table *table, td_code code, td_error *error) {
+  if (code == TD_OK && table->is_out_of_memory)
+    code = td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for the table; try --json");
+  if (code == TD_OK) print_table(table);
+  td_bytes_fini(&table->cells);
+  return code;
+}
+
+void td_print_json(FILE *stream, json_t *value) {
+  json_dumpf(value, stream, JSON_STYLE);
+  fputc('\n', stream);
+  json_decref(value);
+}
+
+void td_print_json_element(size_t *count, json_t *value) {
+  fputs((*count)++ ? ",\n " : "[", stdout);
+  json_dumpf(value, stdout, JSON_STYLE);
+  json_decref(value);
+}
+
+void td_print_json_end(size_t count) {
+  puts(count ? "]" : "[]");
+}
+
+json_t *td_bundle_json(const td_bundle_info *info) {
+  return json_pack("{s:s, s:I, s:s, s:I, s:I}", "name", info->name, "version",
+                   (json_int_t)info->version, "device", info->device, "tensor_count",
+                   (json_int_t)info->count, "size", (json_int_t)info->size);
+}
+
+const char *td_short_device_name(const char *name) {
+  const char *part = strstr(name, "/device:");
+  return part ? part + strlen("/device:") : name;
+}

@@ -1,0 +1,51 @@
+// Results for people, as tables, and for programs, as JSON. Both escape what they are given.
+#ifndef TD_CLI_PRINT_H
+#define TD_CLI_PRINT_H
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "tensord/client.h"
+
+enum { TD_MAX_COLUMNS = 12 };
+
+// Set `alignment`, to an 'l' or an 'r' for each column, and leave the rest zero.
+typedef struct td_table {
+  const char *alignment;
+  size_t cell_count;
+  size_t widths[TD_MAX_COLUMNS];
+  td_bytes cells; // Each ends with a NUL.
+  bool is_out_of_memory;
+} td_table;
+
+// Cells fill the rows from left to right. The second is for our own text, of under 1 KiB.
+void td_table_add(td_table *table, const char *text);
+void td_table_addf(td_table *table, const char *format, ...) TD_PRINTF(2);
+
+// `titles` is separated by commas.
+void td_table_add_titles(td_table *table, const char *titles);
+
+// Prints the table on standard output if `code` is TD_OK, and frees it either way.
+TD_MUST_USE td_code td_table_finish(td_table *table, td_code code, td_error *error);
+
+// Prints one line, and releases `value`.
+void td_print_json(FILE *stream, json_t *value);
+
+// Prints a JSON array an element at a time, and releases each. `count` starts at 0.
+void td_print_json_element(size_t *count, json_t *value);
+void td_print_json_end(size_t count);
+
+// The fields that every command shows of a bundle.
+json_t *td_bundle_json(const td_bundle_info *info);
+
+// "CPU:0" from a full name.
+const char *td_short_device_name(const char *name);
+
+// "1 tensor", "2 tensors": gives the ending.
+static inline const char *td_plural(size_t count) {
+  return count == 1 ? "" : "s";
+}
+
+#endif

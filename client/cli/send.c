@@ -1,0 +1,102 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/units.h"
+#include "client/cli/files.h"
+#include "client/cli/print.h"
+#include "client/cli/progress.h"
+#include "tensor/names.h"
+
+enum { PIECE_SIZE = 256 << 10 }; // It stays in the cache between the file and the socket.
+
+struct sending {
+  td_files files;
+  td_progress progress;
+  void *piece;
+};
+
+static td_code read_piece(void *context, size_t index, uint64_t offset, const void **out_data,
+                          size_t *out_size, td_error *error) {
+  struct sending *self = context;
+  *out_data = self->piece;
+  *out_size = td_min(PIECE_SIZE, td_files_contents(&self->files).tensors[index].size - offset);
+  td_progress_add(&self->progress, *out_size);
+  return td_files_read(&self->files, index, offset, self->piece, *out_size, error);
+}
+
+static td_code choose_name(td_cli *cli, td_error *error) {
+  if (cli->name) return td_check_bundle_name(cli->name, error);
+  if (strcmp(cli->operands[0], "-") == 0)
+    return td_fail(error, TD_INVALID_ARGUMENT, "standard input has no name; give one with --name");
+  cli->name = td_file_stem(&cli->arena, cli->operands[0], error);
+  if (!cli->name) return TD_RESOURCE_EXHAUSTED;
+  td_code code = td_check_bundle_name(cli->name, error);
+  return code ? td_wrap(error, code, "give the bundle another name with --name") : TD_OK;
+}
+
+static void confirm(const td_cli *cli, size_t count, uint64_t size, uint64_t version) {
+  if (cli->json)
+    td_print_json(stdout, json_pack("{s:s, s:I, s:I, s:I}", "name", cli->name, "version",
+                                    (json_int_t)version, "tensor_count", (json_int_t)count, "size",
+                                    (json_int_t)size));
+  else if (!cli->quiet)
+    printf("sent %s: %zu tensor%s, %s, version %" PRIu64 "\n", td_quote(cli->name).text, count,
+           td_plural(count), td_format_size(size).text, version);
+}
+
+static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
+  TD_TRY(td_files_open(&self->files, cli->operands, cli->operand_count, error));
+  TD_TRY(choose_name(cli, error));
+  self->piece = td_arena_allocate(&cli->arena, PIECE_SIZE, 1, error);
+  if (!self->piece) return TD_RESOURCE_EXHAUSTED;
+  TD_TRY(td_cli_connect(cli, error));
+
+  td_contents contents = td_files_contents(&self->files);
+  uint64_t size = 0;
+  for (size_t i = 0; i < contents.count; i++)
+    size += contents.tensors[i].size;
+  td_send send = {.struct_size = sizeof send,
+                  .name = cli->name,
+                  .device = cli->device,
+                  .tensors = contents.tensors,
+                  .count = contents.count,
+                  .metadata = contents.metadata,
+                  .metadata_count = contents.metadata_count,
+                  .source = read_piece,
+                  .source_context = self};
+  uint64_t version;
+  self->progress = td_progress_start(cli, size);
+  td_code code = td_client_send(cli->client, &send, &version, error);
+  td_progress_end(&self->progress);
+  if (code == TD_OK) confirm(cli, contents.count, size, version);
+  return code;
+}
+
+static td_code run(td_cli *cli, td_error *error) {
+  struct sending self = {0};
+  td_code code = send_files(cli, &self, error);
+  td_files_fini(&self.files);
+  return code;
+}
+
+const td_command td_command_send = {
+    .name = "send",
+    .operands = "FILE...",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .summary = "send files as one bundle",
+    .details =
+        "Sends the tensors of .npy, .safetensors and .pb (TensorProto) files as one bundle,\n"
+        "which replaces any bundle of that name. A file's content tells its format.\n"
+        "FILE may be - for standard input.",
+    .flags =
+        (const td_flag[]){
+            {"name", 'n', TD_FLAG_TEXT, "NAME", "the bundle's name (the first file's stem)",
+             TD_CLI_FIELD(name)},
+            {"device", 'd', TD_FLAG_TEXT, "DEVICE", "where to place it (CPU:0)",
+             TD_CLI_FIELD(device)},
+            {0},
+        },
+    .run = run,
+};

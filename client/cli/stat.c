@@ -1,0 +1,165 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "client/cli/print.h"
+#include "client/cli/progress.h"
+#include "client/cli/summary.h"
+#include "tensor/view.h"
+
+enum { DEFAULT_HEAD = 4 };
+
+static json_t *tensor_json(const td_view *view) {
+  json_t *shape = json_array();
+  for (size_t i = 0; i < view->rank; i++)
+    json_array_append_new(shape, json_integer(view->dims[i]));
+  return json_pack("{s:s, s:s, s:o, s:I}", "name", view->name, "dtype", td_dtype_name(view->dtype),
+                   "shape", shape, "size", (json_int_t)view->size);
+}
+
+static td_code describe_tensors(const td_cli *cli, const td_bundle_info *info, json_t *tensors,
+                                td_error *error) {
+  td_progress progress = td_progress_start(cli, info->size);
+  td_code code = TD_OK;
+  for (size_t i = 0; i < info->count && code == TD_OK; i++) {
+    json_t *tensor = tensor_json(&info->tensors[i]);
+    if (json_array_append_new(tensors, tensor) != 0)
+      code = td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory");
+    else if (cli->values)
+      code = td_summarize(cli->client, &info->tensors[i], cli->head, tensor, error);
+    if (cli->values) td_progress_add(&progress, info->tensors[i].size);
+  }
+  td_progress_end(&progress);
+  return code;
+}
+
+static void print_scalar(FILE *stream, const json_t *value, const char *quote) {
+  if (json_is_real(value))
+    fprintf(stream, "%.6g", json_real_value(value));
+  else if (json_is_integer(value))
+    fprintf(stream, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+  else if (json_is_string(value))
+    fprintf(stream, "%s%s%s", quote, json_string_value(value), quote);
+  else
+    fputs(json_is_null(value) ? "-" : json_is_true(value) ? "true" : "false", stream);
+}
+
+static void print_value(FILE *stream, const json_t *value, const td_view *view) {
+  if (!json_is_array(value)) {
+    print_scalar(stream, value, view->dtype == TD_STRING ? "\"" : "");
+    return;
+  }
+  fputc('(', stream);
+  print_scalar(stream, json_array_get(value, 0), "");
+  fputc(',', stream);
+  print_scalar(stream, json_array_get(value, 1), "");
+  fputc(')', stream);
+}
+
+// A cell with one value, or with the elements of `value` if `is_list`.
+static void add_values(td_table *table, const json_t *value, bool is_list, const td_view *view) {
+  char *text = NULL;
+  size_t size;
+  FILE *stream = open_memstream(&text, &size);
+  table->is_out_of_memory |= !stream;
+  if (!stream) return;
+  for (size_t i = 0; i < (is_list ? json_array_size(value) : 1); i++) {
+    if (i > 0) fputc(' ', stream);
+    print_value(stream, is_list ? json_array_get(value, i) : value, view);
+  }
+  fclose(stream);
+  td_table_add(table, text ? text : "");
+  free(text);
+}
+
+static td_code print_bundle(const td_bundle_info *info, td_error *error) {
+  td_table table = {.alignment = "ll"};
+  td_table_add(&table, "Name:");
+  td_table_add(&table, info->name);
+  td_table_add(&table, "Version:");
+  td_table_addf(&table, "%" PRIu64, info->version);
+  td_table_add(&table, "Device:");
+  td_table_add(&table, info->device);
+  td_table_add(&table, "Size:");
+  td_table_addf(&table, "%s in %zu tensor%s", td_format_size(info->size).text, info->count,
+                td_plural(info->count));
+  for (size_t i = 0; i < info->metadata_count; i++) {
+    td_table_add(&table, i == 0 ? "Metadata:" : "");
+    td_table_addf(&table, "%s = %s", td_quote(info->metadata[i].key).text,
+                  td_quote(info->metadata[i].value).text);
+  }
+  return td_table_finish(&table, TD_OK, error);
+}
+
+static td_code print_tensors(const td_cli *cli, const td_fetch *fetch, const td_bundle_info *info,
+                             const json_t *tensors, td_error *error) {
+  td_table table = {.alignment = cli->values ? "lllrrrrrl" : "lllr"};
+  td_table_add_titles(&table, "TENSOR,DTYPE,SHAPE,SIZE");
+  if (cli->values) td_table_add_titles(&table, "MIN,MAX,MEAN,NANS,FIRST VALUES");
+  for (size_t i = 0; i < info->count; i++) {
+    const td_view *view = &info->tensors[i];
+    if (*view->name || i < fetch->tensor_count)
+      td_table_add(&table, *view->name ? view->name : fetch->tensors[i]);
+    else
+      td_table_addf(&table, "%zu", i);
+    td_table_add(&table, td_dtype_name(view->dtype));
+    td_table_add(&table, td_view_shape_text(view).text);
+    td_table_add(&table, td_format_size(view->size).text);
+    static const char *const keys[] = {"min", "max", "mean", "nan_count", "values", NULL};
+    for (const char *const *key = keys; cli->values && *key; key++)
+      add_values(&table, json_object_get(json_array_get(tensors, i), *key), !key[1], view);
+  }
+  putchar('\n');
+  return td_table_finish(&table, TD_OK, error);
+}
+
+static td_code show(const td_cli *cli, const td_fetch *fetch, const td_bundle_info *info,
+                    json_t *tensors, td_error *error) {
+  if (cli->json || cli->values) TD_TRY(describe_tensors(cli, info, tensors, error));
+  if (!cli->json) {
+    TD_TRY(print_bundle(info, error));
+    return info->count ? print_tensors(cli, fetch, info, tensors, error) : TD_OK;
+  }
+  json_t *metadata = json_object();
+  for (size_t i = 0; i < info->metadata_count; i++)
+    json_object_set_new(metadata, info->metadata[i].key, json_string(info->metadata[i].value));
+  json_t *bundle = td_bundle_json(info);
+  json_object_set_new(bundle, "metadata", metadata);
+  json_object_set(bundle, "tensors", tensors);
+  td_print_json(stdout, bundle);
+  return TD_OK;
+}
+
+static td_code run(td_cli *cli, td_error *error) {
+  cli->values |= cli->head > 0;
+  if (cli->head == 0) cli->head = DEFAULT_HEAD;
+  td_fetch fetch;
+  td_bundle_info *info;
+  TD_TRY(td_cli_selection(cli, &fetch, error));
+  TD_TRY(td_cli_connect(cli, error));
+  TD_TRY((cli->values ? td_client_fetch_begin : td_client_stat)(cli->client, &fetch, &info, error));
+  json_t *tensors = json_array();
+  td_code code = show(cli, &fetch, info, tensors, error);
+  json_decref(tensors);
+  td_bundle_info_free(info);
+  return code;
+}
+
+const td_command td_command_stat = {
+    .name = "stat",
+    .operands = "NAME[:TENSOR]...",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .summary = "describe a bundle and its tensors",
+    .details = "Shows a bundle's version, device and metadata, and each tensor's dtype and shape.",
+    .flags =
+        (const td_flag[]){
+            {"values", 'v', TD_FLAG_SWITCH, NULL,
+             "read the data: show the range, mean, NaN count and first values",
+             TD_CLI_FIELD(values)},
+            {"head", 0, TD_FLAG_COUNT, "N", "as --values, with N first values (4)",
+             TD_CLI_FIELD(head), .least = 1, .most = TD_MAX_FIRST_VALUES},
+            {0},
+        },
+    .run = run,
+};

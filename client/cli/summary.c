@@ -1,0 +1,128 @@
+#include "client/cli/summary.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "tensor/scalar.h"
+
+enum { PIECE_SIZE = 64 << 10, LONGEST_SHOWN_STRING = 64 };
+
+struct summary {
+  const td_dtype_info *info;
+  size_t first_count;
+  json_t *first;
+  uint64_t count; // Of the elements that are not NaN.
+  uint64_t nan_count;
+  long double sums[2]; // Of the real and the imaginary parts.
+  long double least;   // Wide enough for any 64-bit integer.
+  long double most;
+};
+
+static bool is_integer(const td_dtype_info *info) {
+  return info->kind != TD_KIND_FLOAT && info->kind != TD_KIND_COMPLEX;
+}
+
+static long double load(const td_dtype_info *info, const uint8_t *scalar) {
+  if (!is_integer(info)) return td_scalar_real(info, scalar);
+  uint64_t value = td_scalar_integer(info, scalar);
+  return info->kind == TD_KIND_SIGNED ? (long double)(int64_t)value : (long double)value;
+}
+
+static json_t *real_json(long double value) {
+  if (isfinite(value)) return json_real((double)value);
+  return json_string(isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+}
+
+static json_t *value_json(const td_dtype_info *info, long double real, long double imaginary) {
+  if (info->kind == TD_KIND_BOOL) return json_boolean(real != 0);
+  if (info->kind == TD_KIND_COMPLEX)
+    return json_pack("[oo]", real_json(real), real_json(imaginary));
+  if (!is_integer(info)) return real_json(real);
+  return real > INT64_MAX ? json_sprintf("%" PRIu64, (uint64_t)real)
+                          : json_integer((json_int_t)real);
+}
+
+static void add_element(struct summary *self, const uint8_t *element) {
+  const td_dtype_info *info = self->info;
+  long double real = load(info, element);
+  long double imaginary = info->kind == TD_KIND_COMPLEX ? load(info, element + info->size / 2) : 0;
+  if (self->count + self->nan_count < self->first_count)
+    json_array_append_new(self->first, value_json(info, real, imaginary));
+  if (isnan(real) || isnan(imaginary)) {
+    self->nan_count++;
+    return;
+  }
+  if (self->count == 0 || real < self->least) self->least = real;
+  if (self->count == 0 || real > self->most) self->most = real;
+  self->sums[0] += real;
+  self->sums[1] += imaginary;
+  self->count++;
+}
+
+// With no summary it only skips the bytes.
+static td_code read_elements(td_client *client, uint64_t size, struct summary *self,
+                             td_error *error) {
+  uint8_t piece[PIECE_SIZE];
+  for (size_t taken; size > 0; size -= taken) {
+    taken = td_min(size, sizeof piece);
+    TD_TRY(td_client_fetch_read(client, piece, taken, error));
+    for (size_t offset = 0; self && offset < taken; offset += self->info->size)
+      add_element(self, piece + offset);
+  }
+  return TD_OK;
+}
+
+static td_code read_string(td_client *client, uint64_t size, json_t *first, td_error *error) {
+  char text[LONGEST_SHOWN_STRING];
+  size_t shown = td_min(size, sizeof text);
+  TD_TRY(td_client_fetch_read(client, text, shown, error));
+  char escaped[4 * sizeof text + 8];
+  td_escape(text, shown, escaped, sizeof escaped);
+  json_array_append_new(first, json_sprintf("%s%s", escaped, shown < size ? "..." : ""));
+  return read_elements(client, size - shown, NULL, error);
+}
+
+static td_code read_strings(td_client *client, const td_view *view, const struct summary *self,
+                            td_error *error) {
+  uint64_t count;
+  uint64_t left;
+  TD_TRY(td_view_measure(view, &count, &left, error));
+  left = view->size;
+  uint64_t lengths[TD_MAX_FIRST_VALUES] = {0};
+  for (uint64_t i = 0, shift = 0; i < count; left--) {
+    uint8_t byte;
+    TD_TRY(td_client_fetch_read(client, &byte, 1, error));
+    if (i < self->first_count) lengths[i] |= (uint64_t)(byte & 0x7f) << shift % 64;
+    shift = byte < 0x80 ? 0 : shift + 7;
+    i += byte < 0x80;
+  }
+  for (size_t i = 0; i < td_min(count, self->first_count); left -= lengths[i++])
+    TD_TRY(read_string(client, lengths[i], self->first, error));
+  return read_elements(client, left, NULL, error);
+}
+
+td_code td_summarize(td_client *client, const td_view *view, size_t first_count, json_t *object,
+                     td_error *error) {
+  const td_dtype_info *info = td_dtype_info_of(view->dtype);
+  struct summary self = {.info = info, .first_count = first_count, .first = json_array()};
+  if (json_object_set_new(object, "values", self.first) != 0)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory");
+  TD_TRY(view->dtype == TD_STRING ? read_strings(client, view, &self, error)
+                                  : read_elements(client, view->size, &self, error));
+
+  bool is_complex = info->kind == TD_KIND_COMPLEX;
+  bool has_range = self.count > 0 && !is_complex;
+  json_object_set_new(object, "min", has_range ? value_json(info, self.least, 0) : json_null());
+  json_object_set_new(object, "max", has_range ? value_json(info, self.most, 0) : json_null());
+  long double count = (long double)self.count;
+  json_object_set_new(object, "mean",
+                      self.count == 0 ? json_null()
+                      : is_complex    ? value_json(info, self.sums[0] / count, self.sums[1] / count)
+                                      : real_json(self.sums[0] / count));
+  json_object_set_new(object, "nan_count", json_integer((json_int_t)self.nan_count));
+  return TD_OK;
+}

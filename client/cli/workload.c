@@ -1,0 +1,96 @@
+#include "client/cli/workload.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/allocator.h"
+#include "base/clock.h"
+#include "base/error.h"
+
+enum { WARM_UP_ROUNDS = 3 }; // A replace alternates between two buffers.
+
+struct run {
+  td_client *client;
+  const td_workload *workload;
+  td_send send;
+  td_fetch fetch;
+};
+
+// One window's worth. For sends, each result that comes makes room for the next post.
+static td_code do_round(struct run *self, td_error *error) {
+  const td_workload *workload = self->workload;
+  if (workload->action != TD_SEND) {
+    td_bundle_info *info;
+    TD_TRY(td_client_fetch(self->client, &self->fetch, &info, error));
+    td_bundle_info_free(info);
+    return TD_OK;
+  }
+  for (uint64_t i = 0; i < workload->window; i++) {
+    TD_TRY(td_client_post(self->client, &self->send, error));
+    TD_TRY(td_client_collect(self->client, NULL, error));
+  }
+  return TD_OK;
+}
+
+static td_code measure(struct run *self, uint64_t milliseconds, double *out_per_second,
+                       td_error *error) {
+  uint64_t window = self->workload->action == TD_SEND ? self->workload->window : 1;
+  TD_TRY(td_client_send(self->client, &self->send, NULL, error));
+  for (int i = 0; i < WARM_UP_ROUNDS; i++)
+    TD_TRY(do_round(self, error));
+
+  uint64_t started = td_steady_now();
+  uint64_t count = window - 1;
+  for (uint64_t i = 1; i < window; i++)
+    TD_TRY(td_client_post(self->client, &self->send, error));
+  do {
+    TD_TRY(do_round(self, error));
+    count += window;
+  } while (td_steady_now() - started < 1000 * milliseconds);
+  for (uint64_t i = 1; i < window; i++)
+    TD_TRY(td_client_collect(self->client, NULL, error));
+  *out_per_second = (double)count * 1e6 / (double)(td_steady_now() - started);
+  return TD_OK;
+}
+
+static td_code run_with(td_client *client, const td_workload *workload, void *buffer,
+                        uint64_t milliseconds, double *out_per_second, td_error *error) {
+  char name[48];
+  snprintf(name, sizeof name, "bench-%x-%" PRIx64, (unsigned)getpid(), td_wall_now());
+  int64_t length = (int64_t)workload->size;
+  td_view view = {
+      .dtype = TD_UINT8, .rank = 1, .dims = &length, .data = buffer, .size = workload->size};
+  struct run self = {.client = client,
+                     .workload = workload,
+                     .send = {.struct_size = sizeof self.send,
+                              .name = name,
+                              .device = workload->device,
+                              .tensors = &view,
+                              .count = 1},
+                     .fetch = {.struct_size = sizeof self.fetch,
+                               .name = name,
+                               .buffer = workload->action == TD_FETCH ? buffer : NULL,
+                               .capacity = workload->size}};
+  td_code code = measure(&self, milliseconds, out_per_second, error);
+  // After a failure there may be posts left, which would stand in the way of the removal.
+  for (uint64_t i = 0; code && i < workload->window; i++) {
+    if (td_client_collect(client, NULL, NULL) == TD_FAILED_PRECONDITION) break;
+  }
+  td_code removed = td_client_remove(client, name, code ? NULL : error);
+  return code ? code : removed;
+}
+
+td_code td_workload_run(td_client *client, const td_workload *workload, uint64_t milliseconds,
+                        double *out_per_second, td_error *error) {
+  td_pool *pool; // For its huge pages.
+  TD_TRY(td_pool_create(SIZE_MAX, &pool, error));
+  void *buffer = td_allocate(td_pool_allocator(pool), workload->size, error);
+  td_code code = buffer ? run_with(client, workload, memset(buffer, 7, workload->size),
+                                   milliseconds, out_per_second, error)
+                        : TD_RESOURCE_EXHAUSTED;
+  td_deallocate(td_pool_allocator(pool), buffer, workload->size);
+  td_pool_destroy(pool);
+  return code;
+}

@@ -1,0 +1,183 @@
+#include "tensord/encoder.h"
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "base/options.h"
+#include "client/lib/fields.h"
+#include "tensor/view.h"
+#include "tensorflow/send_tensor.pb.h"
+
+// A manifest lets the daemon refuse early, and stream to a device. A small op gains nothing by it.
+enum { LARGEST_OP_WITHOUT_MANIFEST = 64 << 10 };
+
+struct encoding {
+  td_send send;
+  uint64_t op_size;
+  bool has_names;
+  bool has_manifest;
+  td_sink *sink;
+  void *sink_context;
+  td_code code; // Of the sink or the source.
+  td_error *error;
+};
+
+static bool write_to_sink(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
+  struct encoding *self = stream->state;
+  self->code = self->sink(self->sink_context, data, size, self->error);
+  return self->code == TD_OK;
+}
+
+// The op's sizes are worked out here in 64 bits, since nanopb counts in size_t. Every tag is small
+// enough for one byte.
+
+static uint64_t number_size(uint64_t value) {
+  return value ? 1 + td_varint_size(value) : 0;
+}
+
+static uint64_t message_size(uint64_t size) {
+  return td_add(1 + td_varint_size(size), size);
+}
+
+static uint64_t shape_size(const td_view *view) {
+  uint64_t size = 0;
+  for (size_t i = 0; i < view->rank; i++)
+    size += message_size(number_size((uint64_t)view->dims[i]));
+  return size;
+}
+
+static uint64_t tensor_size(const td_view *view) {
+  return number_size(view->dtype) + message_size(shape_size(view)) +
+         (view->size ? message_size(view->size) : 0);
+}
+
+static td_code check_and_measure(struct encoding *self, td_error *error) {
+  const td_send *send = &self->send;
+  if (send->name && !*send->name)
+    return td_fail(error, TD_INVALID_ARGUMENT, "the bundle name is empty");
+  self->op_size = number_size((uint64_t)send->op_id) +
+                  (td_is_empty(send->device) ? 0 : message_size(strlen(send->device)));
+  for (size_t i = 0; i < send->count; i++) {
+    const td_view *view = &send->tensors[i];
+    td_code code = td_view_check(view, error);
+    if (code == TD_OK && view->size && !view->data && !send->source)
+      code = td_fail(error, TD_INVALID_ARGUMENT, "it has no data, and the send has no source");
+    if (code) return td_wrap(error, code, "%s", td_tensor_label(view->name, i).text);
+    self->op_size = td_add(self->op_size, message_size(tensor_size(view)));
+    self->has_names |= !td_is_empty(view->name);
+  }
+  self->has_manifest = self->op_size > LARGEST_OP_WITHOUT_MANIFEST;
+  if (self->op_size <= TD_MAX_OP_SIZE) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT, "the bundle is too large for one frame");
+}
+
+static bool put_tensor_name(pb_ostream_t *stream, const void *subject) {
+  return td_put_text(stream, tensord_v1_TensorInfo_name_tag, ((const td_view *)subject)->name);
+}
+
+static bool put_packed_dims(pb_ostream_t *stream, const void *subject) {
+  const td_view *view = subject;
+  bool ok = true;
+  for (size_t i = 0; ok && i < view->rank; i++)
+    ok = pb_encode_varint(stream, (uint64_t)view->dims[i]);
+  return ok;
+}
+
+static bool put_tensor_info(pb_ostream_t *stream, const void *subject) {
+  const td_view *view = subject;
+  return put_tensor_name(stream, view) &&
+         td_put_number(stream, tensord_v1_TensorInfo_dtype_tag, view->dtype) &&
+         td_put_message(stream, tensord_v1_TensorInfo_shape_tag, put_packed_dims, view) &&
+         td_put_number(stream, tensord_v1_TensorInfo_size_tag, view->size);
+}
+
+static bool put_metadata(pb_ostream_t *stream, const void *subject) {
+  const td_metadata *entry = subject;
+  return td_put_text(stream, tensord_v1_MetadataEntry_key_tag, entry->key) &&
+         td_put_text(stream, tensord_v1_MetadataEntry_value_tag, entry->value);
+}
+
+static bool put_send_header(pb_ostream_t *stream, const void *subject) {
+  const struct encoding *self = subject;
+  const td_send *send = &self->send;
+  bool ok = td_put_text(stream, tensord_v1_SendHeader_name_tag, send->name);
+  for (size_t i = 0; ok && (self->has_names || self->has_manifest) && i < send->count; i++)
+    ok = td_put_message(stream, tensord_v1_SendHeader_tensors_tag,
+                        self->has_manifest ? put_tensor_info : put_tensor_name, &send->tensors[i]);
+  if (ok && self->has_manifest)
+    ok = td_put_text(stream, tensord_v1_SendHeader_device_tag, send->device);
+  for (size_t i = 0; ok && i < send->metadata_count; i++)
+    ok = td_put_message(stream, tensord_v1_SendHeader_metadata_tag, put_metadata,
+                        &send->metadata[i]);
+  return ok;
+}
+
+static bool put_shape(pb_ostream_t *stream, const td_view *view) {
+  bool ok = td_put_head(stream, tensorflow_TensorProto_tensor_shape_tag, shape_size(view));
+  for (size_t i = 0; ok && i < view->rank; i++) {
+    uint64_t dim = (uint64_t)view->dims[i];
+    ok = td_put_head(stream, tensorflow_TensorShapeProto_dim_tag, number_size(dim)) &&
+         td_put_number(stream, tensorflow_TensorShapeProto_Dim_size_tag, dim);
+  }
+  return ok;
+}
+
+// Goes to the sink without passing through the stream, whose count could overflow.
+static td_code put_content(const struct encoding *self, size_t index) {
+  const td_send *send = &self->send;
+  const td_view *view = &send->tensors[index];
+  if (view->data) return self->sink(self->sink_context, view->data, view->size, self->error);
+  for (uint64_t offset = 0; offset < view->size;) {
+    const void *data = NULL;
+    size_t size = 0;
+    TD_TRY(send->source(send->source_context, index, offset, &data, &size, self->error));
+    if (size == 0 || size > view->size - offset)
+      return td_fail(self->error, TD_OUT_OF_RANGE, "the source gave %zu bytes for %s", size,
+                     td_tensor_label(view->name, index).text);
+    TD_TRY(self->sink(self->sink_context, data, size, self->error));
+    offset += size;
+  }
+  return TD_OK;
+}
+
+static bool put_tensor(pb_ostream_t *stream, struct encoding *self, size_t index) {
+  const td_view *view = &self->send.tensors[index];
+  bool ok = td_put_head(stream, tensorflow_eager_SendTensorOp_tensors_tag, tensor_size(view)) &&
+            td_put_number(stream, tensorflow_TensorProto_dtype_tag, view->dtype) &&
+            put_shape(stream, view);
+  if (!ok || view->size == 0) return ok;
+  if (!td_put_head(stream, tensorflow_TensorProto_tensor_content_tag, view->size)) return false;
+  self->code = put_content(self, index);
+  return self->code == TD_OK;
+}
+
+// The device goes first, so that no small write has to follow the last tensor's data.
+static bool put_op(pb_ostream_t *stream, struct encoding *self) {
+  const td_send *send = &self->send;
+  tensord_v1_FrameType type = self->op_size > UINT32_MAX ? tensord_v1_FrameType_FRAME_LONG_OP
+                                                         : tensord_v1_FrameType_FRAME_MESSAGE;
+  bool ok = td_put_frame_header(stream, type, self->op_size) &&
+            td_put_number(stream, tensorflow_eager_SendTensorOp_op_id_tag, (uint64_t)send->op_id) &&
+            td_put_text(stream, tensorflow_eager_SendTensorOp_device_name_tag, send->device);
+  for (size_t i = 0; ok && i < send->count; i++)
+    ok = put_tensor(stream, self, i);
+  return ok;
+}
+
+td_code td_encode_send(const td_send *send, td_sink *sink, void *sink_context, td_error *error) {
+  td_error unwanted;
+  struct encoding self = {
+      .sink = sink, .sink_context = sink_context, .error = error ? error : &unwanted};
+  TD_TRY(td_options_copy(send, &self.send, sizeof self.send, error));
+  TD_TRY(check_and_measure(&self, error));
+  uint64_t header_size = td_body_size(put_send_header, &self);
+  if (header_size > TD_MAX_REQUEST_SIZE)
+    return td_fail(error, TD_INVALID_ARGUMENT, "the names and metadata pass the limit of %d bytes",
+                   TD_MAX_REQUEST_SIZE);
+
+  pb_ostream_t stream = {.callback = write_to_sink, .state = &self, .max_size = SIZE_MAX};
+  bool ok = header_size == 0 ||
+            (td_put_frame_header(&stream, tensord_v1_FrameType_FRAME_SEND_HEADER, header_size) &&
+             put_send_header(&stream, &self));
+  return ok && put_op(&stream, &self) ? TD_OK : self.code;
+}

@@ -1,0 +1,77 @@
+#include "client/lib/fields.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+// One write for the two varints, where nanopb's own functions would make two.
+static bool put_pair(pb_ostream_t *stream, uint32_t tag, pb_wire_type_t type, uint64_t value) {
+  uint8_t bytes[2 * TD_MAX_VARINT_SIZE];
+  uint8_t *end = td_varint_store(td_varint_store(bytes, tag << 3 | type), value);
+  return pb_write(stream, bytes, (size_t)(end - bytes));
+}
+
+bool td_put_number(pb_ostream_t *stream, uint32_t tag, uint64_t value) {
+  return value == 0 || put_pair(stream, tag, PB_WT_VARINT, value);
+}
+
+bool td_put_head(pb_ostream_t *stream, uint32_t tag, uint64_t size) {
+  return put_pair(stream, tag, PB_WT_STRING, size);
+}
+
+bool td_put_text(pb_ostream_t *stream, uint32_t tag, const char *text) {
+  if (td_is_empty(text)) return true;
+  size_t size = strlen(text);
+  return td_put_head(stream, tag, size) && pb_write(stream, (const pb_byte_t *)text, size);
+}
+
+uint64_t td_body_size(td_body *body, const void *subject) {
+  pb_ostream_t sizing = PB_OSTREAM_SIZING;
+  body(&sizing, subject);
+  return sizing.bytes_written;
+}
+
+bool td_put_message(pb_ostream_t *stream, uint32_t tag, td_body *body, const void *subject) {
+  uint64_t size = td_body_size(body, subject);
+  // A stream that only measures need not walk the body again.
+  return td_put_head(stream, tag, size) &&
+         (stream->callback ? body(stream, subject) : pb_write(stream, NULL, size));
+}
+
+bool td_put_frame_header(pb_ostream_t *stream, tensord_v1_FrameType type, uint64_t size) {
+  uint8_t header[1 + sizeof size] = {(uint8_t)type};
+  size_t header_size = td_frame_header_size(header[0]);
+  td_store_big_endian(header + 1, header_size - 1, size);
+  return pb_write(stream, header, header_size);
+}
+
+static bool visit_field(pb_istream_t *message, uint32_t tag, pb_wire_type_t type,
+                        td_field_visitor *visit, void *context) {
+  pb_istream_t bytes = PB_ISTREAM_EMPTY;
+  uint64_t number;
+  switch (type) {
+  case PB_WT_VARINT:
+    return pb_decode_varint(message, &number) && visit(context, tag, number, &bytes);
+  case PB_WT_STRING:
+    return pb_make_string_substream(message, &bytes) && visit(context, tag, 0, &bytes) &&
+           pb_close_string_substream(message, &bytes);
+  default:
+    return pb_skip_field(message, type);
+  }
+}
+
+bool td_visit_fields(pb_istream_t *message, td_field_visitor *visit, void *context) {
+  while (message->bytes_left > 0) {
+    pb_wire_type_t type;
+    uint32_t tag;
+    bool is_end;
+    if (!pb_decode_tag(message, &type, &tag, &is_end) ||
+        !visit_field(message, tag, type, visit, context))
+      return false;
+  }
+  return true;
+}
+
+td_code td_bad_reply(td_error *error) {
+  return td_fail(error, TD_INTERNAL, "the reply is malformed; is the peer a tensord?");
+}

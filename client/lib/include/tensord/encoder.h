@@ -1,0 +1,51 @@
+// Encodes a send, and decodes its reply, with no heap, no sockets and no state. This is all that a
+// small device needs: it supplies the function that writes bytes. Any thread may call these.
+#ifndef TENSORD_ENCODER_H
+#define TENSORD_ENCODER_H
+
+#include "tensord/view.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Points `out_data` at the next piece of tensor `index`, from `offset` on: at least one byte, and
+// no more than remain. The piece must last until the next call. Tensors are asked for in order,
+// each from its start to its end. `error` is never NULL.
+typedef td_code td_source(void *context, size_t index, uint64_t offset, const void **out_data,
+                          size_t *out_size, td_error *error);
+
+// Writes all `size` bytes, or fails. `error` is never NULL.
+typedef td_code td_sink(void *context, const void *data, size_t size, td_error *error);
+
+// One bundle to send. Set `struct_size` to sizeof the struct, and leave zero what you do not need.
+typedef struct td_send {
+  size_t struct_size;
+  const char *name; // UTF-8 without colons or control characters. If NULL, `op_id` is the name.
+  int64_t op_id;
+  const char *device; // In any spelling that tf.device resolves. NULL is CPU:0.
+  const td_view *tensors;
+  size_t count;
+  const td_metadata *metadata;
+  size_t metadata_count;
+  td_source *source; // Gives the data of the tensors whose `data` is NULL.
+  void *source_context;
+} td_send;
+
+// Writes the frames of one send. Tensor data goes to `sink` straight from where it lies.
+// Fails with TD_INVALID_ARGUMENT before writing anything, or else as the sink or the source did;
+// the connection is then in the middle of a frame, and must be closed.
+TD_API TD_MUST_USE td_code td_encode_send(const td_send *send, td_sink *sink, void *sink_context,
+                                          td_error *error);
+
+// The daemon answers each send with a zero byte, a 4-byte big-endian length, and a message of that
+// length. Given the message, this returns the daemon's verdict, and on success the new version.
+// Fails with TD_INTERNAL if it is malformed. `out_version` may be NULL.
+TD_API TD_MUST_USE td_code td_decode_reply(const void *message, size_t size, uint64_t *out_version,
+                                           td_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,135 @@
+#include "client/lib/info.h"
+
+#include <stdlib.h>
+
+#include "base/allocator.h"
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "client/lib/client.h"
+#include "tensor/view.h"
+
+static void *allocate(td_info *info, size_t count, size_t item_size) {
+  void *memory = td_arena_allocate(&info->arena, count, item_size, NULL);
+  info->is_out_of_memory |= !memory;
+  return memory;
+}
+
+bool td_info_read_text(td_info *info, pb_istream_t *bytes, const char **out_text) {
+  size_t size = bytes->bytes_left;
+  char *text = allocate(info, size + 1, 1);
+  if (!text) return false;
+  text[size] = '\0';
+  *out_text = text;
+  return pb_read(bytes, (pb_byte_t *)text, size);
+}
+
+// The daemon packs a shape into one field.
+static bool read_shape(td_info *info, pb_istream_t *bytes, td_view *view) {
+  int64_t *dims = allocate(info, td_min(bytes->bytes_left, TD_MAX_RANK), sizeof *dims);
+  if (!dims) return false;
+  view->dims = dims;
+  for (view->rank = 0; bytes->bytes_left > 0; view->rank++) {
+    uint64_t dim;
+    if (view->rank == TD_MAX_RANK || !pb_decode_varint(bytes, &dim)) return false;
+    dims[view->rank] = (int64_t)dim;
+  }
+  return true;
+}
+
+static bool visit_tensor(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
+  td_info *info = context;
+  td_view *view = &info->tensors[info->tensors_read - 1];
+  if (tag == tensord_v1_TensorInfo_name_tag) return td_info_read_text(info, bytes, &view->name);
+  if (tag == tensord_v1_TensorInfo_shape_tag) return read_shape(info, bytes, view);
+  if (tag == tensord_v1_TensorInfo_dtype_tag) view->dtype = (td_dtype)number;
+  if (tag == tensord_v1_TensorInfo_size_tag) view->size = number;
+  return true;
+}
+
+// The count comes ahead of the tensors, and sizes their array once and for all.
+static bool read_tensor(td_info *info, pb_istream_t *bytes) {
+  if (info->tensors_read == info->bundle.count) return false;
+  if (!info->tensors)
+    info->bundle.tensors = info->tensors = allocate(info, info->bundle.count, sizeof(td_view));
+  if (!info->tensors) return false;
+  info->tensors[info->tensors_read++] = (td_view){.name = ""};
+  return td_visit_fields(bytes, visit_tensor, info);
+}
+
+static bool visit_metadata(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
+  (void)number;
+  td_info *info = context;
+  td_metadata *entry = (td_metadata *)info->metadata.data + info->bundle.metadata_count - 1;
+  if (tag == tensord_v1_MetadataEntry_key_tag) return td_info_read_text(info, bytes, &entry->key);
+  if (tag == tensord_v1_MetadataEntry_value_tag)
+    return td_info_read_text(info, bytes, &entry->value);
+  return true;
+}
+
+static bool read_metadata(td_info *info, pb_istream_t *bytes) {
+  td_metadata entry = {"", ""};
+  info->is_out_of_memory |= td_bytes_append(&info->metadata, &entry, sizeof entry, NULL) != TD_OK;
+  if (info->is_out_of_memory || info->bundle.metadata_count == TD_MAX_METADATA_COUNT) return false;
+  info->bundle.metadata = (td_metadata *)info->metadata.data;
+  info->bundle.metadata_count++;
+  return td_visit_fields(bytes, visit_metadata, info);
+}
+
+static bool visit_bundle(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
+  td_info *info = context;
+  td_bundle_info *bundle = &info->bundle;
+  switch (tag) {
+  case tensord_v1_BundleInfo_name_tag:
+    return td_info_read_text(info, bytes, &bundle->name);
+  case tensord_v1_BundleInfo_device_tag:
+    return td_info_read_text(info, bytes, &bundle->device);
+  case tensord_v1_BundleInfo_version_tag:
+    bundle->version = number;
+    return true;
+  case tensord_v1_BundleInfo_size_tag:
+    bundle->size = number;
+    return true;
+  case tensord_v1_BundleInfo_tensor_count_tag:
+    if (!info->tensors) bundle->count = number;
+    return bundle->count == number && number <= TD_MAX_TENSORS;
+  case tensord_v1_BundleInfo_tensors_tag:
+    return read_tensor(info, bytes);
+  case tensord_v1_BundleInfo_metadata_tag:
+    return read_metadata(info, bytes);
+  default:
+    return true;
+  }
+}
+
+bool td_info_merge(td_info *info, pb_istream_t *message) {
+  return td_visit_fields(message, visit_bundle, info) && info->bundle.name && info->bundle.device;
+}
+
+td_code td_info_fail(const td_info *info, td_client *client, td_error *error) {
+  if (!info->is_out_of_memory) return td_client_bad_reply(client, error);
+  td_error_set(error, "out of memory for the daemon's reply");
+  return td_channel_close(&client->channel, TD_RESOURCE_EXHAUSTED);
+}
+
+bool td_info_is_whole(const td_info *info) {
+  uint64_t size = 0;
+  for (size_t i = 0; i < info->tensors_read; i++) {
+    if (td_view_check(&info->tensors[i], NULL) != TD_OK) return false;
+    size = td_add(size, info->tensors[i].size);
+  }
+  return info->bundle.name && info->tensors_read == info->bundle.count &&
+         size == info->bundle.size && size <= TD_MAX_OP_SIZE;
+}
+
+void td_info_fini(td_info *info) {
+  td_arena_fini(&info->arena);
+  td_bytes_fini(&info->metadata);
+  free(info->data);
+  *info = (td_info){0};
+}
+
+void td_bundle_info_free(td_bundle_info *info) {
+  if (!info) return;
+  td_info_fini((td_info *)info);
+  td_deallocate(NULL, info, sizeof(td_info));
+}

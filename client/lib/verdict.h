@@ -1,0 +1,16 @@
+// The part of a Reply that says whether its request succeeded.
+#ifndef TD_CLIENT_VERDICT_H
+#define TD_CLIENT_VERDICT_H
+
+#include "client/lib/fields.h"
+
+typedef struct td_verdict {
+  td_code code;
+  uint64_t version;
+  td_error *error; // Gets the daemon's message.
+} td_verdict;
+
+// Returns false if the reply is malformed. Set `error` first.
+bool td_verdict_read(td_verdict *verdict, pb_istream_t reply);
+
+#endif

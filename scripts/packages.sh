@@ -1,0 +1,67 @@
+#!/bin/sh
+# Usage: packages.sh check|install GROUP...
+#
+# Finds what a group (build, test or lint) needs and this machine lacks. `check` names the Debian
+# packages and fails; `install` names them and installs them, through sudo if need be.
+set -eu
+
+mode=$1
+shift
+cc=${CC:-cc}
+
+has_command() { command -v "$1" >/dev/null 2>&1; }
+has_header() { printf '#include <%s>\n' "$1" | $cc -E -x c - >/dev/null 2>&1; }
+has_venv() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
+
+# need PACKAGE TEST...
+need() {
+  package=$1
+  shift
+  "$@" || missing="$missing $package"
+}
+
+need_build() {
+  need gcc has_command "${cc%% *}"
+  need libc6-dev has_header stdio.h
+  need libuv1-dev has_header uv.h
+  need libprotobuf-c-dev has_header protobuf-c/protobuf-c.h
+  need protobuf-c-compiler has_command protoc-c
+  need protobuf-compiler has_command protoc
+  need libprotobuf-dev has_header google/protobuf/descriptor.proto
+  need nanopb has_command protoc-gen-nanopb
+  need libnanopb-dev has_header pb_encode.h
+  need libjansson-dev has_header jansson.h
+  need libxxhash-dev has_header xxhash.h
+  need libbsd-dev has_header bsd/sys/tree.h
+}
+
+need_test() {
+  need libcmocka-dev has_header cmocka.h
+  need pkgconf has_command pkg-config
+  need python3-venv has_venv
+}
+
+need_lint() {
+  need clang-format has_command clang-format
+  need clang-tidy has_command clang-tidy
+}
+
+missing=
+for group in "$@"; do "need_$group"; done
+[ -n "$missing" ] || exit 0
+
+echo "Missing packages:$missing" >&2
+if [ "$mode" = check ] || ! has_command apt-get; then
+  echo "On Debian: sudo apt-get install$missing" >&2
+  exit 1
+fi
+
+as_root=
+if [ "$(id -u)" != 0 ]; then
+  has_command sudo || { echo "As root, run: apt-get install$missing" >&2; exit 1; }
+  as_root=sudo
+fi
+echo "Installing them${as_root:+ through sudo}." >&2
+$as_root apt-get -qq update
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null

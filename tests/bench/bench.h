@@ -1,0 +1,23 @@
+// What the parts of `make bench` share. They exit the program on any failure.
+#ifndef TD_TESTS_BENCH_H
+#define TD_TESTS_BENCH_H
+
+#include "tests/support/daemon.h"
+
+enum { PAIRS = 7 };
+
+// The ceiling for a transfer: rounds a second between two processes on blocking loopback TCP
+// sockets. In a round one writes `size` bytes, and the other reads them into a warm buffer and
+// answers with one byte.
+double bare_socket_rate(size_t size, uint64_t milliseconds);
+
+// Sorts `values`, of which there are PAIRS.
+double median(double *values);
+
+void check(td_code code, const td_error *error);
+
+// Each prints a table.
+void bench_transfers(void);
+void bench_footprint(void);
+
+#endif

@@ -1,0 +1,39 @@
+export TENSORD_BUILD := $(abspath $(BUILD))
+
+VENV := build/venv
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
+SUPPORT := $(BUILD)/lib/libsupport.a
+
+.PHONY: test test-unit test-integration bench
+
+$(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
+
+$(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT) $(SERVICE_OBJECTS) $(CLIENT) $(CORE)
+	$(call say,LD) $(LINK) $^ -lcmocka $(SERVICE_LIBS) $(CLIENT_LIBS) $(CORE_LIBS) -o $@
+
+$(VENV)/%.installed: tests/%.txt | $(VENV)/bin/pip
+	$(call say,PIP) $(VENV)/bin/pip install --quiet --requirement $< && touch $@
+
+$(VENV)/bin/pip: | packages
+	$(call say,VENV) python3 -m venv $(VENV)
+
+RUN_UNIT_TESTS = status=0; for test in $(UNIT_TESTS); do $$test || status=1; done; exit $$status
+RUN_INTEGRATION_TESTS = SANITIZE=$(SANITIZE) $(VENV)/bin/python -B -m pytest $(PYTEST_FLAGS)
+
+test test-unit: $(UNIT_TESTS) $(BUILD)/bin/tensord
+test test-integration: all examples $(VENV)/requirements.installed
+
+test:
+	@$(RUN_UNIT_TESTS)
+	@$(RUN_INTEGRATION_TESTS)
+test-unit:
+	@$(RUN_UNIT_TESTS)
+test-integration:
+	@$(RUN_INTEGRATION_TESTS)
+
+$(BUILD)/tests/bench/bench: $(call objects,$(wildcard tests/bench/*.c) client/cli/workload.c \
+    tests/support/daemon.c) $(CLIENT) $(CORE)
+	$(call say,LD) $(LINK) $^ $(CLIENT_LIBS) $(CORE_LIBS) -o $@
+
+bench: $(BUILD)/tests/bench/bench $(BUILD)/bin/tensord
+	@$< $(BENCH)

@@ -1,0 +1,26 @@
+// A real tensord in a child process, on a free loopback port.
+#ifndef TD_TESTS_DAEMON_H
+#define TD_TESTS_DAEMON_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "tensord/client.h"
+
+typedef struct td_test_daemon {
+  pid_t pid;
+  FILE *log;
+  char address[128];
+} td_test_daemon;
+
+// Runs $TENSORD_BUILD/bin/tensord with `flags`, a list that ends with NULL, and returns once it
+// listens. The daemon dies with the calling thread. Exits the program on failure.
+td_test_daemon td_test_daemon_start(const char *const *flags);
+
+td_client *td_test_daemon_connect(const td_test_daemon *daemon);
+
+// Returns whether it exited cleanly. If not, copies its log to standard error.
+bool td_test_daemon_stop(td_test_daemon *daemon);
+
+#endif
