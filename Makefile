@@ -34,6 +34,11 @@ LINK = $(CC) -pthread -Wl,--as-needed,--gc-sections $(SANITIZER_FLAGS) $(CFLAGS)
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
+# Optimising the daemon as a whole speeds small sends by a fifth. It has objects of its own for that,
+# since the installed libraries must not depend on one compiler's version. `make LTO=` turns it off.
+LTO ?= $(if $(SANITIZE),,-O3 -flto=auto -fno-plt)
+lto_objects = $(if $(LTO),$(1:.o=.lto.o),$(1))
+
 # Prints a short line in place of a command, unless V=1.
 say = $(if $(V),,@printf '  %-6s %s\n' '$(1)' '$@';) mkdir -p $(@D) &&
 
@@ -56,6 +61,9 @@ include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/bui
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
 	$(call say,CC) $(COMPILE) -c $< -o $@
+
+$(BUILD)/obj/%.lto.o: %.c | $(GENERATED_HEADERS) packages
+	$(call say,CC) $(COMPILE) $(LTO) -c $< -o $@
 
 $(BUILD)/lib/%.a:
 	$(call say,AR) rm -f $@ && $(AR) rcs $@ $^

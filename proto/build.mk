@@ -12,4 +12,4 @@ $(GEN)/%.pb-c.c $(GEN)/%.pb-c.h: proto/%.proto | packages
 $(GEN)/%.pb.h: proto/%.proto | packages
 	$(call say,PROTO) protoc -Iproto --nanopb_out=$(GEN) $<
 
-$(PROTOBUF_C_OBJECTS): WARNINGS :=
+$(PROTOBUF_C_OBJECTS) $(call lto_objects,$(PROTOBUF_C_OBJECTS)): WARNINGS :=

@@ -70,7 +70,7 @@ static td_code read_reply_body(td_client *client, uint64_t size, td_verdict *ver
   const uint8_t *bytes;
   TD_TRY(td_channel_take(&client->channel, size, &bytes, verdict->error));
   *out_reply = pb_istream_from_buffer(bytes, size);
-  if (!td_verdict_read(verdict, *out_reply)) return td_client_bad_reply(client, verdict->error);
+  if (!td_verdict_read(verdict, bytes, size)) return td_client_bad_reply(client, verdict->error);
   return verdict->code;
 }
 

@@ -20,12 +20,33 @@ struct encoding {
   void *sink_context;
   td_code code; // Of the sink or the source.
   td_error *error;
+  size_t gathered_size;
+  uint8_t gathered[128];
 };
 
-static bool write_to_sink(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
-  struct encoding *self = stream->state;
-  self->code = self->sink(self->sink_context, data, size, self->error);
+static bool emit(struct encoding *self, const void *data, size_t size) {
+  if (size > 0) self->code = self->sink(self->sink_context, data, size, self->error);
   return self->code == TD_OK;
+}
+
+static bool emit_gathered(struct encoding *self) {
+  size_t size = self->gathered_size;
+  self->gathered_size = 0;
+  return emit(self, self->gathered, size);
+}
+
+// Spares the sink a call for every few bytes.
+static bool gather(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
+  struct encoding *self = stream->state;
+  if (size > sizeof self->gathered - self->gathered_size)
+    return emit_gathered(self) && emit(self, data, size);
+  uint8_t *end = self->gathered + self->gathered_size;
+  self->gathered_size += size;
+  if (size == 2) // As most heads are; this is much quicker than the general call.
+    memcpy(end, data, 2);
+  else
+    memcpy(end, data, size);
+  return true;
 }
 
 // The op's sizes are worked out here in 64 bits, since nanopb counts in size_t. Every tag is small
@@ -146,7 +167,9 @@ static bool put_tensor(pb_ostream_t *stream, struct encoding *self, size_t index
             td_put_number(stream, tensorflow_TensorProto_dtype_tag, view->dtype) &&
             put_shape(stream, view);
   if (!ok || view->size == 0) return ok;
-  if (!td_put_head(stream, tensorflow_TensorProto_tensor_content_tag, view->size)) return false;
+  if (!td_put_head(stream, tensorflow_TensorProto_tensor_content_tag, view->size) ||
+      !emit_gathered(self))
+    return false;
   self->code = put_content(self, index);
   return self->code == TD_OK;
 }
@@ -175,9 +198,9 @@ td_code td_encode_send(const td_send *send, td_sink *sink, void *sink_context, t
     return td_fail(error, TD_INVALID_ARGUMENT, "the names and metadata pass the limit of %d bytes",
                    TD_MAX_REQUEST_SIZE);
 
-  pb_ostream_t stream = {.callback = write_to_sink, .state = &self, .max_size = SIZE_MAX};
+  pb_ostream_t stream = {.callback = gather, .state = &self, .max_size = SIZE_MAX};
   bool ok = header_size == 0 ||
             (td_put_frame_header(&stream, tensord_v1_FrameType_FRAME_SEND_HEADER, header_size) &&
              put_send_header(&stream, &self));
-  return ok && put_op(&stream, &self) ? TD_OK : self.code;
+  return ok && put_op(&stream, &self) && emit_gathered(&self) ? TD_OK : self.code;
 }

@@ -23,14 +23,23 @@ static bool visit(void *context, uint32_t tag, uint64_t number, pb_istream_t *by
   return tag != tensord_v1_Reply_message_tag || read_message(bytes, verdict->error);
 }
 
-bool td_verdict_read(td_verdict *verdict, pb_istream_t reply) {
+// The reply to a send that succeeded. nanopb would make a call for each of its bytes.
+static bool read_lone_version(const uint8_t *reply, size_t size, uint64_t *out_version) {
+  return size >= 2 && size <= 1 + TD_MAX_VARINT_SIZE &&
+         reply[0] == (tensord_v1_Reply_version_tag << 3 | PB_WT_VARINT) &&
+         td_varint_load(reply + 1, size - 1, out_version) == size - 1;
+}
+
+bool td_verdict_read(td_verdict *verdict, const uint8_t *reply, size_t size) {
+  if (read_lone_version(reply, size, &verdict->version)) return true;
   if (verdict->error) verdict->error->message[0] = '\0';
-  return td_visit_fields(&reply, visit, verdict);
+  pb_istream_t stream = pb_istream_from_buffer(reply, size);
+  return td_visit_fields(&stream, visit, verdict);
 }
 
 td_code td_decode_reply(const void *message, size_t size, uint64_t *out_version, td_error *error) {
   td_verdict verdict = {.error = error};
-  if (!td_verdict_read(&verdict, pb_istream_from_buffer(message, size))) return td_bad_reply(error);
+  if (!td_verdict_read(&verdict, message, size)) return td_bad_reply(error);
   if (out_version) *out_version = verdict.version;
   return verdict.code;
 }

@@ -11,6 +11,6 @@ typedef struct td_verdict {
 } td_verdict;
 
 // Returns false if the reply is malformed. Set `error` first.
-bool td_verdict_read(td_verdict *verdict, pb_istream_t reply);
+bool td_verdict_read(td_verdict *verdict, const uint8_t *reply, size_t size);
 
 #endif

@@ -39,9 +39,10 @@ size_t td_utf8_encode(uint32_t character, char *out_text) {
 
 size_t td_utf8_span(const char *text, size_t size) {
   size_t span = 0;
-  uint32_t character;
-  for (size_t length; (length = td_utf8_decode(text + span, size - span, &character));)
-    span += length;
+  for (size_t length = 1; span < size && length > 0; span += length) {
+    uint32_t character;
+    length = (uint8_t)text[span] < 0x80 ? 1 : td_utf8_decode(text + span, size - span, &character);
+  }
   return span;
 }
 

@@ -8,8 +8,8 @@
 enum { MAX_TAG_SIZE = 5, MAX_PADDED_LENGTH_SIZE = 5 };
 
 // Sets `out_size` to 0 if the input ends first.
-static td_code read_varint(td_span input, size_t longest, const char *what, uint64_t *out_value,
-                           size_t *out_size, td_error *error) {
+static inline td_code read_varint(td_span input, size_t longest, const char *what,
+                                  uint64_t *out_value, size_t *out_size, td_error *error) {
   *out_size = td_varint_load(input.data, td_min(input.size, longest), out_value);
   if (*out_size || input.size < longest) return TD_OK;
   return td_malformed(error, "%s is longer than %zu bytes", what, longest);
@@ -95,7 +95,8 @@ static td_code skip_group(td_span *message, unsigned depth, td_field field, td_e
   }
 }
 
-td_code td_field_next(td_span *message, unsigned depth, td_field *out_field, td_error *error) {
+td_code td_field_next_slowly(td_span *message, unsigned depth, td_field *out_field,
+                             td_error *error) {
   TD_TRY(take_field(message, out_field, error));
   if (out_field->type != TD_WIRE_GROUP_START && out_field->type != TD_WIRE_GROUP_END) return TD_OK;
   return skip_group(message, depth, *out_field, error);

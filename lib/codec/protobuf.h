@@ -50,9 +50,25 @@ static inline bool td_field_is(const td_field *field, uint32_t number, td_wire_t
 TD_MUST_USE td_code td_field_head(td_span input, td_field *out_field, size_t *out_size,
                                   td_error *error);
 
+TD_MUST_USE td_code td_field_next_slowly(td_span *message, unsigned depth, td_field *out_field,
+                                         td_error *error);
+
 // Takes one whole field, or one whole group, off `message`, which is nested `depth` deep.
-TD_MUST_USE td_code td_field_next(td_span *message, unsigned depth, td_field *out_field,
-                                  td_error *error);
+// Most fields have a head of two bytes, and those need no call.
+TD_MUST_USE static inline td_code td_field_next(td_span *message, unsigned depth,
+                                                td_field *out_field, td_error *error) {
+  const uint8_t *head = message->data;
+  if (message->size >= 2 && head[0] >= 8 && (head[0] | head[1]) < 0x80) {
+    td_wire_type type = head[0] & 7;
+    size_t length = type == TD_WIRE_BYTES ? head[1] : 0;
+    if ((type == TD_WIRE_VARINT || type == TD_WIRE_BYTES) && length <= message->size - 2) {
+      *out_field = (td_field){head[0] >> 3, type, head[1], {head + 2, length}};
+      td_span_take(message, 2 + length);
+      return TD_OK;
+    }
+  }
+  return td_field_next_slowly(message, depth, out_field, error);
+}
 
 TD_MUST_USE td_code td_check_depth(unsigned depth, td_error *error);
 

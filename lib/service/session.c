@@ -53,7 +53,7 @@ static void end_call(td_session *session) {
 }
 
 // With no memory even for a reply, all we can do is hang up.
-static void hang_up_unless(td_session *session, td_code code) {
+static void hang_up_on_failure(td_session *session, td_code code) {
   if (code) session->state = CLOSING;
 }
 
@@ -61,7 +61,8 @@ static void hang_up_unless(td_session *session, td_code code) {
 static void reply(td_session *session, td_code code) {
   if (code) td_call_refuse(&session->call, code);
   if (code && session->frame.type == TD_FRAME_SEND_HEADER) session->header = HEADER_REFUSED;
-  hang_up_unless(session, td_outbox_add_message(&session->outbox, &session->call.reply.base, NULL));
+  hang_up_on_failure(session,
+                     td_outbox_add_message(&session->outbox, &session->call.reply.base, NULL));
   end_call(session);
 }
 
@@ -115,7 +116,14 @@ static void resume_decoder(td_session *session) {
 static void commit_op(td_session *session) {
   td_op op;
   td_code code = td_decoder_finish(session->decoder, &op, &session->call.error);
-  reply(session, code ? code : td_send_commit(&session->call, &session->plan, &op));
+  if (code == TD_OK) code = td_send_commit(&session->call, &session->plan, &op);
+  if (code) {
+    reply(session, code);
+    return;
+  }
+  hang_up_on_failure(session,
+                     td_outbox_add_version(&session->outbox, session->call.reply.version, NULL));
+  end_call(session);
 }
 
 static td_code begin_op(td_session *session) {
@@ -211,7 +219,7 @@ static bool write_page(td_session *session, td_span *input) {
   if (answer->is_described) session->state = DATA;
   if (code == TD_OK && answer->is_described && answer->wants_data && answer->size > 0)
     code = td_outbox_add_header(&session->outbox, (td_frame){TD_FRAME_DATA, answer->size}, NULL);
-  hang_up_unless(session, code);
+  hang_up_on_failure(session, code);
   return true;
 }
 
@@ -219,7 +227,7 @@ static bool write_data(td_session *session, td_span *input) {
   (void)input;
   td_span data;
   if (td_answer_next_data(&session->answer, &data))
-    hang_up_unless(session, td_outbox_add_data(&session->outbox, data, NULL));
+    hang_up_on_failure(session, td_outbox_add_data(&session->outbox, data, NULL));
   else
     end_call(session);
   return true;

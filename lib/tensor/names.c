@@ -18,9 +18,15 @@ static td_code check_name(const char *kind, const char *name, size_t size, td_er
 
 td_code td_check_bundle_name(const char *name, td_error *error) {
   if (td_is_empty(name)) return td_fail(error, TD_INVALID_ARGUMENT, "the bundle name is empty");
+  size_t at = 0;
+  while (name[at] >= ' ' && name[at] <= '~' && name[at] != ':')
+    at++;
+  if (!name[at] && at <= TD_MAX_NAME_SIZE)
+    return TD_OK; // The usual case, and on every send's path.
+
   size_t size = strlen(name);
   TD_TRY(check_name("bundle", name, size, error));
-  for (size_t at = 0; at < size;) {
+  while (at < size) {
     uint32_t character;
     at += td_utf8_decode(name + at, size - at, &character);
     if (character == ':' || td_is_control(character))

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 enum {
+  REPLY_VERSION = 3, // The field's number.
   FULL_SIZE = 64 << 10,
   LARGEST_COPY = 16 << 10, // Copying this much costs about as much as one more system call.
 };
@@ -32,6 +33,17 @@ td_code td_outbox_add_message(td_outbox *outbox, const ProtobufCMessage *message
   TD_TRY(td_bytes_reserve(bytes, TD_MAX_FRAME_HEADER_SIZE + frame.size, error));
   bytes->size += td_frame_write(frame, bytes->data + bytes->size);
   bytes->size += protobuf_c_message_pack(message, bytes->data + bytes->size);
+  return TD_OK;
+}
+
+td_code td_outbox_add_version(td_outbox *outbox, uint64_t version, td_error *error) {
+  td_bytes *bytes = &outbox->bytes;
+  td_frame frame = {TD_FRAME_MESSAGE, 1 + td_varint_size(version)};
+  TD_TRY(td_bytes_reserve(bytes, TD_MAX_FRAME_HEADER_SIZE + frame.size, error));
+  bytes->size += td_frame_write(frame, bytes->data + bytes->size);
+  bytes->data[bytes->size] = REPLY_VERSION << 3 | TD_WIRE_VARINT;
+  td_varint_store(bytes->data + bytes->size + 1, version);
+  bytes->size += frame.size;
   return TD_OK;
 }
 

@@ -24,6 +24,8 @@ bool td_outbox_is_empty(const td_outbox *outbox);
 bool td_outbox_is_full(const td_outbox *outbox);
 TD_MUST_USE td_code td_outbox_add_message(td_outbox *outbox, const ProtobufCMessage *message,
                                           td_error *error);
+// Adds a Reply that has only a version. protobuf-c would take a seventh of a small send's time.
+TD_MUST_USE td_code td_outbox_add_version(td_outbox *outbox, uint64_t version, td_error *error);
 TD_MUST_USE td_code td_outbox_add_header(td_outbox *outbox, td_frame frame, td_error *error);
 // Large data is not copied, and must last until the outbox is no longer full.
 TD_MUST_USE td_code td_outbox_add_data(td_outbox *outbox, td_span data, td_error *error);
