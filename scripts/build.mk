@@ -1,0 +1,27 @@
+C_SOURCES = $(shell find lib daemon client examples tests -name '*.c')
+C_HEADERS = $(shell find lib daemon client examples tests -name '*.h')
+PYTHON_SOURCES = $(wildcard examples/*.py scripts/*.py)
+LINT_TOOLS := $(VENV)/lint-requirements.installed
+
+.PHONY: lint lint-format lint-layers lint-python format
+lint: lint-format lint-layers lint-python $(C_SOURCES:%.c=build/tidy/%.ok)
+
+lint-format: | packages
+	@clang-format --dry-run --Werror $(C_SOURCES) $(C_HEADERS)
+
+lint-layers: | packages
+	python3 scripts/check_layers.py
+
+lint-python: $(LINT_TOOLS)
+	$(VENV)/bin/ruff check --quiet
+	$(VENV)/bin/ruff format --quiet --check
+	$(VENV)/bin/mypy $(PYTHON_SOURCES)
+
+# The object stands for the file and every header that it includes.
+build/tidy/%.ok: $(BUILD)/obj/%.o .clang-tidy
+	$(call say,TIDY) clang-tidy --quiet $*.c -- $(TD_CPPFLAGS) -fno-caret-diagnostics && touch $@
+
+format: $(LINT_TOOLS)
+	@clang-format -i $(C_SOURCES) $(C_HEADERS)
+	$(VENV)/bin/ruff check --quiet --fix-only
+	$(VENV)/bin/ruff format --quiet

@@ -83,7 +83,7 @@ static td_code code_of_errno(int errnum) {
   }
 }
 
-td_code td_fail_errno(td_error *error, int errnum, const char *format, ...) {
+td_code td_error_set_errno(td_error *error, int errnum, const char *format, ...) {
   if (error) {
     va_list arguments;
     va_start(arguments, format);

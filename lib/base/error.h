@@ -11,12 +11,16 @@ void td_error_set(td_error *error, const char *format, ...) TD_PRINTF(2);
 // Puts context, and a colon, ahead of the message.
 void td_error_prefix(td_error *error, const char *format, ...) TD_PRINTF(2);
 
-// Sets the message, ends it with the description of `errnum`, and returns the nearest code, which
-// is never TD_OK.
-TD_MUST_USE td_code td_fail_errno(td_error *error, int errnum, const char *format, ...)
-    TD_PRINTF(3);
+// Ends the message with the description of `errnum`, and returns the nearest code.
+td_code td_error_set_errno(td_error *error, int errnum, const char *format, ...) TD_PRINTF(3);
 
-// Both give `code`. They are macros so that static analysis sees that.
+static inline td_code td_failure(td_code code) {
+  return code == TD_OK ? TD_UNKNOWN : code;
+}
+
+// These set the message and give the code. As macros, they let static analysis see that it is not
+// TD_OK.
+#define td_fail_errno(error, errnum, ...) td_failure(td_error_set_errno(error, errnum, __VA_ARGS__))
 #define td_fail(error, code, ...) (td_error_set(error, __VA_ARGS__), (td_code)(code))
 #define td_wrap(error, code, ...) (td_error_prefix(error, __VA_ARGS__), (td_code)(code))
 

@@ -32,6 +32,7 @@ static td_code parse_shape(td_span message, td_tensor_proto *proto, td_error *er
 td_code td_tensor_proto_parse(td_span message, td_tensor_proto *out_proto, td_error *error) {
   out_proto->message = message;
   out_proto->content = (td_span){0};
+  out_proto->count = 0;
   out_proto->layout = (td_view){.dims = out_proto->dims};
   while (message.size > 0) {
     td_field field;

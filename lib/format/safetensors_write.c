@@ -48,7 +48,7 @@ static td_code add_tensor(json_t *root, const td_view *view, size_t index, uint6
   failed |= json_object_set_new(root, name,
                                 json_pack("{s:s, s:o, s:[II]}", "dtype", info->safetensors, "shape",
                                           shape, "data_offsets", (json_int_t)offset,
-                                          (json_int_t)(offset + view->size)));
+                                          (json_int_t)offset + (json_int_t)view->size));
   return failed ? fail_memory(error) : TD_OK;
 }
 

@@ -35,7 +35,7 @@ static void reverse(struct box *box) {
 // Widens the tile along the fastest axes, until a run has about `run` items.
 static void widen(struct box *box, uint64_t run) {
   for (struct axis *at = box->axes; at < box->axes + box->rank; at++) {
-    uint64_t count = td_min(at->length, td_max(run, 1));
+    uint64_t count = td_max(td_min(at->length, run), 1);
     at->count = td_max(at->count, count);
     run /= count;
   }

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Checks that includes point one way, as docs/architecture.md draws them."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# Each layer may include those listed for it, and all that they may.
+BELOW = {
+    "base": [],
+    "tensor": ["base"],
+    "codec": ["tensor"],
+    "format": ["codec"],
+    "wire": ["codec"],
+    "device": ["format"],
+    "store": ["device"],
+    "service": ["store", "wire"],
+    "daemon": ["service"],
+    "client/lib": ["tensor"],
+    "client/cli": ["client/lib", "format"],
+}
+
+# The layer that each installed header belongs to.
+INSTALLED = {
+    "status.h": "base",
+    "memory.h": "base",
+    "view.h": "tensor",
+    "tensor.h": "tensor",
+    "codec.h": "codec",
+    "format.h": "format",
+    "store.h": "device",
+    "encoder.h": "client/lib",
+    "client.h": "client/lib",
+}
+
+# Headers from outside, and the only layers that may include them.
+CONFINED = {
+    r"uv\.h": ["daemon"],
+    r"sys/socket\.h|netdb\.h": ["daemon", "client/lib"],
+    r".*\.pb-c\.h|protobuf-c/.*": ["wire", "service"],
+    r".*\.pb\.h|pb_.*": ["client/lib"],
+}
+
+
+def layer_of(path: str) -> str | None:
+    if match := re.search(r"(?:^|include/)tensord/(\w+\.h)$", path):
+        return INSTALLED[match[1]]
+    return next((name for name in BELOW if path.removeprefix("lib/").startswith(f"{name}/")), None)
+
+
+def reachable(layer: str) -> set[str]:
+    return {layer}.union(*(reachable(lower) for lower in BELOW[layer]))
+
+
+def may_include(path: Path, header: str) -> bool:
+    layer = layer_of(str(path))
+    if layer is None:
+        return False
+    if "include" in path.parts and not re.fullmatch(r"std\w+\.h|tensord/\w+\.h", header):
+        return False
+    for pattern, layers in CONFINED.items():
+        if re.fullmatch(pattern, header):
+            return layer in layers
+    return layer_of(header) in reachable(layer) | {None}
+
+
+def faults() -> Iterator[str]:
+    for top in "lib", "daemon", "client":
+        for path in sorted(Path(top).rglob("*.[ch]")):
+            for header in re.findall(r'^#include [<"](.*)[>"]', path.read_text(), re.MULTILINE):
+                if not may_include(path, header):
+                    yield f"{path}: may not include {header}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults()) or None)

@@ -1,0 +1,175 @@
+"""Files go in through tensorctl and come back, as numpy, safetensors and protobuf read them."""
+
+import io
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from harness import MIB, SANITIZED, VECTORS, load_vectors, run
+from wire import STRING, UINT8, TensorProto, blob, header, op, tensor
+
+FILES = [
+    vector for vector in load_vectors("files/manifest.jsonl") if not vector["file"].endswith(".npz")
+]
+
+
+def random_array(shape, dtype):
+    count = int(np.prod(shape))
+    return np.random.default_rng(1).integers(0, 100, count).astype(dtype).reshape(shape)
+
+
+@pytest.mark.parametrize("vector", FILES, ids=lambda vector: vector["file"])
+def test_vector_files(daemon, vector):
+    # The extension must not matter.
+    Path("x.bin").write_bytes((VECTORS / "files" / vector["file"]).read_bytes())
+    if not vector["ok"]:
+        assert vector["cause"] in daemon.ctl("send", "x.bin", status=2).stderr
+        assert daemon.names() == []
+        return
+    assert daemon.json("send", "x.bin")["tensor_count"] == len(vector["tensors"])
+    for expected in vector["tensors"]:
+        output = daemon.ctl("get", f"x:{expected['name'] or 0}", "-o", "-", "--format", "pb").stdout
+        proto = TensorProto.FromString(output)
+        strings = [bytes.fromhex(text) for text in expected.get("strings_hex", [])]
+        content = bytes(map(len, strings)) + b"".join(strings)
+        assert proto.dtype == expected["dtype"]
+        assert [dim.size for dim in proto.tensor_shape.dim] == expected["shape"]
+        assert proto.tensor_content == bytes.fromhex(expected.get("content_hex", content.hex()))
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16", "S2"],
+)
+def test_npy_comes_back_as_numpy_writes_it(daemon, dtype):
+    for shape in [(), (1,), (2, 0, 3), (3, 40)]:
+        array = random_array(shape, dtype)
+        np.save("in.npy", array)
+        daemon.ctl("send", "in.npy")
+        daemon.ctl("get", "in", "-o", "out.NPY")
+        np.testing.assert_array_equal(np.load("out.NPY"), array, strict=dtype != "S2")
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((3000, 2500), "<f4"),
+        ((3, 700_001), ">i2"),
+        ((700_001, 3), "u1"),
+        ((70, 31, 5, 90, 4), ">c16"),
+        ((50, 1, 60), ">U3"),
+    ],
+)
+def test_fortran_order_and_byte_order_through_a_pipe(daemon, shape, dtype):
+    array = np.asfortranarray(random_array(shape, dtype))
+    np.save("in.npy", array)
+    daemon.ctl("send", "-", "--name", "a", input=Path("in.npy").read_bytes())
+    fetched = np.load(io.BytesIO(daemon.ctl("get", "a", "-o", "-").stdout))
+    assert np.array_equal(fetched, array.astype("S3") if "U" in dtype else array)
+
+
+@pytest.mark.parametrize(
+    "name", [v["file"] for v in FILES if v["ok"] and v["file"].endswith("tensors")]
+)
+def test_safetensors_comes_back_the_same(daemon, name):
+    path = VECTORS / "files" / name
+    daemon.ctl("send", "-", "--name", "m", input=path.read_bytes())
+    daemon.ctl("get", "m", "-o", "m.safetensors")
+    expected = dict(safetensors.deserialize(path.read_bytes()))
+    for output in Path("m.safetensors").read_bytes(), daemon.ctl("get", "m", "-o", "-").stdout:
+        assert dict(safetensors.deserialize(output)) == expected
+    with (
+        safetensors.safe_open(path, "numpy") as original,
+        safetensors.safe_open("m.safetensors", "numpy") as fetched,
+    ):
+        assert fetched.metadata() == original.metadata()
+
+
+def test_several_files_make_one_bundle_whose_tensors_come_back_aligned(daemon):
+    arrays = {"a": random_array((3,), "u1"), "b.x": random_array((2,), "f8")}
+    for name, array in arrays.items():
+        np.save(f"{name}.npy", array)
+    daemon.ctl("send", "a.npy", "b.x.npy")
+    daemon.ctl("get", "a", "-o", "out.safetensors")
+    np.testing.assert_equal(safetensors.numpy.load_file("out.safetensors"), arrays)
+    output = Path("out.safetensors").read_bytes()
+    (size,) = struct.unpack_from("<Q", output)
+    assert (size + json.loads(output[8 : 8 + size])["b.x"]["data_offsets"][0]) % 8 == 0
+
+
+@pytest.mark.parametrize(
+    ("entries", "data", "cause"),
+    [
+        ({"a": ("F32", [2], 0, 4)}, 4, "takes 8 bytes"),
+        ({"a": ("F4", [2], 0, 1)}, 1, '"F4" is not supported'),
+        ({"a": ("U8", [2], 0, 2), "b": ("U8", [2], 1, 3)}, 3, "overlaps"),
+        ({"a": ("U8", [2], 1, 3)}, 3, "gap"),
+        ({"a": ("U8", [2], 0, 2)}, 5, "3 stray bytes"),
+        ({"a": ("U8", [-2], 0, 2)}, 2, "negative"),
+    ],
+)
+def test_bad_safetensors_is_refused_as_its_library_refuses_it(daemon, entries, data, cause):
+    text = json.dumps(
+        {k: {"dtype": t, "shape": s, "data_offsets": o} for k, (t, s, *o) in entries.items()}
+    )
+    content = struct.pack("<Q", len(text)) + text.encode() + bytes(data)
+    Path("bad").write_bytes(content)
+    assert cause in daemon.ctl("send", "bad", status=2).stderr
+    if "F4" not in text:
+        with pytest.raises(safetensors.SafetensorError):
+            safetensors.deserialize(content)
+
+
+@pytest.mark.parametrize(
+    ("frames", "output", "cause"),
+    [
+        (op(tensor(STRING, [1], string_val=[b"a\0"])), "x.npy", "NUL"),
+        (op(tensor(14, [1])), "x.npy", "no dtype bfloat16; use .safetensors"),
+        (op(tensor(STRING, [1])), "x.safetensors", "no dtype string"),
+        (op(blob(b"1"), blob(b"2")), "x.pb", "one tensor, not 2"),
+        (op(tensor(UINT8, [1] * 65)), "x.npy", "rank 65"),
+        (
+            header(tensors=[{"name": "1"}, {}]) + op(blob(b"1"), blob(b"2")),
+            "x.safetensors",
+            "taken",
+        ),
+        (op(blob(b"1")), "x.txt", "names no format"),
+    ],
+    ids=["nul", "bfloat16", "string", "two", "rank", "clash", "extension"],
+)
+def test_what_a_format_cannot_hold_is_refused(daemon, peer, frames, output, cause):
+    peer.ask(frames)
+    assert cause in daemon.ctl("get", "7", "-o", output, status=2).stderr
+    assert list(Path().iterdir()) == []
+
+
+def test_a_pipe_that_ends_early_stores_nothing(daemon):
+    np.save("a.npy", np.zeros(MIB))
+    cut = Path("a.npy").read_bytes()[:-1]
+    assert "truncated" in daemon.ctl("send", "-", "-n", "a", input=cut, status=2).stderr
+    assert daemon.names() == []
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs address space of its own")
+@pytest.mark.parametrize("order", "CF")
+def test_files_stream_through_less_memory_than_they_have(daemon, order):
+    array = np.asarray(random_array((6000, 5000), "f4"), order=order)
+    np.save("a.npy", array)
+    limited = ["sh", "-c", 'ulimit -v 49152 && exec "$@"', "sh"]
+    run(*limited, *daemon.command("send", "a.npy"))
+    for name in "a.pb", "a.safetensors":
+        run(*limited, *daemon.command("get", "a", "-o", name))
+        run(*limited, *daemon.command("send", name))
+    run(*limited, *daemon.command("stat", "a", "--values"))
+    run(*limited, *daemon.command("get", "a", "-o", "b.npy"))
+    assert np.array_equal(np.load("b.npy"), array)
+
+
+def test_a_send_above_4_gib_uses_the_long_frame(daemon):
+    np.lib.format.open_memmap("sparse.npy", "w+", "u1", (2**32 + 5,))
+    message = daemon.ctl("send", "sparse.npy", status=6).stderr
+    assert "4.0 GiB more would pass the memory limit" in message

@@ -1,0 +1,132 @@
+"""The native protocol on a bare socket, with every message encoded by Google's protobuf."""
+
+import socket
+import struct
+import tempfile
+from pathlib import Path
+
+from google.protobuf import descriptor_pb2, message_factory
+from harness import ROOT, TIMEOUT, run
+
+OK, INVALID_ARGUMENT, DEADLINE_EXCEEDED, NOT_FOUND, RESOURCE_EXHAUSTED = 0, 3, 4, 5, 8
+UNIMPLEMENTED, INTERNAL = 12, 13
+MESSAGE, LONG_OP, SEND_HEADER, REQUEST, DATA = 0, 2, 3, 4, 5
+FLOAT32, UINT8, STRING, FLOAT16 = 1, 4, 7, 19
+
+
+def load_messages():
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "descriptors"
+        protos = ["tensord/v1/tensord.proto", "tensorflow/send_tensor.proto"]
+        run("protoc", "-I", ROOT / "proto", "--include_imports", "-o", output, *protos)
+        files = descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes()).file
+    return message_factory.GetMessages(files)
+
+
+MESSAGES = load_messages()
+SendTensorOp = MESSAGES["tensorflow.eager.SendTensorOp"]
+TensorProto = MESSAGES["tensorflow.TensorProto"]
+SendHeader = MESSAGES["tensord.v1.SendHeader"]
+Request = MESSAGES["tensord.v1.Request"]
+Reply = MESSAGES["tensord.v1.Reply"]
+
+
+def tensor(dtype, shape, **values):
+    return TensorProto(dtype=dtype, tensor_shape={"dim": [{"size": n} for n in shape]}, **values)
+
+
+def blob(content):
+    return tensor(UINT8, [len(content)], tensor_content=content)
+
+
+def varint(value):
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
+
+
+def field(number, payload):
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
+
+
+def frame_header(kind, size):
+    return struct.pack(">BI" if kind == MESSAGE else ">BQ", kind, size)
+
+
+def frame(kind, message):
+    body = message if isinstance(message, bytes) else message.SerializeToString()
+    return frame_header(kind, len(body)) + body
+
+
+def op(*tensors, op_id=7, device=""):
+    return frame(MESSAGE, SendTensorOp(op_id=op_id, tensors=tensors, device_name=device))
+
+
+def header(**fields):
+    return frame(SEND_HEADER, SendHeader(**fields))
+
+
+def request(**kind):
+    return frame(REQUEST, Request(**kind))
+
+
+class Peer:
+    def __init__(self, address):
+        if address.startswith("unix:"):
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.settimeout(TIMEOUT)
+            self.socket.connect(address.removeprefix("unix:"))
+        else:
+            host, _, port = address.rpartition(":")
+            self.socket = socket.create_connection((host.strip("[]"), int(port)), TIMEOUT)
+        self.stream = self.socket.makefile("rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
+        self.stream.close()
+        self.socket.close()
+
+    def write(self, data):
+        self.socket.sendall(data)
+
+    def read_frame(self):
+        (kind,) = self.stream.read(1)
+        size = int.from_bytes(self.stream.read(4 if kind == MESSAGE else 8))
+        body = self.stream.read(size)
+        assert len(body) == size
+        return kind, body
+
+    def reply(self):
+        """The next reply, with its continuations merged in."""
+        whole = Reply(continued=True)
+        while whole.continued:
+            kind, body = self.read_frame()
+            assert kind == MESSAGE
+            whole.continued = False
+            whole.MergeFromString(body)
+        return whole
+
+    def ask(self, data, code=OK, cause=""):
+        self.write(data)
+        reply = self.reply()
+        assert reply.code == code, reply.message
+        assert cause in reply.message
+        return reply
+
+    def read_data(self, bundle):
+        data = bytearray()
+        while len(data) < bundle.size:
+            kind, body = self.read_frame()
+            assert kind == DATA, Reply.FromString(body)
+            data += body
+        return bytes(data)
+
+    def fetch(self, name, **fields):
+        bundle = self.ask(request(fetch={"name": name, **fields})).bundle
+        return bundle, self.read_data(bundle)
+
+    def is_closed(self):
+        return self.stream.read(1) == b""

@@ -1,0 +1,139 @@
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "tensord/format.h"
+#include "tests/support/unit.h"
+
+static td_bytes load_file(const json_t *vector) {
+  char path[256];
+  snprintf(path, sizeof path, "tests/vectors/files/%s", text_of(vector, "file"));
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  td_bytes file = {0};
+  assert_ok(td_bytes_reserve(&file, 1 << 14, &last_error));
+  assert_ok(td_read_fully(fd, 0, file.data, file.capacity, &file.size, &last_error));
+  close(fd);
+  return file;
+}
+
+// The files are small enough for a pipe to hold.
+static int open_copy(const void *data, size_t size, bool as_pipe) {
+  int ends[2];
+  if (as_pipe)
+    assert_int_equal(pipe(ends), 0);
+  else
+    assert_ok(td_scratch_open(&ends[0], &last_error));
+  assert_ok(
+      td_write_fully(ends[as_pipe], as_pipe ? TD_CURRENT_POSITION : 0, data, size, &last_error));
+  if (as_pipe) close(ends[1]);
+  return ends[0];
+}
+
+static const json_t *find_expected(const json_t *tensors, const char *name) {
+  for (size_t i = 0; i < json_array_size(tensors); i++) {
+    const char *expected = text_of(json_array_get(tensors, i), "name");
+    if (strcmp(expected ? expected : "", name) == 0) return json_array_get(tensors, i);
+  }
+  fail_msg("unexpected tensor %s", name);
+  return NULL;
+}
+
+// Reads it all, and compares with `expected` unless that is NULL.
+static td_code read_copy(const void *data, size_t size, bool as_pipe, const json_t *expected) {
+  int fd = open_copy(data, size, as_pipe);
+  td_reader *reader = NULL;
+  td_code code = td_reader_open(fd, &reader, &last_error);
+  td_contents contents = code ? (td_contents){0} : td_reader_contents(reader);
+  if (expected && !code) assert_int_equal(contents.count, json_array_size(expected));
+  for (size_t i = 0; i < contents.count && !code; i++) {
+    uint8_t content[1024];
+    td_view view = contents.tensors[i];
+    view.data = content;
+    code = td_reader_read(reader, i, 0, content, td_min(view.size, sizeof content), &last_error);
+    if (expected && !code) assert_view_is(&view, find_expected(expected, view.name));
+  }
+  td_reader_close(reader);
+  close(fd);
+  return code;
+}
+
+static bool is_npz(const json_t *vector) {
+  return strstr(text_of(vector, "file"), ".npz");
+}
+
+static void test_files_read_as_numpy_and_safetensors_read_them(void **state) {
+  (void)state;
+  json_t *vectors = load_vectors("files/manifest.jsonl");
+  assert_true(json_array_size(vectors) > 30);
+  for (size_t i = 0; i < 2 * json_array_size(vectors); i++) {
+    const json_t *vector = json_array_get(vectors, i / 2);
+    if (is_npz(vector)) continue;
+    const char *cause = text_of(vector, "cause");
+    td_bytes file = load_file(vector);
+    assert_fails(read_copy(file.data, file.size, i % 2, json_object_get(vector, "tensors")),
+                 cause ? TD_INVALID_ARGUMENT : TD_OK, cause ? cause : "");
+    td_bytes_fini(&file);
+  }
+  json_decref(vectors);
+}
+
+static void test_a_file_cut_anywhere_is_refused(void **state) {
+  (void)state;
+  json_t *vectors = load_vectors("files/manifest.jsonl");
+  for (size_t i = 0; i < json_array_size(vectors); i++) {
+    td_bytes file = load_file(json_array_get(vectors, i));
+    for (size_t size = 0; size < file.size; size++)
+      assert_fails(read_copy(file.data, size, size % 2, NULL), TD_INVALID_ARGUMENT, "");
+    td_bytes_fini(&file);
+  }
+  json_decref(vectors);
+}
+
+static void test_a_damaged_file_is_read_or_refused(void **state) {
+  (void)state;
+  json_t *vectors = load_vectors("files/manifest.jsonl");
+  uint64_t seed = 3;
+  for (size_t round = 0; round < 4000; round++) {
+    td_bytes file = load_file(json_array_get(vectors, round % json_array_size(vectors)));
+    file.data[random_below(&seed, file.size)] = (uint8_t)random_below(&seed, 128);
+    td_code code = read_copy(file.data, file.size, false, NULL);
+    if (code) assert_fails(code, TD_INVALID_ARGUMENT, "");
+    td_bytes_fini(&file);
+  }
+  json_decref(vectors);
+}
+
+static void test_tensor_protos_read_as_tensorflow_reads_them(void **state) {
+  (void)state;
+  json_t *vectors = load_vectors("tensor_proto.jsonl");
+  for (size_t i = 0; i < json_array_size(vectors); i++) {
+    json_t *vector = json_array_get(vectors, i);
+    const char *stage = text_of(vector, "stage");
+    // A reader leaves the values to whoever makes a tensor of them.
+    if (stage &&
+        (strstr(text_of(vector, "name"), "string/") || strstr(text_of(vector, "name"), "bool")))
+      continue;
+    td_bytes file = {0};
+    append_hex(&file, text_of(vector, "proto_hex"));
+    json_t *expected = json_deep_copy(vector);
+    json_object_del(expected, "name");
+    expected = json_pack("[o]", expected);
+    assert_fails(read_copy(file.data, file.size, i % 2, expected),
+                 stage ? TD_INVALID_ARGUMENT : TD_OK, "");
+    json_decref(expected);
+    td_bytes_fini(&file);
+  }
+  json_decref(vectors);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_files_read_as_numpy_and_safetensors_read_them),
+      cmocka_unit_test(test_a_file_cut_anywhere_is_refused),
+      cmocka_unit_test(test_a_damaged_file_is_read_or_refused),
+      cmocka_unit_test(test_tensor_protos_read_as_tensorflow_reads_them),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
