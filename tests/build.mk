@@ -4,7 +4,7 @@ VENV := build/venv
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
 SUPPORT := $(BUILD)/lib/libsupport.a
 
-.PHONY: test test-unit test-integration bench
+.PHONY: test test-unit test-integration test-large bench
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
@@ -12,7 +12,7 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT) $(SERVICE_OBJECTS)
 	$(call say,LD) $(LINK) $^ -lcmocka $(SERVICE_LIBS) $(CLIENT_LIBS) $(CORE_LIBS) -o $@
 
 $(VENV)/%.installed: tests/%.txt | $(VENV)/bin/pip
-	$(call say,PIP) $(VENV)/bin/pip install --quiet --requirement $< && touch $@
+	$(call say,PIP) flock $(VENV) $(VENV)/bin/pip install --quiet --requirement $< && touch $@
 
 $(VENV)/bin/pip: | packages
 	$(call say,VENV) python3 -m venv $(VENV)
@@ -21,7 +21,8 @@ RUN_UNIT_TESTS = status=0; for test in $(UNIT_TESTS); do $$test || status=1; don
 RUN_INTEGRATION_TESTS = SANITIZE=$(SANITIZE) $(VENV)/bin/python -B -m pytest $(PYTEST_FLAGS)
 
 test test-unit: $(UNIT_TESTS) $(BUILD)/bin/tensord
-test test-integration: all examples $(VENV)/requirements.installed
+test test-integration test-large: all examples $(VENV)/requirements.installed
+test-large: $(VENV)/large-requirements.installed
 
 test:
 	@$(RUN_UNIT_TESTS)
@@ -30,6 +31,8 @@ test-unit:
 	@$(RUN_UNIT_TESTS)
 test-integration:
 	@$(RUN_INTEGRATION_TESTS)
+test-large:
+	@$(RUN_INTEGRATION_TESTS) -m large
 
 $(BUILD)/tests/bench/bench: $(call objects,$(wildcard tests/bench/*.c) client/cli/workload.c \
     tests/support/daemon.c) $(CLIENT) $(CORE)

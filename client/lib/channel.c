@@ -25,37 +25,41 @@ void td_channel_init(td_channel *channel, int socket) {
   channel->input = (td_bytes){0};
   channel->input_taken = 0;
   channel->output_size = 0;
-  struct timeval slice = {.tv_usec = SLICE_MICROSECONDS};
-  setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &slice, sizeof slice);
+  channel->has_slices = false;
 }
 
 void td_channel_fini(td_channel *channel) {
-  td_channel_close(channel, TD_OK);
+  td_channel_close(channel);
   td_bytes_fini(&channel->input);
 }
 
-td_code td_channel_close(td_channel *channel, td_code code) {
+void td_channel_close(td_channel *channel) {
   if (channel->socket >= 0) close(channel->socket);
   channel->socket = -1;
   channel->output_size = 0;
-  return code;
 }
 
 static td_code fail_lost(td_channel *channel, int errnum, td_error *error) {
   td_error_set(error, "the connection to the daemon was lost: %s",
                errnum ? strerror(errnum) : "it hung up");
-  return td_channel_close(channel, TD_UNAVAILABLE);
+  td_channel_close(channel);
+  return TD_UNAVAILABLE;
 }
 
 static td_code fail_late(td_channel *channel, td_error *error) {
-  td_error_set(error, "timed out waiting for the daemon");
-  return td_channel_close(channel, TD_DEADLINE_EXCEEDED);
+  td_channel_close(channel);
+  return td_fail(error, TD_DEADLINE_EXCEEDED, "timed out waiting for the daemon");
 }
 
 // Reads at least one byte.
 static td_code receive(td_channel *channel, void *data, size_t capacity, size_t *out_size,
                        td_error *error) {
   if (channel->socket < 0) return fail_lost(channel, ENOTCONN, error);
+  if (channel->deadline != TD_NO_DEADLINE && !channel->has_slices) {
+    struct timeval slice = {.tv_usec = SLICE_MICROSECONDS};
+    channel->has_slices =
+        setsockopt(channel->socket, SOL_SOCKET, SO_RCVTIMEO, &slice, sizeof slice) == 0;
+  }
   for (;;) {
     bool is_near = channel->deadline != TD_NO_DEADLINE &&
                    td_steady_now() + 2 * (uint64_t)SLICE_MICROSECONDS > channel->deadline;
@@ -82,7 +86,10 @@ static td_code fill(td_channel *channel, size_t wanted, td_error *error) {
     channel->input_taken = 0;
   }
   size_t size = td_max(wanted, READ_SIZE);
-  if (td_bytes_reserve(input, size, error)) return td_channel_close(channel, TD_RESOURCE_EXHAUSTED);
+  if (td_bytes_reserve(input, size, error)) {
+    td_channel_close(channel);
+    return TD_RESOURCE_EXHAUSTED;
+  }
   TD_TRY(receive(channel, input->data + input->size, size, &size, error));
   input->size += size;
   return TD_OK;
@@ -112,7 +119,7 @@ static td_code transmit(td_channel *channel, const void *data, size_t size, td_e
              : send(channel->socket, parts[0].iov_base, parts[0].iov_len, flags);
     if (result < 0 && errno != EAGAIN && errno != EINTR) return fail_writing(channel, errno, error);
     size_t left = result < 0 ? 0 : (size_t)result;
-    for (struct iovec *part = parts; left > 0; part++) {
+    for (struct iovec *part = parts; part < parts + 2 && left > 0; part++) {
       size_t written = td_min(left, part->iov_len);
       *part = (struct iovec){(char *)part->iov_base + written, part->iov_len - written};
       left -= written;
@@ -134,11 +141,16 @@ td_code td_channel_write(td_channel *channel, const void *data, size_t size, td_
   return TD_OK;
 }
 
-td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_data,
-                        td_error *error) {
-  if (buffered(channel) < size) TD_TRY(td_channel_flush(channel, error));
+static td_code await_buffered(td_channel *channel, size_t size, td_error *error) {
+  TD_TRY(td_channel_flush(channel, error));
   while (buffered(channel) < size)
     TD_TRY(fill(channel, size - buffered(channel), error));
+  return TD_OK;
+}
+
+td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_data,
+                        td_error *error) {
+  if (buffered(channel) < size) TD_TRY(await_buffered(channel, size, error));
   *out_data = channel->input.data + channel->input_taken;
   channel->input_taken += size;
   return TD_OK;
@@ -147,9 +159,9 @@ td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_da
 td_code td_channel_read(td_channel *channel, void *data, size_t size, td_error *error) {
   size_t done = size <= LARGEST_COPY ? size : td_min(size, buffered(channel));
   if (done > 0) {
-    const uint8_t *taken;
-    TD_TRY(td_channel_take(channel, done, &taken, error));
-    memcpy(data, taken, done);
+    TD_TRY(await_buffered(channel, done, error));
+    memcpy(data, channel->input.data + channel->input_taken, done);
+    channel->input_taken += done;
   }
   if (done < size) TD_TRY(td_channel_flush(channel, error));
   for (size_t received; done < size; done += received)

@@ -11,6 +11,7 @@ enum { TD_CHANNEL_OUTPUT_SIZE = 32 << 10 };
 typedef struct td_channel {
   int socket; // -1 once closed.
   uint64_t deadline;
+  bool has_slices; // Whether a blocking read times out.
   td_bytes input;
   size_t input_taken;
   size_t output_size;
@@ -21,8 +22,8 @@ typedef struct td_channel {
 void td_channel_init(td_channel *channel, int socket);
 void td_channel_fini(td_channel *channel);
 
-// Closes the socket, and returns `code`. Input that has arrived can still be read.
-td_code td_channel_close(td_channel *channel, td_code code);
+// Input that has arrived can still be read.
+void td_channel_close(td_channel *channel);
 
 // Small writes are gathered; a large one goes out at once, with no copy. While either waits it
 // takes in what the peer sends, so the two sides cannot wait for each other.

@@ -48,7 +48,8 @@ td_code td_client_enter(td_client *client, td_error *error) {
 }
 
 td_code td_client_bad_reply(td_client *client, td_error *error) {
-  return td_channel_close(&client->channel, td_bad_reply(error));
+  td_channel_close(&client->channel);
+  return td_bad_reply(error);
 }
 
 static td_code read_frame_header(td_client *client, bool *out_is_data, uint64_t *out_size,
@@ -176,7 +177,7 @@ td_code td_client_post(td_client *client, const td_send *send, td_error *error) 
   td_code code = td_encode_send(send, write_to_channel, &self, error);
   if (code == TD_OK) client->posted++;
   // Half a frame cannot be taken back. Hanging up makes the daemon drop it.
-  if (code && self.has_begun) td_channel_close(&client->channel, code);
+  if (code && self.has_begun) td_channel_close(&client->channel);
   if (self.code == TD_UNAVAILABLE) explain_hang_up(client, error);
   return code;
 }

@@ -40,12 +40,19 @@ static bool gather(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
   struct encoding *self = stream->state;
   if (size > sizeof self->gathered - self->gathered_size)
     return emit_gathered(self) && emit(self, data, size);
-  uint8_t *end = self->gathered + self->gathered_size;
+  memcpy(self->gathered + self->gathered_size, data, size);
   self->gathered_size += size;
-  if (size == 2) // As most heads are; this is much quicker than the general call.
-    memcpy(end, data, 2);
-  else
-    memcpy(end, data, size);
+  return true;
+}
+
+// The head of a field of a tensor. These are most of a small send's work, so they skip the stream.
+static inline bool gather_head(struct encoding *self, uint32_t tag, pb_wire_type_t type,
+                               uint64_t value) {
+  if (sizeof self->gathered - self->gathered_size <= TD_MAX_VARINT_SIZE && !emit_gathered(self))
+    return false;
+  uint8_t *start = self->gathered + self->gathered_size;
+  *start = (uint8_t)(tag << 3 | type);
+  self->gathered_size += (size_t)(td_varint_store(start + 1, value) - start);
   return true;
 }
 
@@ -133,17 +140,18 @@ static bool put_send_header(pb_ostream_t *stream, const void *subject) {
   return ok;
 }
 
-static bool put_shape(pb_ostream_t *stream, const td_view *view) {
-  bool ok = td_put_head(stream, tensorflow_TensorProto_tensor_shape_tag, shape_size(view));
+static bool put_shape(struct encoding *self, const td_view *view) {
+  bool ok =
+      gather_head(self, tensorflow_TensorProto_tensor_shape_tag, PB_WT_STRING, shape_size(view));
   for (size_t i = 0; ok && i < view->rank; i++) {
     uint64_t dim = (uint64_t)view->dims[i];
-    ok = td_put_head(stream, tensorflow_TensorShapeProto_dim_tag, number_size(dim)) &&
-         td_put_number(stream, tensorflow_TensorShapeProto_Dim_size_tag, dim);
+    ok = gather_head(self, tensorflow_TensorShapeProto_dim_tag, PB_WT_STRING, number_size(dim)) &&
+         (dim == 0 ||
+          gather_head(self, tensorflow_TensorShapeProto_Dim_size_tag, PB_WT_VARINT, dim));
   }
   return ok;
 }
 
-// Goes to the sink without passing through the stream, whose count could overflow.
 static td_code put_content(const struct encoding *self, size_t index) {
   const td_send *send = &self->send;
   const td_view *view = &send->tensors[index];
@@ -161,16 +169,16 @@ static td_code put_content(const struct encoding *self, size_t index) {
   return TD_OK;
 }
 
-static bool put_tensor(pb_ostream_t *stream, struct encoding *self, size_t index) {
+static bool put_tensor(struct encoding *self, size_t index) {
   const td_view *view = &self->send.tensors[index];
-  bool ok = td_put_head(stream, tensorflow_eager_SendTensorOp_tensors_tag, tensor_size(view)) &&
-            td_put_number(stream, tensorflow_TensorProto_dtype_tag, view->dtype) &&
-            put_shape(stream, view);
+  bool ok = gather_head(self, tensorflow_eager_SendTensorOp_tensors_tag, PB_WT_STRING,
+                        tensor_size(view)) &&
+            gather_head(self, tensorflow_TensorProto_dtype_tag, PB_WT_VARINT, view->dtype) &&
+            put_shape(self, view);
   if (!ok || view->size == 0) return ok;
-  if (!td_put_head(stream, tensorflow_TensorProto_tensor_content_tag, view->size) ||
-      !emit_gathered(self))
-    return false;
-  self->code = put_content(self, index);
+  if (gather_head(self, tensorflow_TensorProto_tensor_content_tag, PB_WT_STRING, view->size) &&
+      emit_gathered(self))
+    self->code = put_content(self, index);
   return self->code == TD_OK;
 }
 
@@ -183,7 +191,7 @@ static bool put_op(pb_ostream_t *stream, struct encoding *self) {
             td_put_number(stream, tensorflow_eager_SendTensorOp_op_id_tag, (uint64_t)send->op_id) &&
             td_put_text(stream, tensorflow_eager_SendTensorOp_device_name_tag, send->device);
   for (size_t i = 0; ok && i < send->count; i++)
-    ok = put_tensor(stream, self, i);
+    ok = put_tensor(self, i);
   return ok;
 }
 

@@ -6,6 +6,10 @@
 
 // One write for the two varints, where nanopb's own functions would make two.
 static bool put_pair(pb_ostream_t *stream, uint32_t tag, pb_wire_type_t type, uint64_t value) {
+  if (!stream->callback) {
+    stream->bytes_written += td_varint_size(tag << 3) + td_varint_size(value);
+    return true;
+  }
   uint8_t bytes[2 * TD_MAX_VARINT_SIZE];
   uint8_t *end = td_varint_store(td_varint_store(bytes, tag << 3 | type), value);
   return pb_write(stream, bytes, (size_t)(end - bytes));
@@ -70,8 +74,4 @@ bool td_visit_fields(pb_istream_t *message, td_field_visitor *visit, void *conte
       return false;
   }
   return true;
-}
-
-td_code td_bad_reply(td_error *error) {
-  return td_fail(error, TD_INTERNAL, "the reply is malformed; is the peer a tensord?");
 }

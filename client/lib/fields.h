@@ -8,7 +8,7 @@
 #include <pb_decode.h>
 #include <pb_encode.h>
 
-#include "tensord/status.h"
+#include "base/error.h"
 #include "tensord/v1/tensord.pb.h"
 
 // All that write return false if the stream failed. As proto3 does, the first two leave out a
@@ -38,6 +38,7 @@ typedef bool td_field_visitor(void *context, uint32_t tag, uint64_t number, pb_i
 bool td_visit_fields(pb_istream_t *message, td_field_visitor *visit, void *context);
 
 // The error for a reply that makes no sense.
-TD_MUST_USE td_code td_bad_reply(td_error *error);
+#define td_bad_reply(error)                                                                        \
+  td_fail(error, TD_INTERNAL, "the reply is malformed; is the peer a tensord?")
 
 #endif

@@ -79,6 +79,10 @@ td_code td_schema_check(const td_field *field, td_error *error) {
   return check(TENSOR, field, 0, error);
 }
 
+td_code td_schema_check_dim(const td_field *field, td_error *error) {
+  return check(DIM, field, TD_DIM_DEPTH, error);
+}
+
 td_wire_type td_schema_list_type(uint32_t number) {
   static const td_wire_type types[] = {[ANYTHING] = TD_WIRE_BYTES,
                                        [VARINTS] = TD_WIRE_VARINT,

@@ -16,10 +16,14 @@ enum {
 
   TD_SHAPE_DIM = 2,
   TD_DIM_SIZE = 1,
+  TD_SHAPE_DEPTH = 1,
+  TD_DIM_DEPTH = 2,
 };
 
-// Checks the inside of one top-level field of a TensorProto. Fails with TD_INTERNAL.
+// Check the inside of one field of a TensorProto, or of a dimension of its shape. They fail with
+// TD_INTERNAL.
 TD_MUST_USE td_code td_schema_check(const td_field *field, td_error *error);
+TD_MUST_USE td_code td_schema_check_dim(const td_field *field, td_error *error);
 
 // The wire type of one value in the TensorProto list with this number.
 td_wire_type td_schema_list_type(uint32_t number);

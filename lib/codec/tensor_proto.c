@@ -11,8 +11,11 @@
 static td_code parse_dim(td_span message, int64_t *out_size, td_error *error) {
   for (*out_size = 0; message.size > 0;) {
     td_field field;
-    TD_TRY(td_field_next(&message, 0, &field, error));
-    if (td_field_is(&field, TD_DIM_SIZE, TD_WIRE_VARINT)) *out_size = (int64_t)field.value;
+    TD_TRY(td_field_next(&message, TD_DIM_DEPTH, &field, error));
+    if (td_field_is(&field, TD_DIM_SIZE, TD_WIRE_VARINT))
+      *out_size = (int64_t)field.value;
+    else
+      TD_TRY(td_schema_check_dim(&field, error));
   }
   return TD_OK;
 }
@@ -21,10 +24,11 @@ static td_code parse_dim(td_span message, int64_t *out_size, td_error *error) {
 static td_code parse_shape(td_span message, td_tensor_proto *proto, td_error *error) {
   while (message.size > 0) {
     td_field field;
-    TD_TRY(td_field_next(&message, 0, &field, error));
+    TD_TRY(td_field_next(&message, TD_SHAPE_DEPTH, &field, error));
     if (!td_field_is(&field, TD_SHAPE_DIM, TD_WIRE_BYTES)) continue;
-    size_t index = proto->layout.rank++;
-    if (index < TD_MAX_RANK) TD_TRY(parse_dim(field.bytes, &proto->dims[index], error));
+    // Too high a rank is refused later, so which place the extra dimensions take does not matter.
+    TD_TRY(
+        parse_dim(field.bytes, &proto->dims[td_min(proto->layout.rank++, TD_MAX_RANK - 1)], error));
   }
   return TD_OK;
 }
@@ -37,13 +41,14 @@ td_code td_tensor_proto_parse(td_span message, td_tensor_proto *out_proto, td_er
   while (message.size > 0) {
     td_field field;
     TD_TRY(td_field_next(&message, 0, &field, error));
-    TD_TRY(td_schema_check(&field, error));
     if (td_field_is(&field, TD_TENSOR_DTYPE, TD_WIRE_VARINT))
       out_proto->layout.dtype = (td_dtype)(uint32_t)field.value;
     else if (td_field_is(&field, TD_TENSOR_SHAPE, TD_WIRE_BYTES))
       TD_TRY(parse_shape(field.bytes, out_proto, error));
     else if (td_field_is(&field, TD_TENSOR_CONTENT, TD_WIRE_BYTES))
       out_proto->content = field.bytes;
+    else
+      TD_TRY(td_schema_check(&field, error));
   }
   return TD_OK;
 }
@@ -84,12 +89,15 @@ td_code td_tensor_proto_build(const td_tensor_proto *proto, td_allocator *alloca
   }
   td_view view = proto->layout;
   view.data = proto->content.data;
-  if (!owned) return td_tensor_create(allocator, &view, out_tensor, error);
-
-  td_code code = td_content_check_all(&view, error);
-  if (code == TD_OK) return td_tensor_adopt(allocator, &view, owned, out_tensor, error);
-  td_data_deallocate(allocator, owned, view.size);
-  return code;
+  td_code code = td_content_needs_check(view.dtype) ? td_content_check_all(&view, error) : TD_OK;
+  if (code) {
+    td_data_deallocate(allocator, owned, view.size);
+    return code;
+  }
+  void *data = owned ? owned : td_data_allocate(allocator, view.size, error);
+  if (!data) return TD_RESOURCE_EXHAUSTED;
+  if (!owned) memcpy(data, view.data, view.size);
+  return td_tensor_adopt(allocator, &view, data, out_tensor, error);
 }
 
 td_code td_tensor_decode(td_allocator *allocator, const void *message, size_t size,

@@ -16,17 +16,20 @@ static td_code check_name(const char *kind, const char *name, size_t size, td_er
   return TD_OK;
 }
 
+// The usual name, and on every send's path. With no early exit, the loop can be vectorised.
+static bool is_plain_ascii(const char *name, size_t size) {
+  uint8_t is_odd = 0;
+  for (size_t i = 0; i < size; i++)
+    is_odd |= (uint8_t)(name[i] - ' ') > '~' - ' ' || name[i] == ':';
+  return !is_odd;
+}
+
 td_code td_check_bundle_name(const char *name, td_error *error) {
   if (td_is_empty(name)) return td_fail(error, TD_INVALID_ARGUMENT, "the bundle name is empty");
-  size_t at = 0;
-  while (name[at] >= ' ' && name[at] <= '~' && name[at] != ':')
-    at++;
-  if (!name[at] && at <= TD_MAX_NAME_SIZE)
-    return TD_OK; // The usual case, and on every send's path.
-
   size_t size = strlen(name);
+  if (size <= TD_MAX_NAME_SIZE && is_plain_ascii(name, size)) return TD_OK;
   TD_TRY(check_name("bundle", name, size, error));
-  while (at < size) {
+  for (size_t at = 0; at < size;) {
     uint32_t character;
     at += td_utf8_decode(name + at, size - at, &character);
     if (character == ':' || td_is_control(character))

@@ -3,7 +3,8 @@
 #include "client/cli/workload.h"
 #include "tests/bench/bench.h"
 
-enum { MILLISECONDS = 700 };
+// A shared machine changes speed from one second to the next, so a pair is several short turns.
+enum { TURNS = 4, MILLISECONDS = 200 };
 
 static const struct row {
   const char *title;
@@ -19,6 +20,7 @@ static const struct row {
 
 static double tensord_rate(const td_test_daemon *daemon, const td_workload *workload) {
   td_client *client = td_test_daemon_connect(daemon);
+  td_client_set_timeout(client, 0); // The bare socket has none either.
   td_error error;
   double rate = 0;
   check(td_workload_run(client, workload, MILLISECONDS, &rate, &error), &error);
@@ -28,13 +30,15 @@ static double tensord_rate(const td_test_daemon *daemon, const td_workload *work
 
 static void measure(const td_test_daemon *daemon, const struct row *row) {
   const td_workload *workload = &row->workload;
-  double bare[PAIRS];
-  double ours[PAIRS];
+  double bare[PAIRS] = {0};
+  double ours[PAIRS] = {0};
   double shares[PAIRS];
   for (int i = 0; i < PAIRS; i++) {
-    bare[i] = (double)workload->window *
-              bare_socket_rate(workload->size * workload->window, MILLISECONDS);
-    ours[i] = tensord_rate(daemon, workload);
+    for (int turn = 0; turn < TURNS; turn++) {
+      bare[i] += (double)workload->window *
+                 bare_socket_rate(workload->size * workload->window, MILLISECONDS) / TURNS;
+      ours[i] += tensord_rate(daemon, workload) / TURNS;
+    }
     shares[i] = 100 * ours[i] / bare[i];
   }
   bool is_small = workload->size < TD_MIB;
