@@ -14,6 +14,12 @@ typedef struct td_config {
   const char *job;
   uint64_t task;
   uint64_t stall_timeout;
+  const char *shm_dir;
+  const char *state_dir;
+  uint64_t shm_limit;
+  uint64_t disk_limit;
+  uint64_t gpu_limit;
+  bool no_gpu;
   bool help;
   bool version;
 } td_config;

@@ -3,10 +3,13 @@
 #include "daemon/connection.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/allocator.h"
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "service/session.h"
@@ -19,6 +22,8 @@ enum {
 
 struct td_connection {
   LIST_ENTRY(td_connection) link;
+  LIST_ENTRY(td_connection) woken_link; // This and the next are under the group's lock.
+  bool is_woken;
   td_connections *group;
   td_session *session;
   int socket;
@@ -26,8 +31,10 @@ struct td_connection {
   int references; // The handles that are not yet closed, and the work under way.
   bool is_closing;
   bool is_lingering;
+  bool is_working;
+  int unsent; // What the kernel still held for the peer when the stall timer started.
   uv_poll_t poll;
-  uv_timer_t stall_timer;
+  uv_timer_t timer; // For a stall, or for the deadline of a wait.
   uv_work_t work;
 };
 
@@ -41,6 +48,9 @@ static td_allocator *allocator_of(const td_connections *group) {
 static void release(struct td_connection *self) {
   if (--self->references > 0) return;
   td_session_destroy(self->session);
+  pthread_mutex_lock(&self->group->lock);
+  if (self->is_woken) LIST_REMOVE(self, woken_link);
+  pthread_mutex_unlock(&self->group->lock);
   close(self->socket);
   td_deallocate(allocator_of(self->group), self, sizeof *self);
 }
@@ -54,7 +64,7 @@ static void close_connection(struct td_connection *self) {
   self->is_closing = true;
   LIST_REMOVE(self, link);
   uv_close((uv_handle_t *)&self->poll, on_handle_closed);
-  uv_close((uv_handle_t *)&self->stall_timer, on_handle_closed);
+  uv_close((uv_handle_t *)&self->timer, on_handle_closed);
 }
 
 static bool wants(const struct td_connection *self, unsigned what) {
@@ -111,15 +121,55 @@ static void watch(struct td_connection *self, int events) {
   if (uv_poll_start(&self->poll, events, on_ready) != 0) close_connection(self);
 }
 
+static int unsent_size(const struct td_connection *self) {
+  int size = 0;
+  ioctl(self->socket, SIOCOUTQ, &size);
+  return size;
+}
+
 static void on_stalled(uv_timer_t *timer) {
   struct td_connection *self = timer->data;
+  // A slow reader can go a long time without making the socket writable.
+  if (wants(self, TD_WANTS_OUTPUT) && unsent_size(self) < self->unsent) {
+    settle(self);
+    return;
+  }
   td_session_time_out(self->session, self->group->stall_timeout);
   take_turn(self, TD_WANTS_OUTPUT, write_once);
   close_connection(self);
 }
 
 static void restart_stall_timer(struct td_connection *self) {
-  uv_timer_start(&self->stall_timer, on_stalled, self->group->stall_timeout, 0);
+  if (wants(self, TD_WANTS_OUTPUT)) self->unsent = unsent_size(self);
+  uv_timer_start(&self->timer, on_stalled, self->group->stall_timeout, 0);
+}
+
+static void resume(struct td_connection *self) {
+  td_session_resume(self->session);
+  settle(self);
+}
+
+static void on_deadline(uv_timer_t *timer) {
+  resume(timer->data);
+}
+
+static void set_timer(struct td_connection *self) {
+  uint64_t deadline =
+      wants(self, TD_WANTS_WAKING) ? td_session_deadline(self->session) : UINT64_MAX;
+  if (td_session_is_busy(self->session))
+    restart_stall_timer(self);
+  else if (deadline == UINT64_MAX)
+    uv_timer_stop(&self->timer);
+  else
+    uv_timer_start(&self->timer, on_deadline,
+                   (deadline - td_min(deadline, td_steady_now())) / 1000 + 1, 0);
+}
+
+// Half of the overdraft is kept for peers that read their replies.
+static bool is_hogging(const struct td_connection *self) {
+  td_pool *pool = self->group->service->pool;
+  return td_session_has_backlog(self->session) &&
+         td_pool_used(pool) > td_pool_limit(pool) + TD_POOL_OVERDRAFT / 2;
 }
 
 // Closing a socket with unread input resets it, and the peer might lose our last reply. So we read
@@ -144,17 +194,16 @@ static void do_work(uv_work_t *work) {
 static void on_work_done(uv_work_t *work, int status) {
   (void)status;
   struct td_connection *self = work->data;
-  if (!self->is_closing) {
-    td_session_resume(self->session);
-    settle(self);
-  }
+  self->is_working = false;
+  if (!self->is_closing) resume(self);
   release(self);
 }
 
 // Until the work is done the session belongs to the worker, so no callback may fire.
 static void start_work(struct td_connection *self) {
-  uv_timer_stop(&self->stall_timer);
+  uv_timer_stop(&self->timer);
   watch(self, 0);
+  self->is_working = true;
   self->references++;
   uv_queue_work(self->group->loop, &self->work, do_work, on_work_done);
 }
@@ -168,13 +217,13 @@ static void settle(struct td_connection *self) {
     start_work(self);
   } else if (next & TD_WANTS_CLOSE) {
     linger(self);
+  } else if (is_hogging(self)) {
+    close_connection(self);
   } else {
-    if (td_session_is_busy(self->session))
-      restart_stall_timer(self);
-    else
-      uv_timer_stop(&self->stall_timer);
-    watch(self,
-          (next & TD_WANTS_INPUT ? UV_READABLE : 0) | (next & TD_WANTS_OUTPUT ? UV_WRITABLE : 0));
+    set_timer(self);
+    watch(self, (next & TD_WANTS_WAKING ? UV_DISCONNECT : 0) |
+                    (next & TD_WANTS_INPUT ? UV_READABLE : 0) |
+                    (next & TD_WANTS_OUTPUT ? UV_WRITABLE : 0));
   }
 }
 
@@ -185,9 +234,43 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
   } else if (self->is_lingering) {
     discard_input(self);
   } else {
+    if (events & UV_DISCONNECT && wants(self, TD_WANTS_WAKING)) td_session_end_input(self->session);
     if (events & UV_READABLE) take_turn(self, TD_WANTS_INPUT, read_once);
     settle(self);
   }
+}
+
+static void wake(void *context) {
+  struct td_connection *self = context;
+  td_connections *group = self->group;
+  pthread_mutex_lock(&group->lock);
+  if (!self->is_woken) LIST_INSERT_HEAD(&group->woken, self, woken_link);
+  self->is_woken = true;
+  if (group->doorbell) uv_async_send(group->doorbell);
+  pthread_mutex_unlock(&group->lock);
+}
+
+static struct td_connection *take_woken(td_connections *group) {
+  pthread_mutex_lock(&group->lock);
+  struct td_connection *first = LIST_FIRST(&group->woken);
+  if (first) {
+    LIST_REMOVE(first, woken_link);
+    first->is_woken = false;
+  }
+  pthread_mutex_unlock(&group->lock);
+  return first;
+}
+
+void td_connections_wake(td_connections *connections) {
+  for (struct td_connection *self; (self = take_woken(connections));) {
+    if (!self->is_working && wants(self, TD_WANTS_WAKING)) resume(self);
+  }
+}
+
+static bool is_unix(int socket) {
+  int domain = 0;
+  getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+  return domain == AF_UNIX;
 }
 
 void td_connection_open(td_connections *connections, int socket) {
@@ -199,19 +282,23 @@ void td_connection_open(td_connections *connections, int socket) {
   self->group = connections;
   self->socket = socket;
   self->references = 1;
-  if (td_session_create(connections->service, &self->session, NULL) != TD_OK ||
+  td_peer peer = {.is_local = is_unix(socket), .waker = {wake, self}};
+  if (td_session_create(connections->service, peer, &self->session, NULL) != TD_OK ||
       uv_poll_init(connections->loop, &self->poll, socket) != 0) {
     release(self);
     return;
   }
-  uv_timer_init(connections->loop, &self->stall_timer);
+  uv_timer_init(connections->loop, &self->timer);
   self->references++;
-  self->poll.data = self->stall_timer.data = self->work.data = self;
+  self->poll.data = self->timer.data = self->work.data = self;
   LIST_INSERT_HEAD(&connections->open, self, link);
   watch(self, UV_READABLE);
 }
 
 void td_connections_close(td_connections *connections) {
+  pthread_mutex_lock(&connections->lock);
+  connections->doorbell = NULL;
+  pthread_mutex_unlock(&connections->lock);
   while (!LIST_EMPTY(&connections->open))
     close_connection(LIST_FIRST(&connections->open));
 }

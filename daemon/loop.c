@@ -28,6 +28,7 @@ static void on_doorbell(uv_async_t *doorbell) {
   for (size_t i = 0; i < arrivals.size / sizeof(int); i++)
     td_connection_open(&loop->connections, ((int *)arrivals.data)[i]);
   td_bytes_fini(&arrivals);
+  td_connections_wake(&loop->connections);
   if (!is_stopping) return;
   td_connections_close(&loop->connections);
   uv_close((uv_handle_t *)doorbell, NULL);
@@ -51,6 +52,7 @@ static int start_thread(td_loop *loop) {
 }
 
 static void destroy(td_loop *loop) {
+  pthread_mutex_destroy(&loop->connections.lock);
   pthread_mutex_destroy(&loop->lock);
   td_deallocate(NULL, loop, sizeof *loop);
 }
@@ -65,7 +67,10 @@ td_code td_loop_start(const td_service *service, uint64_t stall_timeout, td_loop
   loop->connections.loop = &loop->uv;
   loop->connections.service = service;
   loop->connections.stall_timeout = stall_timeout;
+  loop->connections.doorbell = &loop->doorbell;
+  pthread_mutex_init(&loop->connections.lock, NULL);
   LIST_INIT(&loop->connections.open);
+  LIST_INIT(&loop->connections.woken);
 
   int status = uv_loop_init(&loop->uv);
   if (status == 0) {

@@ -1,6 +1,7 @@
 #include "daemon/server.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 #include "base/allocator.h"
 #include "base/numbers.h"
@@ -12,6 +13,9 @@
 // Freed memory stays warm for 10 to 12 seconds.
 enum { TRIM_MILLISECONDS = 2000, TRIM_AGE = 5 };
 
+// They mostly wait for disks, so there may be more of them than cores.
+#define DEFAULT_WORKERS "8"
+
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
 struct server {
@@ -19,6 +23,7 @@ struct server {
   const td_service *service;
   uv_loop_t uv;
   uv_timer_t trim_timer;
+  uv_work_t first_work;
   uv_signal_t signals[TD_COUNT_OF(stop_signals)];
   td_listener *listeners;
   td_loop *loops[TD_MAX_THREADS];
@@ -40,6 +45,25 @@ static void on_signal(uv_signal_t *signal, int number) {
   uv_stop(signal->loop);
 }
 
+void td_hold_stop_signals(bool is_held) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (size_t i = 0; i < TD_COUNT_OF(stop_signals); i++)
+    sigaddset(&set, stop_signals[i]);
+  pthread_sigmask(is_held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
+}
+
+static void do_nothing(uv_work_t *work) {
+  (void)work;
+}
+
+// libuv starts its workers on first use, and aborts if it cannot. Better now than with bundles
+// held.
+static void start_workers(struct server *self) {
+  setenv("UV_THREADPOOL_SIZE", DEFAULT_WORKERS, false);
+  uv_queue_work(&self->uv, &self->first_work, do_nothing, NULL);
+}
+
 static td_code start(struct server *self, td_error *error) {
   const td_config *config = self->config;
   for (size_t i = 0; i < TD_COUNT_OF(stop_signals); i++) {
@@ -47,6 +71,7 @@ static td_code start(struct server *self, td_error *error) {
     if (status == 0) status = uv_signal_start(&self->signals[i], on_signal, stop_signals[i]);
     if (status != 0) return td_fail_errno(error, -status, "cannot watch for signals");
   }
+  start_workers(self);
   uv_timer_init(&self->uv, &self->trim_timer);
   self->trim_timer.data = self;
   uv_timer_start(&self->trim_timer, on_trim, TRIM_MILLISECONDS, TRIM_MILLISECONDS);
@@ -84,7 +109,11 @@ td_code td_server_run(const td_config *config, const td_service *service, td_err
   int status = uv_loop_init(&self.uv);
   if (status != 0) return td_fail_errno(error, -status, "cannot start the main loop");
   td_code code = start(&self, error);
-  if (code == TD_OK) uv_run(&self.uv, UV_RUN_DEFAULT);
+  if (code == TD_OK) {
+    td_hold_stop_signals(false);
+    uv_run(&self.uv, UV_RUN_DEFAULT);
+    td_hold_stop_signals(true);
+  }
   stop(&self);
   return code;
 }

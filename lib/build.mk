@@ -2,7 +2,7 @@
 SERVICE_OBJECTS := $(call objects,$(wildcard lib/wire/*.c lib/service/*.c)) $(PROTOBUF_C_OBJECTS)
 SERVICE_LIBS := -lprotobuf-c
 CORE_OBJECTS := $(filter-out $(SERVICE_OBJECTS),$(call objects,$(wildcard lib/*/*.c)))
-CORE_LIBS := -ljansson -lm
+CORE_LIBS := -ljansson -lzip -lz -lm
 CORE := $(BUILD)/lib/libtensord.a
 
 all: $(CORE) $(BUILD)/lib/libtensord.so.$(VERSION)

@@ -31,6 +31,8 @@ need_build() {
   need nanopb has_command protoc-gen-nanopb
   need libnanopb-dev has_header pb_encode.h
   need libjansson-dev has_header jansson.h
+  need libzip-dev has_header zip.h
+  need zlib1g-dev has_header zlib.h
   need libxxhash-dev has_header xxhash.h
   need libbsd-dev has_header bsd/sys/tree.h
 }

@@ -2,14 +2,19 @@ export TENSORD_BUILD := $(abspath $(BUILD))
 
 VENV := build/venv
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
+DOUBLES := $(patsubst %.c,$(BUILD)/%.so.1,$(wildcard tests/doubles/*.c))
 SUPPORT := $(BUILD)/lib/libsupport.a
 
-.PHONY: test test-unit test-integration test-large bench
+.PHONY: test test-unit test-integration test-large test-gpu bench
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
 $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT) $(SERVICE_OBJECTS) $(CLIENT) $(CORE)
 	$(call say,LD) $(LINK) $^ -lcmocka $(SERVICE_LIBS) $(CLIENT_LIBS) $(CORE_LIBS) -o $@
+
+# These stand in for system libraries, so they have no sanitizer.
+$(BUILD)/tests/doubles/%.so.1: tests/doubles/%.c | packages
+	$(call say,CC) $(CC) $(TD_CPPFLAGS) $(WARNINGS) $(CFLAGS) -fPIC -shared -pthread $< -o $@
 
 $(VENV)/%.installed: tests/%.txt | $(VENV)/bin/pip
 	$(call say,PIP) flock $(VENV) $(VENV)/bin/pip install --quiet --requirement $< && touch $@
@@ -20,8 +25,8 @@ $(VENV)/bin/pip: | packages
 RUN_UNIT_TESTS = status=0; for test in $(UNIT_TESTS); do $$test || status=1; done; exit $$status
 RUN_INTEGRATION_TESTS = SANITIZE=$(SANITIZE) $(VENV)/bin/python -B -m pytest $(PYTEST_FLAGS)
 
-test test-unit: $(UNIT_TESTS) $(BUILD)/bin/tensord
-test test-integration test-large: all examples $(VENV)/requirements.installed
+test test-unit: $(UNIT_TESTS) $(DOUBLES) $(BUILD)/bin/tensord
+test test-integration test-large test-gpu: all examples $(DOUBLES) $(VENV)/requirements.installed
 test-large: $(VENV)/large-requirements.installed
 
 test:
@@ -33,6 +38,8 @@ test-integration:
 	@$(RUN_INTEGRATION_TESTS)
 test-large:
 	@$(RUN_INTEGRATION_TESTS) -m large
+test-gpu:
+	@REAL_GPU=1 $(RUN_INTEGRATION_TESTS) -m gpu
 
 $(BUILD)/tests/bench/bench: $(call objects,$(wildcard tests/bench/*.c) client/cli/workload.c \
     tests/support/daemon.c) $(CLIENT) $(CORE)

@@ -2,12 +2,33 @@
 
 #include <string.h>
 
+#include "base/units.h"
 #include "client/cli/print.h"
 
 td_code td_cli_connect(td_cli *cli, td_error *error) {
-  td_client_options options = {
-      .struct_size = sizeof options, .address = cli->server, .timeout_ms = cli->timeout};
+  td_client_options options = {.struct_size = sizeof options,
+                               .address = cli->server,
+                               .timeout_ms = cli->timeout,
+                               .hang_up_on_refusal = true};
   return td_client_connect(&options, &cli->client, error);
+}
+
+int64_t td_cli_wait_limit(const td_cli *cli) {
+  return cli->timeout ? (int64_t)cli->timeout : TD_WAIT_FOREVER;
+}
+
+static td_code parse_rows(const char *text, td_fetch *fetch, td_error *error) {
+  char first[32];
+  const char *colon = strchr(text, ':');
+  snprintf(first, sizeof first, "%.*s", colon ? (int)(colon - text) : 0, text);
+  uint64_t end = (uint64_t)TD_LAST_ROW;
+  if (!colon || (*first && td_parse_count(first, 0, INT64_MAX, &fetch->first_row, NULL)) ||
+      (colon[1] && td_parse_count(colon + 1, 0, INT64_MAX, &end, NULL)))
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "--rows: %s is no range; write it like 10:20, 10: or :20", td_quote(text).text);
+  fetch->has_rows = true;
+  fetch->end_row = (int64_t)end;
+  return TD_OK;
 }
 
 td_code td_cli_selection(td_cli *cli, td_fetch *out_fetch, td_error *error) {
@@ -25,7 +46,7 @@ td_code td_cli_selection(td_cli *cli, td_fetch *out_fetch, td_error *error) {
       return td_fail(error, TD_INVALID_ARGUMENT,
                      "give one NAME, or several NAME:TENSOR that all have the same NAME");
   }
-  return TD_OK;
+  return cli->rows ? parse_rows(cli->rows, out_fetch, error) : TD_OK;
 }
 
 void td_cli_report(const td_cli *cli, td_code code, const td_error *error) {

@@ -25,6 +25,16 @@ typedef struct td_cli {
   bool values;
   uint64_t head;
   bool force;
+  bool if_absent;
+  uint64_t if_version;
+  uint64_t ttl;
+  bool wait;
+  uint64_t newer_than;
+  const char *rows;
+  bool take;
+  bool prefix;
+  const char *after;
+  uint64_t count;
   uint64_t size;
   uint64_t window;
   uint64_t duration;
@@ -53,14 +63,22 @@ extern const td_command td_command_get;
 extern const td_command td_command_ls;
 extern const td_command td_command_stat;
 extern const td_command td_command_rm;
+extern const td_command td_command_cp;
+extern const td_command td_command_mv;
+extern const td_command td_command_watch;
+extern const td_command td_command_verify;
 extern const td_command td_command_devices;
 extern const td_command td_command_bench;
 
 // Sets `cli->client`.
 TD_MUST_USE td_code td_cli_connect(td_cli *cli, td_error *error);
 
-// Reads the operands as NAME or NAME:TENSOR, all of one bundle. It cuts them at the colon.
+// Reads the operands as NAME or NAME:TENSOR, all of one bundle, and --rows. It cuts them at the
+// colon.
 TD_MUST_USE td_code td_cli_selection(td_cli *cli, td_fetch *out_fetch, td_error *error);
+
+// How long a command that waits may do so.
+int64_t td_cli_wait_limit(const td_cli *cli);
 
 // Prints a failure on standard error.
 void td_cli_report(const td_cli *cli, td_code code, const td_error *error);

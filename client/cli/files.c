@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "client/cli/shards.h"
 
 struct file {
   const char *path;
@@ -28,11 +31,16 @@ static td_code blame_file(const char *path, td_code code, td_error *error) {
   return td_wrap(error, code, "%s", is_stdin(path) ? "standard input" : td_quote(path).text);
 }
 
-const char *td_file_stem(td_arena *arena, const char *path, td_error *error) {
+const char *td_bundle_stem(td_arena *arena, const char *path, td_error *error) {
+  char resolved[PATH_MAX];
+  bool is_folder = td_is_folder(path) && realpath(path, resolved);
+  if (is_folder) path = resolved;
   const char *slash = strrchr(path, '/');
   const char *name = slash ? slash + 1 : path;
-  const char *dot = strrchr(name, '.');
-  return td_arena_copy(arena, name, dot && dot > name ? (size_t)(dot - name) : strlen(name), error);
+  const char *end = strstr(name, TD_INDEX_SUFFIX);
+  if (!end) end = strrchr(name, '.');
+  return td_arena_copy(
+      arena, name, !is_folder && end && end > name ? (size_t)(end - name) : strlen(name), error);
 }
 
 td_contents td_files_contents(const td_files *files) {
@@ -53,7 +61,9 @@ static td_code add_metadata(td_files *files, const td_contents *contents, td_err
   return TD_OK;
 }
 
-static td_code add_file(td_files *files, const char *path, bool is_alone, td_error *error) {
+// Of a shard, it takes only the tensors that the index wants from there.
+static td_code add_file(td_files *files, const char *path, bool is_alone, td_shards *shards,
+                        td_error *error) {
   size_t number = files->opened.size / sizeof(struct file);
   TD_TRY(td_bytes_append(&files->opened, &(struct file){.path = path, .fd = -1},
                          sizeof(struct file), error));
@@ -67,7 +77,8 @@ static td_code add_file(td_files *files, const char *path, bool is_alone, td_err
   td_contents contents = td_reader_contents(added->reader);
   for (size_t i = 0; i < contents.count; i++) {
     td_view view = contents.tensors[i];
-    if (!is_alone && td_is_empty(view.name)) view.name = td_file_stem(&files->arena, path, error);
+    if (shards && !td_shards_wants(shards, view.name)) continue;
+    if (!is_alone && td_is_empty(view.name)) view.name = td_bundle_stem(&files->arena, path, error);
     if (!view.name) return TD_RESOURCE_EXHAUSTED;
     TD_TRY(td_bytes_append(&files->tensors, &view, sizeof view, error));
     TD_TRY(td_bytes_append(&files->origins, &(struct origin){number, i}, sizeof(struct origin),
@@ -76,9 +87,28 @@ static td_code add_file(td_files *files, const char *path, bool is_alone, td_err
   return add_metadata(files, &contents, error);
 }
 
+static td_code add_shards(td_files *files, td_shards *shards, td_error *error) {
+  for (const char *path; (path = td_shards_next(shards));) {
+    td_code code = add_file(files, path, false, shards, error);
+    if (code) return blame_file(path, code, error);
+  }
+  return td_shards_check_complete(shards, error);
+}
+
+static td_code add_operand(td_files *files, const char *path, bool is_alone, td_error *error) {
+  if (td_is_folder(path)) TD_TRY(td_find_model(&files->arena, path, &path, error));
+  if (is_stdin(path) || !td_is_index(path)) return add_file(files, path, is_alone, NULL, error);
+  td_shards shards;
+  td_code code = td_shards_open(&shards, &files->arena, path, error);
+  if (code == TD_OK) code = add_shards(files, &shards, error);
+  td_shards_close(&shards);
+  return code;
+}
+
 td_code td_files_open(td_files *files, char *const *paths, size_t count, td_error *error) {
+  td_raise_file_limit(); // They all stay open.
   for (size_t i = 0; i < count; i++) {
-    td_code code = add_file(files, paths[i], count == 1, error);
+    td_code code = add_operand(files, paths[i], count == 1, error);
     if (code) return blame_file(paths[i], code, error);
   }
   return TD_OK;

@@ -15,8 +15,9 @@ typedef struct td_files {
   td_bytes metadata; // An array of td_metadata.
 } td_files;
 
-// Opens the files; "-" is standard input. Among several, a tensor that has no name is named after
-// its file, and of two metadata entries with one key the first stays.
+// Opens the files; "-" is standard input, and a folder or an index stands for a model's shards.
+// Among several, a tensor that has no name is named after its file, and of two metadata entries
+// with one key the first stays.
 TD_MUST_USE td_code td_files_open(td_files *files, char *const *paths, size_t count,
                                   td_error *error);
 
@@ -28,7 +29,8 @@ td_contents td_files_contents(const td_files *files);
 TD_MUST_USE td_code td_files_read(td_files *files, size_t index, uint64_t offset, void *data,
                                   size_t size, td_error *error);
 
-// A file's name without its folder and its extension, in the arena. NULL for lack of memory.
-const char *td_file_stem(td_arena *arena, const char *path, td_error *error);
+// The name that a path suggests: a folder's own, or a file's without its extension. It is in the
+// arena; NULL means TD_RESOURCE_EXHAUSTED.
+const char *td_bundle_stem(td_arena *arena, const char *path, td_error *error);
 
 #endif

@@ -12,8 +12,10 @@
 static const struct {
   const char *name;
   td_format format;
-} formats[] = {
-    {"npy", TD_FORMAT_NPY}, {"safetensors", TD_FORMAT_SAFETENSORS}, {"pb", TD_FORMAT_PB}};
+} formats[] = {{"npy", TD_FORMAT_NPY},
+               {"npz", TD_FORMAT_NPZ},
+               {"safetensors", TD_FORMAT_SAFETENSORS},
+               {"pb", TD_FORMAT_PB}};
 
 struct getting {
   td_client *client;
@@ -38,7 +40,7 @@ static td_code choose_format(const td_cli *cli, td_format *out_format, td_error 
   }
   return td_fail(
       error, TD_INVALID_ARGUMENT,
-      "%s names no format; use npy, safetensors or pb, as the extension or with --format",
+      "%s names no format; use npy, npz, safetensors or pb, as the extension or with --format",
       td_quote(cli->format ? cli->format : cli->output).text);
 }
 
@@ -50,21 +52,67 @@ static td_code pull(void *context, void *data, size_t size, td_error *error) {
   return code;
 }
 
-static td_code write_file(const td_cli *cli, struct getting *self, td_format format,
-                          td_error *error) {
-  const td_bundle_info *info = self->info;
-  td_contents contents = {info->tensors, info->count, info->metadata, info->metadata_count};
-  if (!format)
-    format = info->count == 1 && !*info->tensors[0].name ? TD_FORMAT_NPY : TD_FORMAT_SAFETENSORS;
-  TD_TRY(td_output_open(&self->output, cli->output, error));
-  self->progress = td_progress_start(cli, info->size);
+// A tensor that has no name, and was chosen by its index, is written under that index.
+static td_code describe_file(td_cli *cli, const td_fetch *fetch, const td_bundle_info *info,
+                             td_format *format, td_contents *out_contents, td_error *error) {
+  if (!*format)
+    *format = info->count == 1 && !*info->tensors[0].name ? TD_FORMAT_NPY : TD_FORMAT_SAFETENSORS;
+  *out_contents = (td_contents){info->tensors, info->count, info->metadata, info->metadata_count};
+  if (fetch->tensor_count != info->count) return TD_OK;
+  td_view *views = td_arena_copy(&cli->arena, info->tensors, info->count * sizeof *views, error);
+  if (!views) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < info->count; i++) {
+    if (!*views[i].name) views[i].name = fetch->tensors[i];
+  }
+  out_contents->tensors = views;
+  return TD_OK;
+}
+
+// What is taken cannot be put back. So first we see that the format can hold it, and then we take
+// that very version.
+static td_code rehearse(td_cli *cli, td_fetch *fetch, td_format format, td_error *error) {
+  td_fetch look = *fetch;
+  look.take = false;
+  look.if_version = 0;
+  td_bundle_info *info;
+  TD_TRY(td_client_stat(cli->client, &look, &info, error));
+  fetch->if_version = info->version;
+  td_contents contents;
+  td_code code = describe_file(cli, fetch, info, &format, &contents, error);
+  if (code == TD_OK) code = td_file_check(format, &contents, error);
+  td_bundle_info_free(info);
+  return code;
+}
+
+static td_code begin(td_cli *cli, struct getting *self, td_fetch *fetch, td_format format,
+                     td_error *error) {
+  for (;;) {
+    if (fetch->take) TD_TRY(rehearse(cli, fetch, format, error));
+    td_code code = td_client_fetch_begin(cli->client, fetch, &self->info, error);
+    if (code != TD_ABORTED || !fetch->take) return code;
+  }
+}
+
+static td_code blame_output(const td_cli *cli, td_code code, td_error *error) {
+  if (code == TD_OK) return TD_OK;
+  return td_wrap(error, code, "%s",
+                 is_to_stdout(cli) ? "standard output" : td_quote(cli->output).text);
+}
+
+static td_code get(td_cli *cli, struct getting *self, td_fetch *fetch, td_format format,
+                   td_error *error) {
+  TD_TRY(blame_output(cli, td_output_open(&self->output, cli->output, error), error));
+  TD_TRY(begin(cli, self, fetch, format, error));
+  td_contents contents;
+  TD_TRY(describe_file(cli, fetch, self->info, &format, &contents, error));
+  self->progress = td_progress_start(cli, self->info->size);
   td_code code = td_file_write(self->output.fd, format, &contents, pull, self, error);
   td_progress_end(&self->progress);
-  return code ? code : td_output_commit(&self->output, error);
+  if (self->has_fetch_failed) return code;
+  return blame_output(cli, code ? code : td_output_commit(&self->output, error), error);
 }
 
 static void confirm(const td_cli *cli, const td_bundle_info *info) {
-  if (is_to_stdout(cli)) return;
   if (cli->json)
     td_print_json(stdout, td_bundle_json(info));
   else if (!cli->quiet)
@@ -79,16 +127,15 @@ static td_code run(td_cli *cli, td_error *error) {
   td_fetch fetch;
   TD_TRY(choose_format(cli, &format, error));
   TD_TRY(td_cli_selection(cli, &fetch, error));
+  fetch.take = cli->take;
+  fetch.newer_than = cli->newer_than;
+  fetch.wait_ms = cli->wait || cli->newer_than ? td_cli_wait_limit(cli) : 0;
   TD_TRY(td_cli_connect(cli, error));
-  struct getting self = {.client = cli->client};
-  TD_TRY(td_client_fetch_begin(cli->client, &fetch, &self.info, error));
 
-  td_code code = write_file(cli, &self, format, error);
+  struct getting self = {.client = cli->client};
+  td_code code = get(cli, &self, &fetch, format, error);
   td_output_close(&self.output);
-  if (code == TD_OK) confirm(cli, self.info);
-  if (code && !self.has_fetch_failed)
-    td_error_prefix(error, "%s",
-                    is_to_stdout(cli) ? "standard output" : td_quote(cli->output).text);
+  if (code == TD_OK && !self.output.is_stdout) confirm(cli, self.info);
   td_bundle_info_free(self.info);
   return code;
 }
@@ -107,8 +154,16 @@ const td_command td_command_get = {
     .flags =
         (const td_flag[]){
             {"output", 'o', TD_FLAG_TEXT, "FILE", "where to write", TD_CLI_FIELD(output)},
-            {"format", 'f', TD_FLAG_TEXT, "FORMAT", "npy, safetensors or pb (FILE's extension)",
-             TD_CLI_FIELD(format)},
+            {"format", 'f', TD_FLAG_TEXT, "FORMAT",
+             "npy, npz, safetensors or pb (FILE's extension)", TD_CLI_FIELD(format)},
+            {"rows", 0, TD_FLAG_TEXT, "FIRST:END", "only these rows of one tensor, such as 10:20",
+             TD_CLI_FIELD(rows)},
+            {"wait", 'w', TD_FLAG_SWITCH, NULL,
+             "wait until the bundle exists, for at most --timeout", TD_CLI_FIELD(wait)},
+            {"newer-than", 0, TD_FLAG_COUNT, "VERSION", "wait for a version above this",
+             TD_CLI_FIELD(newer_than)},
+            {"take", 0, TD_FLAG_SWITCH, NULL, "remove it too; exactly one taker gets it",
+             TD_CLI_FIELD(take)},
             {0},
         },
     .run = run,

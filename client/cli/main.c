@@ -10,14 +10,15 @@
 #include "client/cli/cli.h"
 
 static const td_command *const commands[] = {
-    &td_command_send, &td_command_get,     &td_command_ls,    &td_command_stat,
-    &td_command_rm,   &td_command_devices, &td_command_bench,
+    &td_command_send,   &td_command_get,     &td_command_ls,    &td_command_stat,
+    &td_command_rm,     &td_command_cp,      &td_command_mv,    &td_command_watch,
+    &td_command_verify, &td_command_devices, &td_command_bench,
 };
 
 static const td_flag common_flags[] = {
     {"server", 's', TD_FLAG_TEXT, "ADDR",
      "HOST:PORT or unix:PATH ($TENSORD_ADDR, or " TD_DEFAULT_ADDRESS ")", TD_CLI_FIELD(server)},
-    {"timeout", 0, TD_FLAG_DURATION, "TIME", "give up on a step after this long, such as 30s",
+    {"timeout", 0, TD_FLAG_DURATION, "TIME", "give up on a step or a wait after this long",
      TD_CLI_FIELD(timeout)},
     {"json", 0, TD_FLAG_SWITCH, NULL, "print results and errors as JSON", TD_CLI_FIELD(json)},
     {"quiet", 'q', TD_FLAG_SWITCH, NULL, "no progress bar and no confirmations",
@@ -39,9 +40,13 @@ static const struct {
     {TD_UNAVAILABLE, 4, "the daemon cannot be reached, or the connection was lost"},
     {TD_DEADLINE_EXCEEDED, 5, "timed out"},
     {TD_RESOURCE_EXHAUSTED, 6, "out of memory or space"},
+    {TD_ABORTED, 7, "the condition of a send did not hold"},
+    {TD_DATA_LOSS, 8, "a bundle is damaged"},
 };
 
 static int exit_status(td_code code) {
+  if (code == TD_ALREADY_EXISTS) code = TD_ABORTED;
+  if (code == TD_OUT_OF_RANGE) code = TD_INVALID_ARGUMENT;
   for (size_t i = 0; i < TD_COUNT_OF(exits); i++) {
     if (exits[i].code == code) return exits[i].status;
   }

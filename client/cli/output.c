@@ -53,6 +53,10 @@ td_code td_output_open(td_output *output, const char *path, td_error *error) {
   bool is_stdout = strcmp(path, "-") == 0;
   struct stat status;
   bool exists = !is_stdout && stat(path, &status) == 0;
+  struct stat ours;
+  is_stdout |= exists && fstat(STDOUT_FILENO, &ours) == 0 && ours.st_dev == status.st_dev &&
+               ours.st_ino == status.st_ino;
+  output->is_stdout = is_stdout;
   output->is_direct = is_stdout || (exists && !S_ISREG(status.st_mode));
   if (output->is_direct) {
     output->fd = is_stdout ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_CLOEXEC);

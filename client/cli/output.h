@@ -10,6 +10,7 @@
 typedef struct td_output {
   int fd;
   bool is_direct; // Standard output, a pipe or a device: there is nothing to take back.
+  bool is_stdout; // Under any name.
   bool is_named;  // Whether the temporary name exists.
   char path[PATH_MAX];
   char temporary[PATH_MAX + 32];

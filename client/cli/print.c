@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <string.h>
+#include <time.h>
 #include <wchar.h>
 
 #include "base/numbers.h"
@@ -91,10 +92,20 @@ void td_print_json_end(size_t count) {
   puts(count ? "]" : "[]");
 }
 
+td_phrase td_format_time(uint64_t microseconds) {
+  td_phrase phrase = {"?"};
+  struct tm parts;
+  if (gmtime_r(&(time_t){(time_t)(microseconds / 1000000)}, &parts))
+    strftime(phrase.text, sizeof phrase.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+  return phrase;
+}
+
 json_t *td_bundle_json(const td_bundle_info *info) {
-  return json_pack("{s:s, s:I, s:s, s:I, s:I}", "name", info->name, "version",
+  return json_pack("{s:s, s:I, s:s, s:I, s:I, s:o?, s:b}", "name", info->name, "version",
                    (json_int_t)info->version, "device", info->device, "tensor_count",
-                   (json_int_t)info->count, "size", (json_int_t)info->size);
+                   (json_int_t)info->count, "size", (json_int_t)info->size, "expires",
+                   info->expires ? json_string(td_format_time(info->expires).text) : NULL,
+                   "damaged", info->is_damaged);
 }
 
 const char *td_short_device_name(const char *name) {

@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "tensord/client.h"
 
 enum { TD_MAX_COLUMNS = 12 };
@@ -36,6 +37,9 @@ void td_print_json(FILE *stream, json_t *value);
 // Prints a JSON array an element at a time, and releases each. `count` starts at 0.
 void td_print_json_element(size_t *count, json_t *value);
 void td_print_json_end(size_t count);
+
+// A time since 1970, in UTC, as RFC 3339 writes it.
+td_phrase td_format_time(uint64_t microseconds);
 
 // The fields that every command shows of a bundle.
 json_t *td_bundle_json(const td_bundle_info *info);

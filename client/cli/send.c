@@ -29,7 +29,7 @@ static td_code choose_name(td_cli *cli, td_error *error) {
   if (cli->name) return td_check_bundle_name(cli->name, error);
   if (strcmp(cli->operands[0], "-") == 0)
     return td_fail(error, TD_INVALID_ARGUMENT, "standard input has no name; give one with --name");
-  cli->name = td_file_stem(&cli->arena, cli->operands[0], error);
+  cli->name = td_bundle_stem(&cli->arena, cli->operands[0], error);
   if (!cli->name) return TD_RESOURCE_EXHAUSTED;
   td_code code = td_check_bundle_name(cli->name, error);
   return code ? td_wrap(error, code, "give the bundle another name with --name") : TD_OK;
@@ -64,7 +64,10 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
                   .metadata = contents.metadata,
                   .metadata_count = contents.metadata_count,
                   .source = read_piece,
-                  .source_context = self};
+                  .source_context = self,
+                  .if_absent = cli->if_absent,
+                  .if_version = cli->if_version,
+                  .ttl_ms = cli->ttl};
   uint64_t version;
   self->progress = td_progress_start(cli, size);
   td_code code = td_client_send(cli->client, &send, &version, error);
@@ -87,15 +90,22 @@ const td_command td_command_send = {
     .most_operands = SIZE_MAX,
     .summary = "send files as one bundle",
     .details =
-        "Sends the tensors of .npy, .safetensors and .pb (TensorProto) files as one bundle,\n"
-        "which replaces any bundle of that name. A file's content tells its format.\n"
-        "FILE may be - for standard input.",
+        "Sends the tensors of .npy, .npz, .safetensors and .pb (TensorProto) files as one\n"
+        "bundle, which replaces any bundle of that name. A file's content tells its format.\n"
+        "FILE may be - for standard input, or a model's folder or its\n"
+        "model.safetensors.index.json, for all its shards.",
     .flags =
         (const td_flag[]){
             {"name", 'n', TD_FLAG_TEXT, "NAME", "the bundle's name (the first file's stem)",
              TD_CLI_FIELD(name)},
             {"device", 'd', TD_FLAG_TEXT, "DEVICE", "where to place it (CPU:0)",
              TD_CLI_FIELD(device)},
+            {"if-absent", 0, TD_FLAG_SWITCH, NULL, "only if there is no bundle of that name",
+             TD_CLI_FIELD(if_absent)},
+            {"if-version", 0, TD_FLAG_COUNT, "VERSION", "only if the bundle is at this version",
+             TD_CLI_FIELD(if_version), .least = 1},
+            {"ttl", 0, TD_FLAG_DURATION, "TIME", "remove it after this long, such as 10m",
+             TD_CLI_FIELD(ttl), .least = 1},
             {0},
         },
     .run = run,

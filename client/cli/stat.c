@@ -80,6 +80,14 @@ static td_code print_bundle(const td_bundle_info *info, td_error *error) {
   td_table_addf(&table, "%" PRIu64, info->version);
   td_table_add(&table, "Device:");
   td_table_add(&table, info->device);
+  if (info->path) {
+    td_table_add(&table, "Path:");
+    td_table_add(&table, info->path);
+  }
+  if (info->expires) {
+    td_table_add(&table, "Expires:");
+    td_table_add(&table, td_format_time(info->expires).text);
+  }
   td_table_add(&table, "Size:");
   td_table_addf(&table, "%s in %zu tensor%s", td_format_size(info->size).text, info->count,
                 td_plural(info->count));
@@ -124,6 +132,7 @@ static td_code show(const td_cli *cli, const td_fetch *fetch, const td_bundle_in
   for (size_t i = 0; i < info->metadata_count; i++)
     json_object_set_new(metadata, info->metadata[i].key, json_string(info->metadata[i].value));
   json_t *bundle = td_bundle_json(info);
+  json_object_set_new(bundle, "path", info->path ? json_string(info->path) : json_null());
   json_object_set_new(bundle, "metadata", metadata);
   json_object_set(bundle, "tensors", tensors);
   td_print_json(stdout, bundle);
@@ -151,7 +160,8 @@ const td_command td_command_stat = {
     .least_operands = 1,
     .most_operands = SIZE_MAX,
     .summary = "describe a bundle and its tensors",
-    .details = "Shows a bundle's version, device and metadata, and each tensor's dtype and shape.",
+    .details =
+        "Shows a bundle's version, device, file and metadata, and each tensor's dtype and shape.",
     .flags =
         (const td_flag[]){
             {"values", 'v', TD_FLAG_SWITCH, NULL,
@@ -159,6 +169,8 @@ const td_command td_command_stat = {
              TD_CLI_FIELD(values)},
             {"head", 0, TD_FLAG_COUNT, "N", "as --values, with N first values (4)",
              TD_CLI_FIELD(head), .least = 1, .most = TD_MAX_FIRST_VALUES},
+            {"rows", 0, TD_FLAG_TEXT, "FIRST:END", "only these rows of one tensor",
+             TD_CLI_FIELD(rows)},
             {0},
         },
     .run = run,

@@ -1,19 +1,10 @@
-// List, remove and devices.
+// The calls that go through many entries: list, watch and devices.
 #include <stdio.h>
 
 #include "base/limits.h"
+#include "base/options.h"
 #include "client/lib/client.h"
 #include "client/lib/info.h"
-
-static bool put_remove(pb_ostream_t *stream, const void *name) {
-  return td_put_text(stream, tensord_v1_RemoveRequest_name_tag, name);
-}
-
-td_code td_client_remove(td_client *client, const char *name, td_error *error) {
-  TD_TRY(td_client_request(client, tensord_v1_Request_remove_tag, put_remove, name, error));
-  pb_istream_t reply;
-  return td_client_read_reply(client, &reply, error);
-}
 
 // A walk over the entries of a reply, for the caller's visitor.
 struct walk {
@@ -24,6 +15,8 @@ struct walk {
   bool has_more;
   td_info entry;
   td_device_info device;
+  td_watch watch;
+  size_t visited;
   const char *prefix;
   char after[TD_MAX_NAME_SIZE + 1];
 };
@@ -57,19 +50,44 @@ static bool visit_listing(void *context, uint32_t tag, uint64_t number, pb_istre
   td_info_fini(&self->entry);
   if (!td_info_merge(&self->entry, bytes)) return false;
   snprintf(self->after, sizeof self->after, "%s", self->entry.bundle.name);
+  self->visited++;
   self->is_wanted = self->visit_bundle(self->context, &self->entry.bundle);
   return true;
 }
 
-td_code td_client_list(td_client *client, const char *prefix, td_bundle_visitor *visit,
-                       void *context, td_error *error) {
+td_code td_client_list(td_client *client, const char *prefix, const char *after,
+                       td_bundle_visitor *visit, void *context, td_error *error) {
   struct walk self = {
       .visit_bundle = visit, .context = context, .is_wanted = true, .prefix = prefix};
+  snprintf(self.after, sizeof self.after, "%s", after ? after : "");
   do {
     self.has_more = false;
     TD_TRY(td_client_request(client, tensord_v1_Request_list_tag, put_list, &self, error));
     TD_TRY(walk_reply(client, visit_listing, &self, error));
   } while (self.has_more && self.is_wanted);
+  return TD_OK;
+}
+
+static bool put_watch(pb_ostream_t *stream, const void *subject) {
+  const struct walk *self = subject;
+  return td_put_text(stream, tensord_v1_WatchRequest_name_tag, self->watch.name) &&
+         td_put_number(stream, tensord_v1_WatchRequest_is_prefix_tag, self->watch.is_prefix) &&
+         td_put_number(stream, tensord_v1_WatchRequest_newer_than_tag, self->watch.newer_than) &&
+         td_put_number(stream, tensord_v1_WatchRequest_wait_ms_tag,
+                       (uint64_t)self->watch.wait_ms) &&
+         td_put_number(stream, tensord_v1_WatchRequest_resume_tag, self->visited > 0);
+}
+
+td_code td_client_watch(td_client *client, const td_watch *watch, td_bundle_visitor *visit,
+                        void *context, td_error *error) {
+  struct walk self = {.visit_bundle = visit, .context = context, .is_wanted = true};
+  TD_TRY(td_options_copy(watch, &self.watch, sizeof self.watch, error));
+  for (size_t before = SIZE_MAX; self.is_wanted && self.visited != before;) {
+    before = self.visited;
+    TD_TRY(td_client_request(client, tensord_v1_Request_watch_tag, put_watch, &self, error));
+    td_client_allow_wait(client, self.watch.wait_ms);
+    TD_TRY(walk_reply(client, visit_listing, &self, error));
+  }
   return TD_OK;
 }
 

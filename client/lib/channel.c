@@ -24,6 +24,7 @@ void td_channel_init(td_channel *channel, int socket) {
   channel->deadline = TD_NO_DEADLINE;
   channel->input = (td_bytes){0};
   channel->input_taken = 0;
+  channel->transmissions = 0;
   channel->output_size = 0;
   channel->has_slices = false;
 }
@@ -101,10 +102,18 @@ static td_code await_room(td_channel *channel, td_error *error) {
   return events & POLLIN ? fill(channel, 0, error) : TD_OK;
 }
 
+static bool is_readable(const td_channel *channel) {
+  struct pollfd watched = {.fd = channel->socket, .events = POLLIN};
+  return poll(&watched, 1, 0) > 0 && (watched.revents & POLLIN);
+}
+
+bool td_channel_has_input(const td_channel *channel) {
+  return buffered(channel) > 0 || is_readable(channel);
+}
+
 // The peer may have said why it hung up.
 static td_code fail_writing(td_channel *channel, int errnum, td_error *error) {
-  struct pollfd watched = {.fd = channel->socket, .events = POLLIN};
-  if (poll(&watched, 1, 0) > 0 && (watched.revents & POLLIN)) fill(channel, 0, NULL);
+  if (is_readable(channel)) fill(channel, 0, NULL);
   return fail_lost(channel, errnum, error);
 }
 
@@ -112,6 +121,7 @@ static td_code fail_writing(td_channel *channel, int errnum, td_error *error) {
 static td_code transmit(td_channel *channel, const void *data, size_t size, td_error *error) {
   struct iovec parts[] = {{channel->output, channel->output_size}, {(void *)data, size}};
   channel->output_size = 0;
+  channel->transmissions++;
   while (parts[0].iov_len + parts[1].iov_len > 0) {
     int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
     ssize_t result =

@@ -14,6 +14,7 @@ typedef struct td_channel {
   bool has_slices; // Whether a blocking read times out.
   td_bytes input;
   size_t input_taken;
+  uint64_t transmissions; // Counts the times that output went to the socket.
   size_t output_size;
   uint8_t output[TD_CHANNEL_OUTPUT_SIZE];
 } td_channel;
@@ -30,6 +31,9 @@ void td_channel_close(td_channel *channel);
 TD_MUST_USE td_code td_channel_write(td_channel *channel, const void *data, size_t size,
                                      td_error *error);
 TD_MUST_USE td_code td_channel_flush(td_channel *channel, td_error *error);
+
+// Whether the peer has sent anything that has not been read.
+bool td_channel_has_input(const td_channel *channel);
 
 // Both flush before they wait. The first points into the buffer, until the next call; the second
 // reads a large size straight into `data`.

@@ -8,6 +8,8 @@
 #include "client/lib/dial.h"
 #include "client/lib/verdict.h"
 
+enum { LARGE_WRITE = 64 << 10 };
+
 static uint64_t deadline_after(uint64_t timeout_ms) {
   return timeout_ms ? td_add(td_steady_now(), td_multiply(timeout_ms, 1000)) : TD_NO_DEADLINE;
 }
@@ -27,6 +29,7 @@ td_code td_client_connect(const td_client_options *options, td_client **out_clie
   }
   td_channel_init(&client->channel, socket);
   client->timeout_ms = known.timeout_ms;
+  client->hangs_up_on_refusal = known.hang_up_on_refusal;
   *out_client = client;
   return TD_OK;
 }
@@ -45,6 +48,11 @@ td_code td_client_enter(td_client *client, td_error *error) {
   client->channel.deadline = deadline_after(client->timeout_ms);
   if (client->channel.socket >= 0) return TD_OK;
   return td_fail(error, TD_UNAVAILABLE, "the connection was closed by an earlier failure");
+}
+
+void td_client_allow_wait(td_client *client, int64_t wait_ms) {
+  // The daemon's own answer at the end of the wait should come first, so that the connection lives.
+  client->channel.deadline = td_add(client->channel.deadline, td_multiply((uint64_t)wait_ms, 1000));
 }
 
 td_code td_client_bad_reply(td_client *client, td_error *error) {
@@ -85,6 +93,14 @@ static td_code read_reply(td_client *client, td_verdict *verdict, pb_istream_t *
 
 td_code td_client_read_reply(td_client *client, pb_istream_t *out_reply, td_error *error) {
   return read_reply(client, &(td_verdict){.error = error}, out_reply);
+}
+
+td_code td_client_read_version(td_client *client, uint64_t *out_version, td_error *error) {
+  td_verdict verdict = {.error = error};
+  pb_istream_t reply;
+  TD_TRY(read_reply(client, &verdict, &reply));
+  if (out_version) *out_version = verdict.version;
+  return TD_OK;
 }
 
 // A Reply may come in place of a data frame, and ends the fetch with its error.
@@ -132,7 +148,7 @@ static td_code check_not_pipelining(const td_client *client, td_error *error) {
 }
 
 struct writing {
-  td_channel *channel;
+  td_client *client;
   bool has_begun;
   td_code code;
   td_error *error;
@@ -140,8 +156,15 @@ struct writing {
 
 static td_code write_to_channel(void *context, const void *data, size_t size, td_error *error) {
   struct writing *self = context;
+  td_client *client = self->client;
+  bool looks_for_refusal =
+      client->hangs_up_on_refusal && client->posted == 0 && self->has_begun && size >= LARGE_WRITE;
+  if (looks_for_refusal && td_channel_has_input(&client->channel)) {
+    TD_TRY(td_client_read_version(client, NULL, error));
+    return td_client_bad_reply(client, error); // It cannot have placed what it has not had.
+  }
   self->has_begun = true;
-  return self->code = td_channel_write(self->channel, data, size, error);
+  return self->code = td_channel_write(&client->channel, data, size, error);
 }
 
 static bool write_from_stream(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
@@ -155,7 +178,7 @@ td_code td_client_request(td_client *client, uint32_t kind, td_body *body, const
   TD_TRY(begin_call(client, error));
   pb_ostream_t sizing = PB_OSTREAM_SIZING;
   td_put_message(&sizing, kind, body, subject);
-  struct writing self = {.channel = &client->channel, .error = error};
+  struct writing self = {.client = client, .error = error};
   pb_ostream_t stream = {.callback = write_from_stream, .state = &self, .max_size = SIZE_MAX};
   if (td_put_frame_header(&stream, tensord_v1_FrameType_FRAME_REQUEST, sizing.bytes_written))
     td_put_message(&stream, kind, body, subject);
@@ -173,8 +196,12 @@ static void explain_hang_up(td_client *client, td_error *error) {
 
 td_code td_client_post(td_client *client, const td_send *send, td_error *error) {
   TD_TRY(begin_call(client, error));
-  struct writing self = {.channel = &client->channel};
+  struct writing self = {.client = client};
+  uint64_t transmissions = client->channel.transmissions;
   td_code code = td_encode_send(send, write_to_channel, &self, error);
+  // Left with a part of a send, the daemon would take us for stalled.
+  if (code == TD_OK && client->channel.transmissions != transmissions)
+    code = self.code = td_channel_flush(&client->channel, error);
   if (code == TD_OK) client->posted++;
   // Half a frame cannot be taken back. Hanging up makes the daemon drop it.
   if (code && self.has_begun) td_channel_close(&client->channel);
@@ -189,11 +216,7 @@ td_code td_client_flush(td_client *client, td_error *error) {
 
 static td_code collect(td_client *client, uint64_t *out_version, td_error *error) {
   client->posted--;
-  td_verdict verdict = {.error = error};
-  pb_istream_t reply;
-  TD_TRY(read_reply(client, &verdict, &reply));
-  if (out_version) *out_version = verdict.version;
-  return TD_OK;
+  return td_client_read_version(client, out_version, error);
 }
 
 td_code td_client_collect(td_client *client, uint64_t *out_version, td_error *error) {

@@ -137,7 +137,9 @@ static bool put_send_header(pb_ostream_t *stream, const void *subject) {
   for (size_t i = 0; ok && i < send->metadata_count; i++)
     ok = td_put_message(stream, tensord_v1_SendHeader_metadata_tag, put_metadata,
                         &send->metadata[i]);
-  return ok;
+  return ok && td_put_number(stream, tensord_v1_SendHeader_if_absent_tag, send->if_absent) &&
+         td_put_number(stream, tensord_v1_SendHeader_if_version_tag, send->if_version) &&
+         td_put_number(stream, tensord_v1_SendHeader_ttl_ms_tag, send->ttl_ms);
 }
 
 static bool put_shape(struct encoding *self, const td_view *view) {

@@ -1,12 +1,15 @@
 #include "client/lib/info.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/allocator.h"
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "client/lib/client.h"
 #include "tensor/view.h"
+
+enum { IPC_HANDLE_SIZE = 64, UUID_SIZE = 16 };
 
 static void *allocate(td_info *info, size_t count, size_t item_size) {
   void *memory = td_arena_allocate(&info->arena, count, item_size, NULL);
@@ -43,15 +46,19 @@ static bool visit_tensor(void *context, uint32_t tag, uint64_t number, pb_istrea
   if (tag == tensord_v1_TensorInfo_shape_tag) return read_shape(info, bytes, view);
   if (tag == tensord_v1_TensorInfo_dtype_tag) view->dtype = (td_dtype)number;
   if (tag == tensord_v1_TensorInfo_size_tag) view->size = number;
+  if (tag == tensord_v1_TensorInfo_offset_tag) info->offsets[info->tensors_read - 1] = number;
   return true;
 }
 
 // The count comes ahead of the tensors, and sizes their array once and for all.
 static bool read_tensor(td_info *info, pb_istream_t *bytes) {
   if (info->tensors_read == info->bundle.count) return false;
-  if (!info->tensors)
+  if (!info->tensors) {
     info->bundle.tensors = info->tensors = allocate(info, info->bundle.count, sizeof(td_view));
-  if (!info->tensors) return false;
+    info->offsets = allocate(info, info->bundle.count, sizeof(uint64_t));
+  }
+  if (!info->tensors || !info->offsets) return false;
+  info->offsets[info->tensors_read] = 0;
   info->tensors[info->tensors_read++] = (td_view){.name = ""};
   return td_visit_fields(bytes, visit_tensor, info);
 }
@@ -75,6 +82,13 @@ static bool read_metadata(td_info *info, pb_istream_t *bytes) {
   return td_visit_fields(bytes, visit_metadata, info);
 }
 
+static bool read_exactly(td_info *info, pb_istream_t *bytes, size_t size, const void **out_data) {
+  const char *data = NULL;
+  bool ok = bytes->bytes_left == size && td_info_read_text(info, bytes, &data);
+  *out_data = data;
+  return ok;
+}
+
 static bool visit_bundle(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
   td_info *info = context;
   td_bundle_info *bundle = &info->bundle;
@@ -96,6 +110,21 @@ static bool visit_bundle(void *context, uint32_t tag, uint64_t number, pb_istrea
     return read_tensor(info, bytes);
   case tensord_v1_BundleInfo_metadata_tag:
     return read_metadata(info, bytes);
+  case tensord_v1_BundleInfo_expires_tag:
+    bundle->expires = number;
+    return true;
+  case tensord_v1_BundleInfo_is_damaged_tag:
+    bundle->is_damaged = number;
+    return true;
+  case tensord_v1_BundleInfo_path_tag:
+    return td_info_read_text(info, bytes, &bundle->path);
+  case tensord_v1_BundleInfo_stored_size_tag:
+    info->stored_size = number;
+    return true;
+  case tensord_v1_BundleInfo_ipc_handle_tag:
+    return read_exactly(info, bytes, IPC_HANDLE_SIZE, &bundle->ipc_handle);
+  case tensord_v1_BundleInfo_gpu_uuid_tag:
+    return read_exactly(info, bytes, UUID_SIZE, &bundle->gpu_uuid);
   default:
     return true;
   }
@@ -125,6 +154,7 @@ void td_info_fini(td_info *info) {
   td_arena_fini(&info->arena);
   td_bytes_fini(&info->metadata);
   free(info->data);
+  if (info->mapping) munmap(info->mapping, info->stored_size);
   *info = (td_info){0};
 }
 

@@ -12,7 +12,10 @@ typedef struct td_info {
   td_bundle_info bundle;
   td_arena arena;
   td_view *tensors;
+  uint64_t *offsets;
   size_t tensors_read;
+  uint64_t stored_size;
+  void *mapping; // Of that size, if the bundle is mapped.
   td_bytes metadata;
   void *data; // From malloc, if the library holds the tensors' data.
   bool is_out_of_memory;

@@ -75,6 +75,8 @@ static td_code code_of_errno(int errnum) {
   case ENOMEM:
   case ENOSPC:
     return TD_RESOURCE_EXHAUSTED;
+  case EIO:
+    return TD_DATA_LOSS;
   case EISDIR:
   case ENAMETOOLONG:
     return TD_INVALID_ARGUMENT;

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -49,6 +50,13 @@ td_code td_scratch_open(int *out_fd, td_error *error) {
                          td_quote(folder).text);
   unlink(path);
   return TD_OK;
+}
+
+void td_raise_file_limit(void) {
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 void td_close(int fd) {

@@ -20,6 +20,9 @@ TD_MUST_USE td_code td_write_fully(int fd, uint64_t offset, const void *data, si
 // Opens an empty file that has no name, in $TMPDIR or /var/tmp.
 TD_MUST_USE td_code td_scratch_open(int *out_fd, td_error *error);
 
+// Lets the process open as many files as it is allowed to.
+void td_raise_file_limit(void);
+
 // Accepts -1.
 void td_close(int fd);
 

@@ -12,7 +12,8 @@
 enum {
   HUGE_PAGE_SIZE = 2 << 20,
   MAX_CANDIDATES = 32, // Bounds the search of one bin, and so the time under the lock.
-  SLAB_BIN = 0,        // No mapping is small enough to belong to this class.
+  SLABS_PER_BATCH = 32,
+  SLAB_BIN = 0, // No mapping is small enough to belong to this class.
 };
 
 // The first bytes of a mapping that nobody is using.
@@ -22,25 +23,53 @@ struct td_warm_block {
   uint64_t epoch;
 };
 
-static void unmap(void *memory, size_t size) {
-  if (size == 0) return;
-  TD_UNPOISON(memory, size);
-  // At the kernel's limit on mappings a hole cannot be made, but its pages can still be freed.
-  if (munmap(memory, size) != 0) madvise(memory, size, MADV_DONTNEED);
+static size_t bin_of(size_t size) {
+  return size == TD_SLAB_SIZE ? SLAB_BIN : td_size_class(size);
 }
 
-static void unmap_all(struct td_warm_block *blocks) {
+// A small mapping spans the largest size in its bin, and is never unmapped while the pool lives: it
+// only loses its pages. Holes between so many would use up the kernel's limit on mappings.
+static bool is_small(size_t bin) {
+  return bin < td_size_class(HUGE_PAGE_SIZE);
+}
+
+static size_t small_span(const td_pages *pages, size_t bin) {
+  return bin == SLAB_BIN ? TD_SLAB_SIZE : td_round_up(td_class_size(bin), pages->page_size);
+}
+
+static void unmap(void *memory, size_t size) {
+  TD_UNPOISON(memory, size);
+  if (size > 0) munmap(memory, size);
+}
+
+static void keep_cold(td_pages *pages, size_t bin, void *memory) {
+  pthread_mutex_lock(&pages->lock);
+  td_code code = td_bytes_append(&pages->cold[bin], &memory, sizeof memory, NULL);
+  pthread_mutex_unlock(&pages->lock);
+  if (code) unmap(memory, small_span(pages, bin));
+}
+
+// Gives the system the block's pages from `offset` on.
+static void shrink(struct td_warm_block *block, size_t offset) {
+  size_t size = block->size;
+  if (offset >= size) return;
+  if (is_small(bin_of(size)))
+    madvise((char *)block + offset, size - offset, MADV_DONTNEED);
+  else
+    unmap((char *)block + offset, size - offset);
+}
+
+static void retire_all(td_pages *pages, struct td_warm_block *blocks) {
   while (blocks) {
     struct td_warm_block *block = blocks;
+    size_t bin = bin_of(block->size);
     blocks = block->next;
-    unmap(block, block->size);
+    shrink(block, 0);
+    if (is_small(bin)) keep_cold(pages, bin, block);
   }
 }
 
-static void *map(const td_pages *pages, size_t size) {
-  size_t alignment = size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE
-                     : size == TD_SLAB_SIZE ? TD_SLAB_SIZE
-                                            : pages->page_size;
+static char *map(const td_pages *pages, size_t size, size_t alignment, int advice) {
   size_t slack = alignment - pages->page_size;
   char *start =
       mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -48,12 +77,27 @@ static void *map(const td_pages *pages, size_t size) {
   size_t before = td_round_up((uintptr_t)start, alignment) - (uintptr_t)start;
   unmap(start, before);
   unmap(start + before + size, slack - before);
-  if (size >= HUGE_PAGE_SIZE) madvise(start + before, size, MADV_HUGEPAGE);
+  madvise(start + before, size, advice);
   return start + before;
 }
 
-static size_t bin_of(size_t size) {
-  return size == TD_SLAB_SIZE ? SLAB_BIN : td_size_class(size);
+// Huge pages would fill in the small mappings that have been emptied. Slabs come in batches, since
+// aligning leaves a hole.
+static void *map_new(td_pages *pages, size_t size) {
+  size_t bin = bin_of(size);
+  if (!is_small(bin)) return map(pages, size, HUGE_PAGE_SIZE, MADV_HUGEPAGE);
+  if (bin != SLAB_BIN) return map(pages, small_span(pages, bin), pages->page_size, MADV_NOHUGEPAGE);
+  char *batch = map(pages, SLABS_PER_BATCH * size, size, MADV_NOHUGEPAGE);
+  for (size_t i = 1; batch && i < SLABS_PER_BATCH; i++)
+    keep_cold(pages, bin, batch + i * size);
+  return batch;
+}
+
+static void *take_cold(td_pages *pages, size_t bin) {
+  td_bytes *cold = &pages->cold[bin];
+  if (cold->size == 0) return NULL;
+  cold->size -= sizeof(void *);
+  return *(void **)(cold->data + cold->size);
 }
 
 static struct td_warm_block *unlink_block(td_pages *pages, struct td_warm_block **link) {
@@ -72,13 +116,14 @@ static void move_block(td_pages *pages, struct td_warm_block **link, struct td_w
 // Takes the warm block that is large enough by the least, among those nearly the right size.
 static struct td_warm_block *take_warm(td_pages *pages, size_t size) {
   size_t bin = bin_of(size);
+  if (is_small(bin)) return pages->bins[bin] ? unlink_block(pages, &pages->bins[bin]) : NULL;
   struct td_warm_block **best = NULL;
   struct td_warm_block **link = &pages->bins[bin];
   for (int i = 0; *link && i < MAX_CANDIDATES; i++, link = &(*link)->next) {
     if ((*link)->size == size) return unlink_block(pages, link);
     if ((*link)->size > size && (!best || (*link)->size < (*best)->size)) best = link;
   }
-  if (!best && bin != SLAB_BIN && pages->bins[bin + 1]) best = &pages->bins[bin + 1];
+  if (!best && pages->bins[bin + 1]) best = &pages->bins[bin + 1];
   return best ? unlink_block(pages, best) : NULL;
 }
 
@@ -101,6 +146,11 @@ void td_pages_init(td_pages *pages, size_t limit) {
 
 void td_pages_fini(td_pages *pages) {
   td_pages_trim(pages, 0);
+  for (size_t bin = 0; is_small(bin); bin++) {
+    for (void *memory; (memory = take_cold(pages, bin));)
+      unmap(memory, small_span(pages, bin));
+    td_bytes_fini(&pages->cold[bin]);
+  }
   pthread_mutex_destroy(&pages->lock);
 }
 
@@ -108,33 +158,32 @@ void *td_pages_take(td_pages *pages, size_t size, size_t overdraft, td_error *er
   size = td_round_up(size, pages->page_size);
   pthread_mutex_lock(&pages->lock);
   size_t used = pages->used;
-  bool fits = td_add(used, size) <= td_add(pages->limit, overdraft);
+  bool fits = td_add(used, size) <= td_add(td_add(pages->limit, pages->slack), overdraft);
   struct td_warm_block *block = fits ? take_warm(pages, size) : NULL;
+  void *memory = fits && !block ? take_cold(pages, bin_of(size)) : block;
   if (fits) pages->used += size;
   struct td_warm_block *evicted = evict(pages);
   pthread_mutex_unlock(&pages->lock);
 
-  unmap_all(evicted);
+  retire_all(pages, evicted);
   if (!fits) {
     td_error_set(error, "%s more would pass the memory limit of %s, of which %s is in use",
                  td_format_size(size).text, td_format_size(pages->limit).text,
                  td_format_size(used).text);
     return NULL;
   }
-  if (block) {
-    unmap((char *)block + size, block->size - size);
-    TD_UNPOISON(block, size);
-    return block;
+  if (block) shrink(block, size);
+  if (!memory) memory = map_new(pages, size);
+  if (memory) {
+    TD_UNPOISON(memory, size);
+    return memory;
   }
-  void *memory = map(pages, size);
-  if (!memory) {
-    td_error_set(error, "out of memory: cannot map %s: %s", td_format_size(size).text,
-                 strerror(errno));
-    pthread_mutex_lock(&pages->lock);
-    pages->used -= size;
-    pthread_mutex_unlock(&pages->lock);
-  }
-  return memory;
+  td_error_set(error, "out of memory: cannot map %s: %s", td_format_size(size).text,
+               strerror(errno));
+  pthread_mutex_lock(&pages->lock);
+  pages->used -= size;
+  pthread_mutex_unlock(&pages->lock);
+  return NULL;
 }
 
 void td_pages_give(td_pages *pages, void *memory, size_t size) {
@@ -170,5 +219,5 @@ void td_pages_trim(td_pages *pages, unsigned age) {
   }
   pages->epoch++;
   pthread_mutex_unlock(&pages->lock);
-  unmap_all(expired);
+  retire_all(pages, expired);
 }

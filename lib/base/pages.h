@@ -4,8 +4,10 @@
 #define TD_BASE_PAGES_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdint.h>
 
+#include "base/bytes.h"
 #include "base/size_class.h"
 #include "tensord/status.h"
 
@@ -16,10 +18,12 @@ typedef struct td_pages {
   pthread_mutex_t lock;
   size_t page_size;
   size_t limit;
-  size_t used; // Bytes handed out.
-  size_t warm; // Bytes in `bins`.
+  atomic_size_t slack; // See td_pool_set_slack.
+  size_t used;         // Bytes handed out.
+  size_t warm;         // Bytes in `bins`.
   uint64_t epoch;
   struct td_warm_block *bins[TD_SIZE_CLASSES]; // Each with its newest first.
+  td_bytes cold[TD_SIZE_CLASSES]; // Arrays of the addresses of small mappings that have no pages.
 } td_pages;
 
 void td_pages_init(td_pages *pages, size_t limit);

@@ -61,6 +61,10 @@ td_allocator *td_pool_overdraft_allocator(td_pool *pool) {
   return &pool->overdraft.allocator;
 }
 
+void td_pool_set_slack(td_pool *pool, size_t slack) {
+  pool->pages.slack = slack;
+}
+
 size_t td_pool_limit(const td_pool *pool) {
   return pool->pages.limit;
 }

@@ -10,6 +10,9 @@ enum { TD_POOL_OVERDRAFT = 32 << 20 };
 // replies come from it, so that a full daemon can still be read from and emptied.
 td_allocator *td_pool_overdraft_allocator(td_pool *pool);
 
+// Lets every allocation pass the limit by `slack` more, until this is called again with 0.
+void td_pool_set_slack(td_pool *pool, size_t slack);
+
 size_t td_pool_limit(const td_pool *pool);
 
 #endif

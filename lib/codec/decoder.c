@@ -18,7 +18,7 @@
 // The bytes that may be filled or checked between one pause and the next.
 enum { MAX_EFFORT = 1 << 20 };
 
-enum state { HEAD, COLLECT, CONTENT, SKIP, PAUSED, OVER };
+enum state { HEAD, COLLECT, CONTENT, STAGE, SKIP, PAUSED, OVER };
 
 // A message that has begun and not ended.
 struct level {
@@ -37,7 +37,8 @@ struct td_decoder {
   uint64_t run; // What is left of the field being collected, placed or skipped.
   uint64_t effort;
   uint8_t *content;
-  uint64_t content_size;
+  uint64_t content_size; // Whether it is kept or staged.
+  td_content_check staged;
   td_bytes tensors;                     // An array of pointers.
   uint8_t head[TD_MAX_FIELD_HEAD_SIZE]; // The start of a head that was split across reads.
   size_t head_size;
@@ -46,7 +47,7 @@ struct td_decoder {
   td_error bad_tensor;
 };
 
-size_t td_decoder_count(const td_decoder *decoder) {
+static size_t tensor_count(const td_decoder *decoder) {
   return decoder->tensors.size / sizeof(td_tensor *);
 }
 
@@ -55,24 +56,24 @@ static td_tensor **tensors_of(const td_decoder *decoder) {
 }
 
 static const td_view *announced_tensor(const td_decoder *decoder) {
-  size_t index = td_decoder_count(decoder);
+  size_t index = tensor_count(decoder);
   return index < decoder->announced.count ? &decoder->announced.tensors[index] : NULL;
 }
 
 static td_code blame_tensor(const td_decoder *decoder, td_code code, td_error *error) {
   const td_view *announced = announced_tensor(decoder);
-  return td_wrap(
-      error, code, "%s",
-      td_tensor_label(announced ? announced->name : NULL, td_decoder_count(decoder)).text);
+  return td_wrap(error, code, "%s",
+                 td_tensor_label(announced ? announced->name : NULL, tensor_count(decoder)).text);
 }
 
 static void drop_content(td_decoder *decoder) {
   td_data_deallocate(decoder->allocator, decoder->content, decoder->content_size);
   decoder->content = NULL;
+  decoder->content_size = 0;
 }
 
 static void drop_tensors(td_decoder *decoder) {
-  for (size_t i = 0; i < td_decoder_count(decoder); i++)
+  for (size_t i = 0; i < tensor_count(decoder); i++)
     td_tensor_release(tensors_of(decoder)[i]);
   td_bytes_clear(&decoder->tensors);
 }
@@ -111,6 +112,10 @@ static td_code pause_before(td_decoder *decoder, td_span message, td_error *erro
 static td_code build_tensor(td_decoder *decoder, td_tensor_proto *proto, td_error *error) {
   TD_TRY(td_tensor_proto_measure(proto, error));
   TD_TRY(check_announced(decoder, proto, error));
+  if (decoder->announced.stage) {
+    if (proto->content.size > 0) TD_TRY(td_content_check_end(&decoder->staged, error));
+    return td_bytes_append(&decoder->tensors, &(td_tensor *){NULL}, sizeof(td_tensor *), error);
+  }
   if (!td_tensor_proto_uses_content(proto) || td_content_needs_check(proto->layout.dtype))
     decoder->effort = td_add(decoder->effort, proto->layout.size);
   if (decoder->state != PAUSED && decoder->effort > MAX_EFFORT)
@@ -120,7 +125,7 @@ static td_code build_tensor(td_decoder *decoder, td_tensor_proto *proto, td_erro
   void *owned = decoder->content;
   decoder->content = NULL;
   TD_TRY(td_tensor_proto_build(proto, decoder->allocator, owned,
-                               &tensors_of(decoder)[td_decoder_count(decoder)], error));
+                               &tensors_of(decoder)[tensor_count(decoder)], error));
   decoder->tensors.size += sizeof(td_tensor *);
   return TD_OK;
 }
@@ -140,7 +145,7 @@ static td_code end_tensor(td_decoder *decoder, td_span message, td_error *error)
 
   td_tensor_proto proto;
   TD_TRY(td_tensor_proto_parse(message, &proto, error));
-  if (decoder->content) proto.content = (td_span){decoder->content, decoder->content_size};
+  if (decoder->content_size > 0) proto.content = (td_span){decoder->content, decoder->content_size};
   td_code code =
       decoder->has_bad_tensor ? TD_OK : build_tensor(decoder, &proto, &decoder->bad_tensor);
   if (code) {
@@ -159,8 +164,9 @@ static td_code end_collected_tensor(td_decoder *decoder, td_error *error) {
 }
 
 static td_code begin_tensor(td_decoder *decoder, uint64_t size, td_span *input, td_error *error) {
-  TD_TRY(td_check_tensor_count(td_decoder_count(decoder) + 1, error));
-  if (size <= input->size) return end_tensor(decoder, td_span_take(input, size), error);
+  TD_TRY(td_check_tensor_count(tensor_count(decoder) + 1, error));
+  if (size <= input->size && !decoder->announced.stage)
+    return end_tensor(decoder, td_span_take(input, size), error);
   decoder->tensor.left = size;
   decoder->tensor.open_groups = 0;
   decoder->current = &decoder->tensor;
@@ -172,7 +178,22 @@ static void begin_run(td_decoder *decoder, enum state state, uint64_t size) {
   if (size > 0) decoder->state = state;
 }
 
+// What has been staged cannot be taken back, so here the last content cannot win.
+static td_code begin_staged_content(td_decoder *decoder, uint64_t size, td_error *error) {
+  const td_view *announced = announced_tensor(decoder);
+  if (!announced || announced->size != size || decoder->content_size > 0)
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "its tensor_content is not what the manifest announced");
+  decoder->content_size = size;
+  begin_run(decoder, STAGE, size);
+  return td_content_check_begin(&decoder->staged, announced, error);
+}
+
 static td_code begin_content(td_decoder *decoder, uint64_t size, td_error *error) {
+  if (decoder->announced.stage && !decoder->has_bad_tensor) {
+    td_code code = begin_staged_content(decoder, size, error);
+    return code ? blame_tensor(decoder, code, error) : TD_OK;
+  }
   drop_content(decoder); // The last content wins, even an empty one.
   if (size > 0 && !decoder->has_bad_tensor) {
     decoder->content = td_data_allocate(decoder->allocator, size, error);
@@ -240,8 +261,13 @@ static td_code read_head(td_decoder *decoder, td_span *input, td_error *error) {
 static td_code read_run(td_decoder *decoder, td_span *input, td_error *error) {
   size_t room;
   void *window = td_decoder_window(decoder, &room);
-  td_span piece = td_span_take(input, td_min(input->size, decoder->run));
+  td_span piece = td_span_take(input, td_min(input->size, window ? room : decoder->run));
   if (window && window != piece.data) memcpy(window, piece.data, piece.size);
+  if (decoder->state == STAGE) {
+    decoder->announced.stage->size += piece.size;
+    td_code code = td_content_check_feed(&decoder->staged, piece.data, piece.size, error);
+    if (code) return blame_tensor(decoder, code, error);
+  }
   if (decoder->state == COLLECT)
     TD_TRY(td_bytes_append(&decoder->current->rest, piece.data, piece.size, error));
   decoder->run -= piece.size;
@@ -251,7 +277,7 @@ static td_code read_run(td_decoder *decoder, td_span *input, td_error *error) {
 
 static td_code consume(td_decoder *decoder, td_span *input, td_error *error) {
   if (decoder->state == OVER) return td_fail(error, TD_FAILED_PRECONDITION, "no op has been begun");
-  while (decoder->state != PAUSED) {
+  while (decoder->state != PAUSED && !td_stage_is_full(decoder->announced.stage)) {
     bool message_ended = decoder->state == HEAD && decoder->current->left == 0;
     if (message_ended && decoder->current == &decoder->tensor)
       TD_TRY(end_collected_tensor(decoder, error));
@@ -289,7 +315,7 @@ static td_code finish(td_decoder *decoder, td_op *op, td_error *error) {
   if (decoder->state != HEAD || decoder->current != &decoder->op || decoder->op.left > 0)
     return td_truncated(error);
   decoder->state = OVER;
-  *op = (td_op){.tensors = tensors_of(decoder), .count = td_decoder_count(decoder)};
+  *op = (td_op){.tensors = tensors_of(decoder), .count = tensor_count(decoder)};
   TD_TRY(parse_op_fields(&decoder->op.rest, op, error));
   if (decoder->has_bad_tensor)
     return td_fail(error, TD_INVALID_ARGUMENT, "%s", decoder->bad_tensor.message);
@@ -368,6 +394,11 @@ td_code td_decoder_feed(td_decoder *decoder, const void *data, size_t size, td_e
 }
 
 void *td_decoder_window(td_decoder *decoder, size_t *out_size) {
+  if (decoder->state == STAGE) {
+    td_stage *stage = decoder->announced.stage;
+    *out_size = td_min(decoder->run, stage->capacity - stage->size);
+    return stage->data + stage->size;
+  }
   *out_size = decoder->state == CONTENT ? decoder->run : 0;
   return *out_size ? decoder->content + (decoder->content_size - decoder->run) : NULL;
 }

@@ -6,11 +6,25 @@
 #include "codec/protobuf.h"
 #include "tensord/codec.h"
 
+// A buffer that content passes through on its way to a device.
+typedef struct td_stage {
+  uint8_t *data;
+  size_t size;
+  size_t capacity;
+} td_stage;
+
+static inline bool td_stage_is_full(const td_stage *stage) {
+  return stage && stage->size == stage->capacity;
+}
+
 // What a sender announced ahead of an op.
 typedef struct td_announcement {
   const td_view *tensors;
   size_t count;     // If 0, the op may have any number of tensors.
   bool is_manifest; // Whether the views have layouts too, and not only names.
+  // With a manifest, this may be set. All content then goes here, and the op's tensors are NULL.
+  // The decoder takes no more content while it is full.
+  td_stage *stage;
 } td_announcement;
 
 // Call it right after td_decoder_begin. The views must last until the op is over.
@@ -18,9 +32,6 @@ void td_decoder_expect(td_decoder *decoder, td_announcement announcement);
 
 // Like td_decoder_feed, but takes bytes off `input` only until the op ends or the decoder pauses.
 TD_MUST_USE td_code td_decoder_consume(td_decoder *decoder, td_span *input, td_error *error);
-
-// The tensors of this op that have been decoded so far.
-size_t td_decoder_count(const td_decoder *decoder);
 
 // A paused decoder takes nothing more until td_decoder_resume has done the slow work, such as a
 // large fill. That may be called from another thread.

@@ -4,7 +4,7 @@
 
 #include "device/device.h"
 
-TD_MUST_USE td_code td_cpu_create(td_pool *pool, td_task task, unsigned index,
+TD_MUST_USE td_code td_cpu_create(td_device_context *context, unsigned index,
                                   td_device **out_device, td_error *error);
 
 #endif

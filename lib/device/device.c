@@ -2,14 +2,24 @@
 
 #include <stdio.h>
 
-void td_device_init(td_device *device, const td_device_ops *ops, td_task task, const char *type,
-                    unsigned index) {
-  *device = (td_device){.ops = ops};
+void td_device_init(td_device *device, const td_device_ops *ops, td_device_context *context,
+                    const char *type, unsigned index) {
+  *device = (td_device){.ops = ops, .context = context};
   size_t length = (size_t)snprintf(device->name, sizeof device->name,
-                                   "/job:%s/replica:0/task:%u/device:", task.job, task.index);
+                                   "/job:%s/replica:0/task:%u/device:", context->options.job,
+                                   context->options.task);
   snprintf(device->name + length, sizeof device->name - length, "%s:%u", type, index);
   device->short_name = device->name + length;
   td_device_spec_parse(device->name, &device->spec);
+}
+
+td_capacity td_device_own_capacity(td_device *device) {
+  return (td_capacity){.used = device->used, .limit = device->limit};
+}
+
+void td_device_notice(const td_device_context *context, const td_error *notice) {
+  const td_store_options *options = &context->options;
+  if (options->on_notice) options->on_notice(options->notice_context, notice->message);
 }
 
 const char *td_device_name(const td_device *device) {

@@ -1,51 +1,141 @@
 #include "device/devices.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "device/cpu.h"
+#include "device/file.h"
+#include "device/gpu.h"
+
+static td_code add_cpus(td_devices *devices, td_error *error) {
+  unsigned count = devices->context.options.cpu_devices;
+  if (count > TD_MAX_CPU_DEVICES)
+    return td_fail(error, TD_INVALID_ARGUMENT, "%u CPU devices is above the limit of %d", count,
+                   TD_MAX_CPU_DEVICES);
+  for (unsigned i = 0; i < td_max(count, 1); i++, devices->count++)
+    TD_TRY(td_cpu_create(&devices->context, i, &devices->items[i], error));
+  devices->cpu_count = devices->count;
+  return TD_OK;
+}
+
+static td_code add_shm(td_devices *devices, td_error *error) {
+  const td_store_options *options = &devices->context.options;
+  TD_TRY(td_folder_claim(&devices->shm_folder, options->shm_dir, error));
+  td_file_options shm = {.type = "SHM",
+                         .parent = &devices->shm_folder,
+                         .folder_name = "shm",
+                         .limit =
+                             options->shm_limit ? options->shm_limit : td_machine_memory() / 4};
+  TD_TRY(td_file_device_create(&devices->context, &shm, &devices->shm, error));
+  devices->items[devices->count++] = devices->shm;
+  return TD_OK;
+}
+
+// One that an earlier run left is opened too, even if its CPU is gone.
+static td_code add_saved(td_devices *devices, unsigned index, td_error *error) {
+  char name[16];
+  snprintf(name, sizeof name, "cpu-%u", index);
+  if (index >= devices->cpu_count && faccessat(devices->state_folder.fd, name, F_OK, 0) != 0)
+    return TD_OK;
+  td_file_options saved = {.type = "CPU",
+                           .index = index,
+                           .parent = &devices->state_folder,
+                           .folder_name = name,
+                           .has_checksums = true};
+  return td_file_device_create(&devices->context, &saved, &devices->saved[index], error);
+}
+
+static td_code add_disk(td_devices *devices, td_error *error) {
+  const td_store_options *options = &devices->context.options;
+  TD_TRY(td_folder_claim(&devices->state_folder, options->state_dir, error));
+  td_file_options disk = {.type = "DISK",
+                          .parent = &devices->state_folder,
+                          .folder_name = "disk",
+                          .limit = options->disk_limit,
+                          .has_checksums = true,
+                          .is_durable = true};
+  TD_TRY(td_file_device_create(&devices->context, &disk, &devices->disk, error));
+  devices->items[devices->count++] = devices->disk;
+  for (unsigned i = 0; i < TD_MAX_CPU_DEVICES; i++)
+    TD_TRY(add_saved(devices, i, error));
+  return TD_OK;
+}
+
+// To have no GPU is no failure.
+static void add_gpus(td_devices *devices) {
+  td_error *why = &devices->why_no_gpu;
+  int count = 0;
+  td_error_set(why, "GPUs are turned off");
+  if (!devices->context.options.use_gpus || td_cuda_load(&devices->cuda, &count, why)) return;
+  why->message[0] = '\0';
+  for (unsigned i = 0; i < td_min((unsigned)count, TD_MAX_GPUS); i++, devices->count++) {
+    if (td_gpu_create(&devices->context, &devices->cuda, i, &devices->items[devices->count], why))
+      return;
+  }
+}
 
 td_code td_devices_init(td_devices *devices, const td_store_options *options, td_error *error) {
-  td_task task = {options->job ? options->job : "worker", options->task};
-  devices->count = 0;
-  TD_TRY(td_check_job_name(task.job, error));
-  if (options->cpu_devices > TD_MAX_CPU_DEVICES)
-    return td_fail(error, TD_INVALID_ARGUMENT, "%u CPU devices is above the limit of %d",
-                   options->cpu_devices, TD_MAX_CPU_DEVICES);
-  for (unsigned i = 0; i < td_max(options->cpu_devices, 1); i++, devices->count++)
-    TD_TRY(td_cpu_create(options->pool, task, i, &devices->items[devices->count], error));
+  *devices = (td_devices){.context.options = *options, .shm_folder.fd = -1, .state_folder.fd = -1};
+  td_janitor_init(&devices->context.janitor);
+  if (!options->job) devices->context.options.job = "worker";
+  TD_TRY(td_check_job_name(devices->context.options.job, error));
+  TD_TRY(add_cpus(devices, error));
+  if (options->shm_dir) TD_TRY(add_shm(devices, error));
+  if (options->state_dir) TD_TRY(add_disk(devices, error));
+  add_gpus(devices);
   return TD_OK;
 }
 
 void td_devices_fini(td_devices *devices) {
-  while (devices->count > 0) {
-    td_device *device = devices->items[--devices->count];
-    device->ops->destroy(device);
+  td_janitor_fini(&devices->context.janitor);
+  for (size_t i = 0; i < devices->count; i++)
+    devices->items[i]->ops->destroy(devices->items[i]);
+  for (size_t i = 0; i < TD_MAX_CPU_DEVICES; i++) {
+    if (devices->saved[i]) devices->saved[i]->ops->destroy(devices->saved[i]);
   }
+  td_folder_close(&devices->shm_folder);
+  td_folder_close(&devices->state_folder);
 }
 
-static td_code fail_unknown(const td_devices *devices, const char *name, td_error *error) {
+static bool is_type(const td_device_spec *spec, const char *type) {
+  return spec->type.size == strlen(type) &&
+         strncasecmp(spec->type.text, type, spec->type.size) == 0;
+}
+
+static const char *why_absent(const td_devices *devices, const td_device_spec *spec) {
+  if (is_type(spec, "SHM") && !devices->shm) return "SHM needs a folder, from --shm-dir";
+  if (is_type(spec, "DISK") && !devices->disk) return "DISK needs a folder, from --state-dir";
+  return is_type(spec, "GPU") || is_type(spec, "CUDA") ? devices->why_no_gpu.message : "";
+}
+
+static td_code fail_unknown(const td_devices *devices, const char *name, const char *why,
+                            td_error *error) {
   char list[TD_MAX_DEVICES * sizeof ", DISK:99"] = "";
   for (size_t i = 0; i < devices->count; i++)
     snprintf(list + strlen(list), sizeof list - strlen(list), "%s%s", i ? ", " : "",
              devices->items[i]->short_name);
   const td_device *first = devices->items[0];
   int task_length = (int)(strrchr(first->name, '/') - first->name);
-  return td_fail(error, TD_INVALID_ARGUMENT, "unknown device %s; %.*s has %s", td_quote(name).text,
-                 task_length, first->name, list);
+  return td_fail(error, TD_INVALID_ARGUMENT, "unknown device %s; %s%s%.*s has %s",
+                 td_quote(name).text, why, *why ? "; " : "", task_length, first->name, list);
 }
 
 td_code td_devices_find(const td_devices *devices, const char *name, td_device **out_device,
                         td_error *error) {
+  *out_device = devices->items[0];
+  if (td_is_empty(name)) return TD_OK;
   td_device_spec spec;
-  if (td_device_spec_parse(name ? name : "", &spec)) {
-    for (size_t i = 0; i < devices->count; i++) {
-      *out_device = devices->items[i];
-      if (td_device_spec_matches(&spec, &devices->items[i]->spec)) return TD_OK;
-    }
+  if (!td_device_spec_parse(name, &spec)) return fail_unknown(devices, name, "", error);
+  for (size_t i = 0; i < devices->count; i++) {
+    *out_device = devices->items[i];
+    if (td_device_spec_matches(&spec, &devices->items[i]->spec)) return TD_OK;
   }
-  return fail_unknown(devices, name ? name : "", error);
+  return fail_unknown(devices, name, why_absent(devices, &spec), error);
 }

@@ -1,6 +1,7 @@
 #include "format/buffered.h"
 
 #include <string.h>
+#include <zlib.h>
 
 #include "base/numbers.h"
 
@@ -25,22 +26,24 @@ td_code td_scanner_read(td_scanner *scanner, void *data, size_t size, td_error *
   return TD_OK;
 }
 
-td_code td_printer_flush(td_printer *printer, td_error *error) {
-  TD_TRY(td_write_fully(printer->fd, printer->offset, printer->buffer, printer->size, error));
-  printer->offset = td_add(printer->offset, printer->size); // TD_CURRENT_POSITION stays so.
-  printer->size = 0;
+static td_code write_out(td_printer *printer, const void *data, size_t size, td_error *error) {
+  TD_TRY(td_write_fully(printer->fd, printer->offset, data, size, error));
+  printer->offset = td_add(printer->offset, size); // TD_CURRENT_POSITION stays so.
   return TD_OK;
 }
 
+td_code td_printer_flush(td_printer *printer, td_error *error) {
+  size_t size = printer->size;
+  printer->size = 0;
+  return write_out(printer, printer->buffer, size, error);
+}
+
 td_code td_printer_write(td_printer *printer, const void *data, size_t size, td_error *error) {
-  for (size_t done = 0, piece; done < size; done += piece) {
-    if (printer->size == TD_BUFFER_SIZE) TD_TRY(td_printer_flush(printer, error));
-    piece = td_min(size - done, TD_BUFFER_SIZE - printer->size);
-    if (data)
-      memcpy(printer->buffer + printer->size, (const char *)data + done, piece);
-    else
-      memset(printer->buffer + printer->size, 0, piece);
-    printer->size += piece;
-  }
+  printer->total += size;
+  if (printer->wants_crc) printer->crc = (uint32_t)crc32_z(printer->crc, data, size);
+  if (size > TD_BUFFER_SIZE - printer->size) TD_TRY(td_printer_flush(printer, error));
+  if (size > TD_BUFFER_SIZE) return write_out(printer, data, size, error);
+  memcpy(printer->buffer + printer->size, data, size);
+  printer->size += size;
   return TD_OK;
 }

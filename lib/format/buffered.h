@@ -21,11 +21,13 @@ TD_MUST_USE td_code td_scanner_read(td_scanner *scanner, void *data, size_t size
 typedef struct td_printer {
   int fd;
   uint64_t offset;
+  uint64_t total; // Of all that it has been given.
+  bool wants_crc;
+  uint32_t crc; // Of what it has been given while that was set.
   size_t size;
   uint8_t buffer[TD_BUFFER_SIZE];
 } td_printer;
 
-// If `data` is NULL it writes zeros.
 TD_MUST_USE td_code td_printer_write(td_printer *printer, const void *data, size_t size,
                                      td_error *error);
 TD_MUST_USE td_code td_printer_flush(td_printer *printer, td_error *error);

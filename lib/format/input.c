@@ -16,7 +16,8 @@ static td_code fail_truncated(uint64_t needed, uint64_t present, td_error *error
 
 static td_code read_stream(td_input *input, void *data, size_t size, size_t *out_size,
                            td_error *error) {
-  TD_TRY(td_read_fully(input->fd, TD_CURRENT_POSITION, data, size, out_size, error));
+  TD_TRY(input->read ? input->read(input->stream, data, size, out_size, error)
+                     : td_read_fully(input->fd, TD_CURRENT_POSITION, data, size, out_size, error));
   input->position += *out_size;
   return TD_OK;
 }
@@ -32,6 +33,12 @@ td_code td_input_init(td_input *input, int fd, td_error *error) {
   input->base = (uint64_t)base;
   input->size = base < status.st_size ? (uint64_t)(status.st_size - base) : 0;
   return td_read_fully(fd, input->base, input->prefix, TD_PREFIX_SIZE, &input->prefix_size, error);
+}
+
+td_code td_input_init_stream(td_input *input, td_stream_read *read, void *stream, uint64_t size,
+                             td_error *error) {
+  *input = (td_input){.read = read, .stream = stream, .fd = -1, .size = size};
+  return read_stream(input, input->prefix, TD_PREFIX_SIZE, &input->prefix_size, error);
 }
 
 void td_input_fini(td_input *input) {
@@ -63,7 +70,15 @@ td_code td_input_read(td_input *input, uint64_t offset, void *data, size_t size,
   return got == size ? TD_OK : fail_truncated(offset + size, offset + got, error);
 }
 
+td_code td_input_skip_to(td_input *input, uint64_t offset, td_error *error) {
+  char piece[4096];
+  for (size_t size = 1; size > 0 && !input->is_seekable && input->position < offset;)
+    TD_TRY(read_stream(input, piece, td_min(sizeof piece, offset - input->position), &size, error));
+  return TD_OK;
+}
+
 static td_code spool(td_input *input, int scratch, td_error *error) {
+  TD_TRY(td_write_fully(scratch, 0, input->prefix, input->prefix_size, error));
   char piece[64 << 10];
   for (size_t size = sizeof piece; size == sizeof piece;) {
     TD_TRY(read_stream(input, piece, sizeof piece, &size, error));

@@ -10,12 +10,18 @@
 
 enum { TD_PREFIX_SIZE = 64, TD_PIECE_SIZE = 1 << 20 };
 
+// Reads less than `size` only at the stream's end.
+typedef td_code td_stream_read(void *stream, void *data, size_t size, size_t *out_size,
+                               td_error *error);
+
 typedef struct td_input {
+  td_stream_read *read; // If set, the bytes come from this and not from `fd`.
+  void *stream;
   int fd;
   bool owns_fd;
   bool is_seekable;
   uint64_t base;     // Where in `fd` the input starts.
-  uint64_t size;     // TD_UNKNOWN_SIZE for a stream.
+  uint64_t size;     // TD_UNKNOWN_SIZE for a pipe.
   uint64_t position; // How much of a stream has been read.
   // The first bytes, which tell the format, and which can be read again even from a stream.
   uint8_t prefix[TD_PREFIX_SIZE];
@@ -30,12 +36,17 @@ typedef struct td_extent {
 
 // Borrows `fd`.
 TD_MUST_USE td_code td_input_init(td_input *input, int fd, td_error *error);
+TD_MUST_USE td_code td_input_init_stream(td_input *input, td_stream_read *read, void *stream,
+                                         uint64_t size, td_error *error);
 void td_input_fini(td_input *input);
 
-// Both fail with TD_INVALID_ARGUMENT if the input is too short. For a stream the first cannot tell.
+// Both fail with TD_INVALID_ARGUMENT if the input is too short. For a pipe the first cannot tell.
 TD_MUST_USE td_code td_input_require(const td_input *input, uint64_t size, td_error *error);
 TD_MUST_USE td_code td_input_read(td_input *input, uint64_t offset, void *data, size_t size,
                                   td_error *error);
+
+// Reads a stream on to `offset`, or to its end.
+TD_MUST_USE td_code td_input_skip_to(td_input *input, uint64_t offset, td_error *error);
 
 // Saves what is left of a stream in a scratch file, to be read in any order.
 TD_MUST_USE td_code td_input_make_seekable(td_input *input, td_error *error);

@@ -9,4 +9,11 @@
 TD_MUST_USE td_code td_npy_load(td_reader *reader, td_error *error);
 TD_MUST_USE td_code td_npy_write(const td_writer *writer, td_error *error);
 
+// The same for one array, which is all or a member of the file. The first fills in tensor `index`;
+// its extent is in `input`, or in the reader's scratch file.
+TD_MUST_USE td_code td_npy_load_array(td_reader *reader, td_input *input, size_t index,
+                                      const char *name, td_error *error);
+TD_MUST_USE td_code td_npy_write_array(const td_writer *writer, const td_view *view,
+                                       td_error *error);
+
 #endif

@@ -107,12 +107,12 @@ static td_code convert(struct array *array, td_error *error) {
   return header->dtype == TD_STRING ? pack_strings(array, error) : TD_OK;
 }
 
-td_code td_npy_load(td_reader *reader, td_error *error) {
-  td_input *input = &reader->input;
+td_code td_npy_load_array(td_reader *reader, td_input *input, size_t index, const char *name,
+                          td_error *error) {
   struct array array = {.scratch = &reader->scratch};
   td_npy_header *header = &array.header;
   TD_TRY(td_npy_header_read(input, header, error));
-  td_view view = {.dtype = header->dtype, .rank = header->rank, .dims = header->dims};
+  td_view view = {.name = name, .dtype = header->dtype, .rank = header->rank, .dims = header->dims};
   TD_TRY(td_view_measure(&view, &array.count, &view.size, error));
   array.data = (td_extent){input, header->size};
   array.size = td_multiply(array.count, header->item_size);
@@ -120,8 +120,12 @@ td_code td_npy_load(td_reader *reader, td_error *error) {
   if (array.count > 0) TD_TRY(convert(&array, error));
 
   view.size = array.size;
+  reader->tensors[index] = view;
+  reader->extents[index] = array.data;
+  return td_reader_keep(reader, &reader->tensors[index], error);
+}
+
+td_code td_npy_load(td_reader *reader, td_error *error) {
   TD_TRY(td_reader_allocate(reader, 1, error));
-  reader->tensors[0] = view;
-  reader->extents[0] = array.data;
-  return td_reader_keep(reader, &reader->tensors[0], error);
+  return td_npy_load_array(reader, &reader->input, 0, NULL, error);
 }

@@ -14,11 +14,12 @@ struct strings {
   uint64_t width;
 };
 
-static td_code write_header(int fd, const td_view *view, uint64_t string_size, td_error *error) {
+static td_code write_header(td_printer *out, const td_view *view, uint64_t string_size,
+                            td_error *error) {
   char header[TD_NPY_MAX_WRITTEN_HEADER];
   size_t size;
   TD_TRY(td_npy_header_format(view, string_size, header, &size, error));
-  return td_write_fully(fd, TD_CURRENT_POSITION, header, size, error);
+  return td_printer_write(out, header, size, error);
 }
 
 // Adds the bytes that the length took to `table_size`.
@@ -43,12 +44,20 @@ static td_code measure_strings(struct strings *strings, td_error *error) {
   return TD_OK;
 }
 
+static td_code write_zeros(td_printer *out, uint64_t count, td_error *error) {
+  static const char zeros[1024];
+  for (uint64_t size; count > 0; count -= size) {
+    size = td_min(count, sizeof zeros);
+    TD_TRY(td_printer_write(out, zeros, size, error));
+  }
+  return TD_OK;
+}
+
 static td_code write_padded(const td_writer *writer, const struct strings *strings,
                             td_error *error) {
   td_scanner table = {.next = strings->data, .left = strings->table_size};
   td_scanner texts = {.next = {strings->data.input, strings->data.offset + strings->table_size},
                       .left = strings->size - strings->table_size};
-  td_printer printer = {.fd = writer->fd, .offset = TD_CURRENT_POSITION};
   for (uint64_t i = 0, length, table_size = 0; i < strings->count; i++) {
     TD_TRY(read_length(&table, &table_size, &length, error));
     for (uint64_t left = length, size; left > 0; left -= size) {
@@ -57,11 +66,11 @@ static td_code write_padded(const td_writer *writer, const struct strings *strin
       if (size == left && writer->piece[size - 1] == '\0')
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "string %" PRIu64 " ends with a NUL, which numpy would drop; use .pb", i);
-      TD_TRY(td_printer_write(&printer, writer->piece, size, error));
+      TD_TRY(td_printer_write(writer->out, writer->piece, size, error));
     }
-    TD_TRY(td_printer_write(&printer, NULL, strings->width - length, error));
+    TD_TRY(write_zeros(writer->out, strings->width - length, error));
   }
-  return td_printer_flush(&printer, error);
+  return TD_OK;
 }
 
 static td_code write_strings(const td_writer *writer, const td_view *view, td_input *scratch,
@@ -70,21 +79,26 @@ static td_code write_strings(const td_writer *writer, const td_view *view, td_in
   uint64_t least_size;
   TD_TRY(td_view_measure(view, &strings.count, &least_size, error));
   TD_TRY(td_scratch_extend(scratch, view->size, &strings.data, error));
-  TD_TRY(td_writer_copy(writer, scratch->fd, strings.data.offset, view->size, error));
+  td_printer saved = {.fd = scratch->fd, .offset = strings.data.offset};
+  TD_TRY(td_writer_copy(writer, &saved, view->size, error));
+  TD_TRY(td_printer_flush(&saved, error));
   TD_TRY(measure_strings(&strings, error));
-  TD_TRY(write_header(writer->fd, view, strings.width, error));
+  TD_TRY(write_header(writer->out, view, strings.width, error));
   return write_padded(writer, &strings, error);
 }
 
-td_code td_npy_write(const td_writer *writer, td_error *error) {
-  TD_TRY(td_writer_check_single(writer, ".npy", error));
-  const td_view *view = writer->contents->tensors;
-  if (view->dtype != TD_STRING) {
-    TD_TRY(write_header(writer->fd, view, 0, error));
-    return td_writer_copy(writer, writer->fd, TD_CURRENT_POSITION, view->size, error);
+td_code td_npy_write_array(const td_writer *writer, const td_view *view, td_error *error) {
+  if (view->dtype != TD_STRING || !writer->pull) {
+    TD_TRY(write_header(writer->out, view, 0, error));
+    return td_writer_copy(writer, writer->out, view->size, error);
   }
   td_input scratch = {0};
   td_code code = write_strings(writer, view, &scratch, error);
   td_input_fini(&scratch);
   return code;
+}
+
+td_code td_npy_write(const td_writer *writer, td_error *error) {
+  TD_TRY(td_writer_check_single(writer, ".npy", error));
+  return td_npy_write_array(writer, writer->contents->tensors, error);
 }

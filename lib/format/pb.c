@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "codec/schema.h"
 #include "codec/tensor_proto.h"
+#include "tensor/dtype.h"
 
 #define DECODING_LIMIT (2 * TD_GIB)
 
@@ -38,16 +39,52 @@ static td_code split_file(td_input *input, struct split *split, td_error *error)
   return TD_OK;
 }
 
+// For each message, the fields that it may have, as bits by number: varints, and runs of bytes.
+static const struct {
+  uint32_t varints;
+  uint32_t runs;
+} likenesses[] = {
+    {1 << TD_TENSOR_DTYPE | 1 << TD_TENSOR_VERSION, 1 << TD_TENSOR_SHAPE},
+    [TD_SHAPE_DEPTH] = {1 << TD_SHAPE_UNKNOWN_RANK, 1 << TD_SHAPE_DIM},
+    [TD_DIM_DEPTH] = {1 << TD_DIM_SIZE, 1 << TD_DIM_NAME},
+};
+
+// NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than a dimension.
+static td_code check_fields(td_span message, unsigned depth, uint32_t list, td_error *error) {
+  while (message.size > 0) {
+    td_field field;
+    TD_TRY(td_field_next(&message, depth, &field, error));
+    uint32_t allowed = field.type == TD_WIRE_VARINT  ? likenesses[depth].varints
+                       : field.type == TD_WIRE_BYTES ? likenesses[depth].runs
+                                                     : 0;
+    if (field.number == list &&
+        (field.type == TD_WIRE_BYTES || field.type == td_schema_list_type(list)))
+      continue;
+    if (field.number > 31 || !(allowed >> field.number & 1))
+      return td_fail(error, TD_INTERNAL, "it has a field %u that does not belong", field.number);
+    if (field.type == TD_WIRE_BYTES && depth < TD_DIM_DEPTH)
+      TD_TRY(check_fields(field.bytes, depth + 1, 0, error));
+  }
+  return TD_OK;
+}
+
+// TensorFlow skips what it does not know, and so would read many another protobuf file, such as a
+// saved_model.pb, as a tensor of zeros. A file says nothing else of what it is, so we are stricter.
+static td_code check_likeness(const td_tensor_proto *proto, td_error *error) {
+  if (proto->layout.dtype == TD_NO_DTYPE) return td_fail(error, TD_INTERNAL, "it has no dtype");
+  TD_TRY(td_dtype_check(proto->layout.dtype, error));
+  return check_fields(proto->message, 0, td_dtype_info_of(proto->layout.dtype)->field, error);
+}
+
 static td_code load(td_reader *reader, struct split *split, td_error *error) {
   td_tensor_proto proto;
   td_code code = split_file(&reader->input, split, error);
   if (code == TD_OK)
     code = td_tensor_proto_parse((td_span){split->rest.data, split->rest.size}, &proto, error);
-  if (code == TD_OK && proto.layout.dtype == TD_NO_DTYPE)
-    code = td_fail(error, TD_INTERNAL, "it has no dtype");
+  if (code == TD_OK) code = check_likeness(&proto, error);
   if (code == TD_INTERNAL)
     return td_wrap(error, TD_INVALID_ARGUMENT,
-                   "this is no .npy or .safetensors file, and no TensorProto either");
+                   "this is no .npy, .npz or .safetensors file, and no TensorProto either");
   TD_TRY(code);
 
   proto.content.size = split->content_size;
@@ -74,6 +111,6 @@ td_code td_pb_write(const td_writer *writer, td_error *error) {
   const td_view *view = writer->contents->tensors;
   uint8_t head[TD_MAX_TENSOR_HEAD_SIZE];
   size_t size = td_tensor_encode_head(view, head, sizeof head);
-  TD_TRY(td_write_fully(writer->fd, TD_CURRENT_POSITION, head, size, error));
-  return td_writer_copy(writer, writer->fd, TD_CURRENT_POSITION, view->size, error);
+  TD_TRY(td_printer_write(writer->out, head, size, error));
+  return td_writer_copy(writer, writer->out, view->size, error);
 }

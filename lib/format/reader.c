@@ -5,6 +5,7 @@
 #include "base/allocator.h"
 #include "base/numbers.h"
 #include "format/npy.h"
+#include "format/npz.h"
 #include "format/pb.h"
 #include "format/safetensors.h"
 #include "tensor/names.h"
@@ -15,8 +16,6 @@ static const struct {
   const char *advice;
 } strangers[] = {
     {"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
-    {"PK\3\4", "a zip archive (.npz, or a PyTorch checkpoint); save it as .safetensors or .npy"},
-    {"PK\5\6", "an empty zip archive"},
     {"\x89HDF", "an HDF5 file; save it as .safetensors or .npy"},
     {"GGUF", "a GGUF file; save it as .safetensors"},
     {"\x1f\x8b", "compressed with gzip; pipe it through zcat"},
@@ -32,6 +31,8 @@ static td_code load(td_reader *reader, int fd, td_error *error) {
   TD_TRY(td_input_init(input, fd, error));
   if (input->prefix_size == 0) return td_fail(error, TD_INVALID_ARGUMENT, "the file is empty");
   if (starts_with(input, TD_NPY_MAGIC)) return td_npy_load(reader, error);
+  if (starts_with(input, "PK\3\4") || starts_with(input, "PK\5\6"))
+    return td_npz_load(reader, error);
   if (td_safetensors_sniff(input)) return td_safetensors_load(reader, error);
   for (size_t i = 0; i < TD_COUNT_OF(strangers); i++) {
     if (starts_with(input, strangers[i].magic))
@@ -53,6 +54,7 @@ td_code td_reader_open(int fd, td_reader **out_reader, td_error *error) {
 
 void td_reader_close(td_reader *reader) {
   if (!reader) return;
+  td_npz_close(reader->archive);
   td_tensor_release(reader->decoded);
   td_pool_destroy(reader->pool);
   td_arena_fini(&reader->arena);
@@ -93,5 +95,6 @@ td_code td_reader_read(td_reader *reader, size_t index, uint64_t offset, void *d
     return TD_OK;
   }
   td_extent extent = reader->extents[index];
+  if (!extent.input) return td_npz_read(reader, index, offset, data, size, error);
   return td_input_read(extent.input, extent.offset + offset, data, size, error);
 }

@@ -18,6 +18,7 @@ struct td_reader {
   // For a file whose one tensor had to be decoded in memory.
   td_pool *pool;
   td_tensor *decoded;
+  struct td_archive *archive; // For a .npz. A tensor whose extent has no input is read from it.
 };
 
 // Makes room for the tensors, zeroed.

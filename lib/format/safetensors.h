@@ -4,12 +4,8 @@
 #define TD_FORMAT_SAFETENSORS_H
 
 #include "format/reader.h"
+#include "format/safetensors_header.h"
 #include "format/writer.h"
-
-#define TD_SAFETENSORS_METADATA "__metadata__"
-
-// The safetensors library reads no longer one.
-enum { TD_SAFETENSORS_MAX_HEADER = 100000000 };
 
 bool td_safetensors_sniff(const td_input *input);
 TD_MUST_USE td_code td_safetensors_load(td_reader *reader, td_error *error);

@@ -7,7 +7,6 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "format/safetensors.h"
-#include "tensor/dtype.h"
 #include "tensor/view.h"
 
 struct entry {
@@ -27,40 +26,12 @@ bool td_safetensors_sniff(const td_input *input) {
          header_size_of(input) <= TD_SAFETENSORS_MAX_HEADER;
 }
 
-static td_code parse_dtype(const char *name, td_dtype *out_dtype, td_error *error) {
-  for (*out_dtype = 0; *out_dtype < (td_dtype)TD_DTYPE_END; ++*out_dtype) {
-    const td_dtype_info *info = td_dtype_info_of(*out_dtype);
-    if (info && info->safetensors && strcmp(info->safetensors, name) == 0) return TD_OK;
-  }
-  return td_fail(error, TD_INVALID_ARGUMENT, "dtype %s is not supported", td_quote(name).text);
-}
-
 static td_code parse_entry(td_reader *reader, json_t *value, struct entry *entry, td_error *error) {
-  const char *dtype;
-  json_t *shape;
-  json_int_t begin;
-  json_int_t end;
-  if (json_unpack(value, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets",
-                  &begin, &end) != 0 ||
-      !json_is_array(shape) || begin < 0 || end < begin)
-    return td_fail(error, TD_INVALID_ARGUMENT, "it needs a dtype, a shape and two data_offsets");
-
   int64_t dims[TD_MAX_RANK];
-  td_view view = {.name = entry->view.name,
-                  .rank = json_array_size(shape),
-                  .dims = dims,
-                  .size = (uint64_t)(end - begin)};
-  for (size_t i = 0; i < td_min(view.rank, TD_MAX_RANK); i++) {
-    json_t *dim = json_array_get(shape, i);
-    if (!json_is_integer(dim))
-      return td_fail(error, TD_INVALID_ARGUMENT, "its shape is not made of whole numbers");
-    dims[i] = json_integer_value(dim);
-  }
-  TD_TRY(parse_dtype(dtype, &view.dtype, error));
-  TD_TRY(td_view_check(&view, error));
+  td_view view = {.name = entry->view.name};
+  TD_TRY(td_safetensors_parse_entry(value, &view, dims, &entry->begin, error));
   TD_TRY(td_reader_keep(reader, &view, error));
   entry->view = view;
-  entry->begin = (uint64_t)begin;
   return TD_OK;
 }
 

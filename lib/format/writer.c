@@ -1,18 +1,21 @@
 #include "format/writer.h"
 
+#include <errno.h>
+#include <fcntl.h>
+
 #include "base/allocator.h"
 #include "base/numbers.h"
 #include "format/npy.h"
+#include "format/npz.h"
 #include "format/pb.h"
 #include "format/safetensors.h"
 #include "tensor/view.h"
 
-td_code td_writer_copy(const td_writer *writer, int fd, uint64_t offset, uint64_t size,
-                       td_error *error) {
-  for (uint64_t done = 0, piece; done < size; done += piece) {
+td_code td_writer_copy(const td_writer *writer, td_printer *to, uint64_t size, td_error *error) {
+  for (uint64_t done = 0, piece; writer->pull && done < size; done += piece) {
     piece = td_min(size - done, TD_PIECE_SIZE);
     TD_TRY(writer->pull(writer->context, writer->piece, piece, error));
-    TD_TRY(td_write_fully(fd, td_add(offset, done), writer->piece, piece, error));
+    TD_TRY(td_printer_write(to, writer->piece, piece, error));
   }
   return TD_OK;
 }
@@ -20,8 +23,8 @@ td_code td_writer_copy(const td_writer *writer, int fd, uint64_t offset, uint64_
 td_code td_writer_check_single(const td_writer *writer, const char *extension, td_error *error) {
   if (writer->contents->count == 1) return TD_OK;
   return td_fail(error, TD_INVALID_ARGUMENT,
-                 "a %s file holds one tensor, not %zu; choose one, or use .safetensors", extension,
-                 writer->contents->count);
+                 "a %s file holds one tensor, not %zu; choose one, or use .safetensors or .npz",
+                 extension, writer->contents->count);
 }
 
 td_code td_file_write(int fd, td_format format, const td_contents *contents, td_pull *pull,
@@ -30,6 +33,7 @@ td_code td_file_write(int fd, td_format format, const td_contents *contents, td_
       [TD_FORMAT_NPY] = td_npy_write,
       [TD_FORMAT_SAFETENSORS] = td_safetensors_write,
       [TD_FORMAT_PB] = td_pb_write,
+      [TD_FORMAT_NPZ] = td_npz_write,
   };
   if ((size_t)format >= TD_COUNT_OF(writers) || !writers[format])
     return td_fail(error, TD_INVALID_ARGUMENT, "there is no format %d", (int)format);
@@ -37,9 +41,18 @@ td_code td_file_write(int fd, td_format format, const td_contents *contents, td_
     td_code code = td_view_check(&contents->tensors[i], error);
     if (code) return td_wrap(error, code, "%s", td_tensor_label(contents->tensors[i].name, i).text);
   }
-  td_writer writer = {fd, contents, pull, context, td_allocate(NULL, TD_PIECE_SIZE, error)};
+  td_printer out = {.fd = fd, .offset = TD_CURRENT_POSITION};
+  td_writer writer = {&out, contents, pull, context, td_allocate(NULL, TD_PIECE_SIZE, error)};
   if (!writer.piece) return TD_RESOURCE_EXHAUSTED;
   td_code code = writers[format](&writer, error);
   td_deallocate(NULL, writer.piece, TD_PIECE_SIZE);
+  return code ? code : td_printer_flush(&out, error);
+}
+
+td_code td_file_check(td_format format, const td_contents *contents, td_error *error) {
+  int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  if (nowhere < 0) return td_fail_errno(error, errno, "cannot open /dev/null");
+  td_code code = td_file_write(nowhere, format, contents, NULL, NULL, error);
+  td_close(nowhere);
   return code;
 }

@@ -2,18 +2,18 @@
 #ifndef TD_FORMAT_WRITER_H
 #define TD_FORMAT_WRITER_H
 
-#include "format/input.h"
+#include "format/buffered.h"
 
 typedef struct td_writer {
-  int fd;
+  td_printer *out;
   const td_contents *contents;
-  td_pull *pull;
+  td_pull *pull; // NULL in a dry run, which has no data.
   void *context;
   uint8_t *piece; // Of TD_PIECE_SIZE.
 } td_writer;
 
-// Pulls the next `size` bytes and writes them to `fd`, at `offset` or TD_CURRENT_POSITION.
-TD_MUST_USE td_code td_writer_copy(const td_writer *writer, int fd, uint64_t offset, uint64_t size,
+// Pulls the next `size` bytes and writes them.
+TD_MUST_USE td_code td_writer_copy(const td_writer *writer, td_printer *to, uint64_t size,
                                    td_error *error);
 
 // For the formats that hold exactly one tensor.

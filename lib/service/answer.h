@@ -1,20 +1,24 @@
-// The answer to a stat or a fetch, given out a piece at a time so that it needs little memory
-// however large the bundle. It holds its version until it is finished. Starts zeroed.
+// The answer to a FetchRequest, given out a piece at a time so that it needs little memory however
+// large the bundle. It holds its version until it is finished. Starts zeroed.
 #ifndef TD_SERVICE_ANSWER_H
 #define TD_SERVICE_ANSWER_H
 
-#include "service/call.h"
+#include "device/device.h"
+#include "service/selection.h"
+
+// What an answer has besides the description.
+typedef enum td_extra { TD_NO_EXTRA, TD_WITH_DATA, TD_WITH_OFFSETS } td_extra;
 
 typedef struct td_answer {
-  td_bundle *bundle;
-  const uint32_t *chosen; // Indexes of tensors, in the call's arena; NULL for all of them.
-  size_t count;
-  uint64_t size;
-  bool wants_data;
+  td_selection selection;
+  td_extra extra;
   bool is_described;
   size_t tensors_described;
   size_t metadata_described;
-  size_t tensors_sent;
+  size_t slices_sent;
+  uint64_t slice_sent; // The bytes of the next.
+  uint64_t size_sent;
+  td_bytes chunk; // For data that is not in memory.
 } td_answer;
 
 enum { TD_PAGE_ENTRIES = 128 };
@@ -23,21 +27,31 @@ enum { TD_PAGE_ENTRIES = 128 };
 typedef struct td_page {
   Tensord__V1__Reply reply;
   Tensord__V1__BundleInfo bundle;
+  td_location location;
   Tensord__V1__TensorInfo tensors[TD_PAGE_ENTRIES];
   Tensord__V1__TensorInfo *tensor_pointers[TD_PAGE_ENTRIES];
   Tensord__V1__MetadataEntry metadata[TD_PAGE_ENTRIES];
   Tensord__V1__MetadataEntry *metadata_pointers[TD_PAGE_ENTRIES];
 } td_page;
 
-// Looks up the bundle and the tensors that `keys` name.
-TD_MUST_USE td_code td_answer_begin(td_answer *answer, td_call *call, ProtobufCBinaryData name,
-                                    const ProtobufCBinaryData *keys, size_t key_count);
+// Takes over `bundle`. Call td_answer_fini even if this fails.
+TD_MUST_USE td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
+                                    const Tensord__V1__FetchRequest *request, td_extra extra);
 
 // Call this until `is_described`.
 void td_answer_next_page(td_answer *answer, td_page *out_page);
 
-// Then this, until it returns false.
-bool td_answer_next_data(td_answer *answer, td_span *out_data);
+static inline bool td_answer_has_data(const td_answer *answer) {
+  return answer->extra == TD_WITH_DATA && answer->size_sent < answer->selection.size;
+}
+
+// Whether td_answer_next_data reads from a device, and so may block and fail.
+static inline bool td_answer_is_slow(const td_answer *answer) {
+  return answer->selection.bundle->storage;
+}
+
+// Call this while it has data. The result lasts until the next call.
+TD_MUST_USE td_code td_answer_next_data(td_answer *answer, td_span *out_data, td_error *error);
 
 void td_answer_fini(td_answer *answer);
 

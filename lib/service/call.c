@@ -1,5 +1,7 @@
 #include "service/call.h"
 
+#include "base/clock.h"
+#include "base/numbers.h"
 #include "base/pool.h"
 #include "base/text.h"
 
@@ -27,20 +29,37 @@ static void use_allocator(td_call *call, td_allocator *allocator) {
   call->arena.allocator = allocator;
 }
 
-void td_call_init(td_call *call, const td_service *service) {
-  call->service = service;
-  call->arena = (td_arena){0};
+void td_call_init(td_call *call, const td_service *service, td_peer peer) {
+  *call = (td_call){
+      .service = service, .peer = peer, .shares.allocator = td_request_allocator(service, 0)};
   td_call_reset(call);
 }
 
 void td_call_fini(td_call *call) {
+  td_watcher_destroy(call->waiter);
+  td_watcher_destroy(call->watch);
+  for (size_t i = 0; i < call->shares.size / sizeof(td_bundle *); i++)
+    td_bundle_release(((td_bundle **)call->shares.data)[i]);
+  td_bytes_fini(&call->shares);
   td_arena_fini(&call->arena);
 }
 
 void td_call_reset(td_call *call) {
+  td_watcher_destroy(call->waiter);
+  call->waiter = NULL;
+  call->deadline = 0;
   use_allocator(call, td_request_allocator(call->service, 0));
   td_arena_clear(&call->arena);
   call->reply = (Tensord__V1__Reply)TENSORD__V1__REPLY__INIT;
+}
+
+td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wait_ms) {
+  uint64_t now = td_steady_now();
+  if (!call->deadline) call->deadline = td_add(now, td_multiply((uint64_t)wait_ms, 1000));
+  call->awaited = watcher;
+  if (now < call->deadline) return TD_WOULD_WAIT;
+  return td_wrap(&call->error, TD_DEADLINE_EXCEEDED, "gave up after waiting %g s",
+                 (double)wait_ms / 1000);
 }
 
 td_allocator *td_request_allocator(const td_service *service, uint64_t request_size) {

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/bytes.h"
 #include "codec/protobuf.h"
+#include "store/watch.h"
 #include "tensord/store.h"
 #include "tensord/v1/tensord.pb-c.h"
 
@@ -15,14 +17,33 @@ typedef struct td_service {
   td_store *store;
 } td_service;
 
+// What a transport knows of who is calling.
+typedef struct td_peer {
+  bool is_local; // On a Unix socket.
+  td_waker waker;
+} td_peer;
+
+// Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited` has something, or
+// its `deadline` has passed.
+#define TD_WOULD_WAIT ((td_code)31)
+
 typedef struct td_call {
+  // These last from one of a peer's requests to the next.
   const td_service *service;
-  td_arena arena; // Holds the request and the reply.
+  td_peer peer;
+  td_watcher *watch;
+  td_bytes shares; // An array of the GPU bundles that it holds.
+
+  bool may_block; // Whether this is a worker thread.
+  td_watcher *waiter;
+  td_watcher *awaited;
+  uint64_t deadline; // On td_steady_now's clock; 0 until the first wait.
+  td_arena arena;    // Holds the request and the reply.
   Tensord__V1__Reply reply;
   td_error error;
 } td_call;
 
-void td_call_init(td_call *call, const td_service *service);
+void td_call_init(td_call *call, const td_service *service, td_peer peer);
 void td_call_fini(td_call *call);
 
 // Gets ready for the next request.
@@ -53,6 +74,10 @@ static inline ProtobufCBinaryData td_text_field(const char *text) {
 static inline void *td_call_allocate(td_call *call, size_t count, size_t item_size) {
   return td_arena_allocate(&call->arena, count, item_size, &call->error);
 }
+
+// Returns TD_WOULD_WAIT or, `wait_ms` after it first did, TD_DEADLINE_EXCEEDED. The message then
+// goes on with the call's last.
+TD_MUST_USE td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wait_ms);
 
 // Turns the reply into the report of a failure.
 void td_call_refuse(td_call *call, td_code code);

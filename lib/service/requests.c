@@ -1,35 +1,27 @@
 #include "service/requests.h"
 
 #include "base/numbers.h"
+#include "device/transfer.h"
+#include "service/fetch.h"
 #include "store/store.h"
+#include "tensor/names.h"
 
 enum { LIST_PAGE_ENTRIES = 256 };
 
-typedef td_code handler(td_call *call, const void *message, td_answer *answer);
-
-static td_code handle_fetch(td_call *call, const void *message, td_answer *answer) {
-  const Tensord__V1__FetchRequest *request = message;
-  answer->wants_data = true;
-  return td_answer_begin(answer, call, request->name, request->tensors, request->n_tensors);
-}
-
-static td_code handle_stat(td_call *call, const void *message, td_answer *answer) {
-  const Tensord__V1__StatRequest *request = message;
-  return td_answer_begin(answer, call, request->name, request->tensors, request->n_tensors);
-}
-
+// Releases the bundles.
 static td_code add_listed(td_call *call, td_bundle *const *bundles, size_t count) {
   Tensord__V1__Reply *reply = &call->reply;
   Tensord__V1__BundleInfo *infos = td_call_allocate(call, count, sizeof *infos);
   reply->bundles = td_call_allocate(call, count, sizeof(Tensord__V1__BundleInfo *));
-  if (!infos || !reply->bundles) return TD_RESOURCE_EXHAUSTED;
-  for (size_t i = 0; i < count; i++) {
+  bool ok = infos && reply->bundles;
+  for (size_t i = 0; i < count; td_bundle_release(bundles[i++])) {
+    if (!ok) continue;
     Tensord__V1__BundleInfo *info = reply->bundles[reply->n_bundles++] = &infos[i];
     *info = td_bundle_summary(bundles[i]);
     info->name.data = td_arena_copy(&call->arena, info->name.data, info->name.len, &call->error);
-    if (!info->name.data) return TD_RESOURCE_EXHAUSTED;
+    ok = info->name.data != NULL;
   }
-  return TD_OK;
+  return ok ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
 static td_code handle_list(td_call *call, const void *message, td_answer *answer) {
@@ -44,9 +36,93 @@ static td_code handle_list(td_call *call, const void *message, td_answer *answer
   td_bundle *bundles[LIST_PAGE_ENTRIES + 1];
   size_t found = td_store_list(call->service->store, prefix, after, bundles, limit + 1);
   call->reply.more_bundles = found > limit;
-  td_code code = add_listed(call, bundles, td_min(found, limit));
-  for (size_t i = 0; i < found; i++)
-    td_bundle_release(bundles[i]);
+  if (found > limit) td_bundle_release(bundles[limit]);
+  return add_listed(call, bundles, td_min(found, limit));
+}
+
+static td_code subscribe(td_call *call, const Tensord__V1__WatchRequest *request,
+                         const char *name) {
+  if (request->resume && !call->watch)
+    return td_fail(&call->error, TD_FAILED_PRECONDITION, "this connection has no watch to resume");
+  if (request->resume || call->deadline)
+    return TD_OK; // With a deadline, this request has been here before.
+  if (request->is_prefix && !call->may_block) return TD_WOULD_BLOCK;
+  if (!request->is_prefix) TD_TRY(td_check_bundle_name(name, &call->error));
+  td_watcher_destroy(call->watch);
+  call->watch = NULL;
+  return td_watcher_create(call->service->store, name, request->is_prefix, request->newer_than,
+                           call->peer.waker, &call->watch, &call->error);
+}
+
+static td_code handle_watch(td_call *call, const void *message, td_answer *answer) {
+  (void)answer;
+  const Tensord__V1__WatchRequest *request = message;
+  const char *name;
+  TD_TRY(td_call_text(call, request->name, &name));
+  TD_TRY(subscribe(call, request, name));
+  td_bundle *bundles[LIST_PAGE_ENTRIES];
+  size_t count;
+  td_code code = td_watcher_take(call->watch, bundles, LIST_PAGE_ENTRIES, &count, &call->error);
+  if (code == TD_OK && count == 0 && request->wait_ms) {
+    td_error_set(&call->error, "there is no new version");
+    return td_call_wait(call, call->watch, request->wait_ms);
+  }
+  if (code == TD_OK) code = add_listed(call, bundles, count);
+  if (code == TD_OK) return TD_OK;
+  td_watcher_destroy(call->watch); // It has lost versions, so the next request must start anew.
+  call->watch = NULL;
+  return code;
+}
+
+static td_code copy_bundle(td_call *call, const td_bundle *source, td_device *device,
+                           const char *name) {
+  bool is_in_place = strcmp(name, td_bundle_name(source)) == 0;
+  call->reply.version = source->version;
+  if (is_in_place && device == source->device) return TD_OK;
+  td_bundle *copy;
+  TD_TRY(td_bundle_copy(source, device, name, &copy, &call->error));
+  // In place, it must not overwrite a version that came while it was being made.
+  td_terms terms = {.if_version = is_in_place ? source->version : 0, .may_block = true};
+  td_code code = td_store_commit(call->service->store, copy, terms, &call->error);
+  call->reply.version = copy->version;
+  td_bundle_release(copy);
+  return code;
+}
+
+static td_code handle_copy(td_call *call, const void *message, td_answer *answer) {
+  (void)answer;
+  if (!call->may_block) return TD_WOULD_BLOCK;
+  const Tensord__V1__CopyRequest *request = message;
+  td_store *store = call->service->store;
+  const char *name;
+  const char *new_name;
+  const char *device_name;
+  td_device *device;
+  td_bundle *source;
+  TD_TRY(td_call_text(call, request->name, &name));
+  TD_TRY(td_call_text(call, request->new_name, &new_name));
+  TD_TRY(td_call_text(call, request->device, &device_name));
+  TD_TRY(td_store_find_device(store, device_name, &device, &call->error));
+  TD_TRY(td_store_get(store, name, &source, &call->error));
+  td_terms terms = {.if_version = source->version, .may_block = true};
+  td_code code = copy_bundle(call, source, *device_name ? device : source->device,
+                             *new_name ? new_name : name);
+  td_bundle_release(source);
+  if (code || !request->is_move || !*new_name || strcmp(new_name, name) == 0) return code;
+  code = td_store_delete(store, name, terms, &call->error);
+  return code == TD_ABORTED || code == TD_NOT_FOUND ? TD_OK : code;
+}
+
+static td_code handle_verify(td_call *call, const void *message, td_answer *answer) {
+  (void)answer;
+  if (!call->may_block) return TD_WOULD_BLOCK;
+  const Tensord__V1__VerifyRequest *request = message;
+  const char *name;
+  td_bundle *bundle;
+  TD_TRY(td_call_text(call, request->name, &name));
+  TD_TRY(td_store_find(call->service->store, name, &bundle, &call->error));
+  td_code code = td_bundle_check(bundle, true, &call->error);
+  td_bundle_release(bundle);
   return code;
 }
 
@@ -55,7 +131,8 @@ static td_code handle_remove(td_call *call, const void *message, td_answer *answ
   const Tensord__V1__RemoveRequest *request = message;
   const char *name;
   TD_TRY(td_call_text(call, request->name, &name));
-  return td_store_remove(call->service->store, name, &call->error);
+  td_terms terms = {.if_version = request->if_version, .may_block = call->may_block};
+  return td_store_delete(call->service->store, name, terms, &call->error);
 }
 
 static td_code handle_devices(td_call *call, const void *message, td_answer *answer) {
@@ -84,12 +161,19 @@ static td_code handle_devices(td_call *call, const void *message, td_answer *ans
 }
 
 td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td_answer *answer) {
-  static handler *const handlers[] = {
-      [TENSORD__V1__REQUEST__KIND_FETCH] = handle_fetch,
-      [TENSORD__V1__REQUEST__KIND_STAT] = handle_stat,
+  static td_handler *const handlers[] = {
+      [TENSORD__V1__REQUEST__KIND_FETCH] = td_handle_fetch,
+      [TENSORD__V1__REQUEST__KIND_STAT] = td_handle_stat,
       [TENSORD__V1__REQUEST__KIND_LIST] = handle_list,
       [TENSORD__V1__REQUEST__KIND_REMOVE] = handle_remove,
       [TENSORD__V1__REQUEST__KIND_DEVICES] = handle_devices,
+      [TENSORD__V1__REQUEST__KIND_TAKE] = td_handle_take,
+      [TENSORD__V1__REQUEST__KIND_MAP] = td_handle_map,
+      [TENSORD__V1__REQUEST__KIND_SHARE] = td_handle_share,
+      [TENSORD__V1__REQUEST__KIND_UNSHARE] = td_handle_unshare,
+      [TENSORD__V1__REQUEST__KIND_WATCH] = handle_watch,
+      [TENSORD__V1__REQUEST__KIND_COPY] = handle_copy,
+      [TENSORD__V1__REQUEST__KIND_VERIFY] = handle_verify,
   };
   if (request->kind_case == TENSORD__V1__REQUEST__KIND__NOT_SET)
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "the request is empty");

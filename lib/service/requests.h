@@ -5,6 +5,10 @@
 #include "service/answer.h"
 
 // On success either the call's reply is filled, or `answer` has a bundle and stands in for it.
+// After TD_WOULD_BLOCK or TD_WOULD_WAIT, finish the answer and run the handler again.
+typedef td_code td_handler(td_call *call, const void *message, td_answer *answer);
+
+// Runs the handler of the request's kind.
 TD_MUST_USE td_code td_request_handle(td_call *call, const Tensord__V1__Request *request,
                                       td_answer *answer);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/limits.h"
 #include "tensor/names.h"
 #include "tensor/view.h"
 
@@ -30,8 +31,8 @@ static td_code read_tensors(td_call *call, const Tensord__V1__SendHeader *header
   const char **names = td_call_allocate(call, count, sizeof *names);
   if (!views || !names) return TD_RESOURCE_EXHAUSTED;
 
-  plan->announced = (td_announcement){views, count, header->tensors[0]->dtype != TD_NO_DTYPE};
-  plan->put.tensor_names = names;
+  plan->announced = (td_announcement){views, count, header->tensors[0]->dtype != TD_NO_DTYPE, NULL};
+  plan->parts.tensor_names = names;
   for (size_t i = 0; i < count; i++) {
     td_code code = read_tensor(call, header->tensors[i], plan->announced.is_manifest, &views[i]);
     if (code) return td_wrap(&call->error, code, "tensor %zu of the header", i);
@@ -40,7 +41,8 @@ static td_code read_tensors(td_call *call, const Tensord__V1__SendHeader *header
   return TD_OK;
 }
 
-static td_code read_metadata(td_call *call, const Tensord__V1__SendHeader *header, td_put *put) {
+static td_code read_metadata(td_call *call, const Tensord__V1__SendHeader *header,
+                             td_bundle_parts *parts) {
   if (header->n_metadata == 0) return TD_OK;
   td_metadata *entries = td_call_allocate(call, header->n_metadata, sizeof *entries);
   if (!entries) return TD_RESOURCE_EXHAUSTED;
@@ -49,45 +51,79 @@ static td_code read_metadata(td_call *call, const Tensord__V1__SendHeader *heade
     TD_TRY(td_call_text(call, header->metadata[i]->key, &entries[i].key));
     TD_TRY(td_call_text(call, header->metadata[i]->value, &entries[i].value));
   }
-  put->metadata = entries;
-  put->metadata_count = header->n_metadata;
+  parts->metadata = entries;
+  parts->metadata_count = header->n_metadata;
   return td_check_metadata(entries, header->n_metadata, &call->error);
 }
 
-td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header,
-                        td_send_plan *out_plan) {
-  *out_plan = (td_send_plan){0};
-  td_put *put = &out_plan->put;
-  TD_TRY(td_call_text(call, header->name, &put->name));
-  if (*put->name) TD_TRY(td_check_bundle_name(put->name, &call->error));
-  TD_TRY(td_call_text(call, header->device, &put->device));
-  if (*put->device)
-    TD_TRY(
-        td_store_find_device(call->service->store, put->device, &out_plan->device, &call->error));
-  TD_TRY(read_tensors(call, header, out_plan));
-  return read_metadata(call, header, put);
-}
-
-static td_code check_device(td_call *call, const td_send_plan *plan, const td_op *op) {
-  if (!plan->device) return TD_OK;
-  td_device *device;
-  TD_TRY(td_store_find_device(call->service->store, op->device, &device, &call->error));
-  if (device == plan->device) return TD_OK;
-  return td_fail(&call->error, TD_INVALID_ARGUMENT, "the header names %s, but the op names %s",
-                 td_device_name(plan->device), td_device_name(device));
-}
-
-td_code td_send_commit(td_call *call, const td_send_plan *plan, const td_op *op) {
-  TD_TRY(check_device(call, plan, op));
-  td_put put = plan->put;
-  put.struct_size = sizeof put;
-  put.device = op->device;
-  put.tensors = op->tensors;
-  put.count = op->count;
-  char id[sizeof "-9223372036854775808"];
-  if (td_is_empty(put.name)) {
-    snprintf(id, sizeof id, "%" PRId64, op->id);
-    put.name = id;
+// With a name, a device and a manifest, the bundle can be made before its data comes, and that need
+// never be in memory all at once.
+static td_code begin_upload(td_call *call, td_send_plan *plan) {
+  if (!call->may_block) return TD_WOULD_BLOCK;
+  td_bundle *bundle;
+  plan->parts.count = plan->announced.count;
+  TD_TRY(td_bundle_create(td_device_allocator(plan->device), &plan->parts, &bundle, &call->error));
+  td_code code = TD_OK;
+  for (size_t i = 0; i < bundle->count && code == TD_OK; i++) {
+    code = td_bundle_describe_slot(bundle, i, &plan->announced.tensors[i], &call->error);
+    if (bundle->size > TD_MAX_OP_SIZE)
+      code = td_fail(&call->error, TD_RESOURCE_EXHAUSTED, "the manifest is too large for any op");
   }
-  return td_store_put(call->service->store, &put, &call->reply.version, &call->error);
+  plan->announced.stage = &plan->upload.stage;
+  if (code == TD_OK) return td_upload_begin(&plan->upload, plan->device, bundle, &call->error);
+  td_bundle_release(bundle);
+  return code;
+}
+
+td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td_send_plan *plan) {
+  td_store *store = call->service->store;
+  const char *device;
+  TD_TRY(td_call_text(call, header->name, &plan->parts.name));
+  const char *name = plan->parts.name;
+  if (*name) TD_TRY(td_check_bundle_name(name, &call->error));
+  TD_TRY(td_call_text(call, header->device, &device));
+  if (*device) TD_TRY(td_store_find_device(store, device, &plan->device, &call->error));
+  TD_TRY(read_tensors(call, header, plan));
+  TD_TRY(read_metadata(call, header, &plan->parts));
+  plan->terms = (td_terms){header->if_absent, header->if_version, header->ttl_ms, false};
+  if (header->if_absent && header->if_version)
+    return td_fail(&call->error, TD_INVALID_ARGUMENT,
+                   "a bundle cannot be both absent and at a version");
+  if (!*name || !plan->announced.is_manifest) return TD_OK;
+  TD_TRY(td_store_check_terms(store, name, plan->terms, &call->error));
+  return plan->device && !td_device_is_host(plan->device) ? begin_upload(call, plan) : TD_OK;
+}
+
+static td_code commit_upload(td_call *call, td_send_plan *plan) {
+  if (!call->may_block) return TD_WOULD_BLOCK;
+  TD_TRY(td_upload_flush(&plan->upload, &call->error));
+  TD_TRY(td_store_commit(call->service->store, plan->upload.bundle, plan->terms, &call->error));
+  call->reply.version = plan->upload.bundle->version;
+  return TD_OK;
+}
+
+td_code td_send_commit(td_call *call, td_send_plan *plan, const td_op *op) {
+  td_store *store = call->service->store;
+  td_device *device;
+  TD_TRY(td_store_find_device(store, op->device, &device, &call->error));
+  if (plan->device && device != plan->device)
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "the header names %s, but the op names %s",
+                   td_device_name(plan->device), td_device_name(device));
+  plan->terms.may_block = call->may_block;
+  if (plan->upload.bundle) return commit_upload(call, plan);
+
+  td_bundle_parts parts = plan->parts;
+  parts.tensors = op->tensors;
+  parts.count = op->count;
+  char id[sizeof "-9223372036854775808"];
+  if (td_is_empty(parts.name)) {
+    snprintf(id, sizeof id, "%" PRId64, op->id);
+    parts.name = id;
+  }
+  return td_store_place(store, device, &parts, plan->terms, &call->reply.version, &call->error);
+}
+
+void td_send_fini(td_send_plan *plan) {
+  td_upload_fini(&plan->upload);
+  *plan = (td_send_plan){0};
 }

@@ -2,21 +2,28 @@
 #ifndef TD_SERVICE_SEND_H
 #define TD_SERVICE_SEND_H
 
-#include "codec/decoder.h"
+#include "device/transfer.h"
 #include "service/call.h"
+#include "store/store.h"
 
 // What a header said. It points into the call's arena. For a bare op it is all zero.
 typedef struct td_send_plan {
-  td_put put; // Lacks what only the op can give.
+  td_bundle_parts parts; // Lacks what only the op can give.
   td_device *device;
+  td_terms terms;
   td_announcement announced;
+  td_upload upload; // If the op streams to its device.
 } td_send_plan;
+
+// Both of these may return TD_WOULD_BLOCK, and are then to be called again.
 
 // Checks all that can be checked before the op arrives.
 TD_MUST_USE td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header,
-                                    td_send_plan *out_plan);
+                                    td_send_plan *plan);
 
 // Stores the op, and puts its version in the reply.
-TD_MUST_USE td_code td_send_commit(td_call *call, const td_send_plan *plan, const td_op *op);
+TD_MUST_USE td_code td_send_commit(td_call *call, td_send_plan *plan, const td_op *op);
+
+void td_send_fini(td_send_plan *plan);
 
 #endif

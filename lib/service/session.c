@@ -14,6 +14,7 @@ enum state {
   FRAME,    // Reading a frame's header.
   MESSAGE,  // Collecting a request or a send header.
   OP,       // Decoding an op.
+  WAIT,     // A request is waiting for a version.
   SKIP,     // Dropping the rest of a frame that has been refused.
   DESCRIBE, // Writing the pages of an answer.
   DATA,     // Writing its data.
@@ -37,6 +38,8 @@ struct td_session {
   size_t stash_taken;
   td_outbox outbox;
   td_decoder *decoder;
+  void *unpacked; // The request or the send header.
+  td_op op;
   td_send_plan plan;
   td_answer answer;
   td_call call;
@@ -46,8 +49,8 @@ static void end_call(td_session *session) {
   if (session->decoder) td_decoder_begin(session->decoder, 0);
   td_answer_fini(&session->answer);
   td_bytes_fini(&session->message);
+  td_send_fini(&session->plan);
   td_call_reset(&session->call);
-  session->plan = (td_send_plan){0};
   session->is_large = false;
   if (session->state != CLOSING) session->state = session->left ? SKIP : FRAME;
 }
@@ -78,30 +81,42 @@ static void run(td_session *session, task_function *task, bool is_slow) {
     task(session);
 }
 
-static void handle_send_header(td_session *session, td_span body) {
-  Tensord__V1__SendHeader *header;
-  td_call *call = &session->call;
-  td_code code = td_call_unpack(call, &tensord__v1__send_header__descriptor, body, &header);
-  td_bytes_fini(&session->message);
-  if (code == TD_OK) code = td_send_prepare(call, header, &session->plan);
+// The tasks. Each runs on the loop or on a worker, and one that would block moves to a worker.
+
+static void prepare_send(td_session *session) {
+  td_code code = td_send_prepare(&session->call, session->unpacked, &session->plan);
   session->header = HEADER_ACCEPTED;
   session->state = FRAME;
-  if (code) reply(session, code);
+  if (code == TD_WOULD_BLOCK)
+    session->work = prepare_send;
+  else if (code)
+    reply(session, code);
 }
 
-static void handle_request(td_session *session, td_span body) {
-  Tensord__V1__Request *request;
-  td_call *call = &session->call;
-  td_code code = td_call_unpack(call, &tensord__v1__request__descriptor, body, &request);
-  if (code == TD_OK) code = td_request_handle(call, request, &session->answer);
-  if (code == TD_OK && session->answer.bundle)
+static void handle_request(td_session *session) {
+  td_code code = td_request_handle(&session->call, session->unpacked, &session->answer);
+  if (code) td_answer_fini(&session->answer);
+  if (code == TD_WOULD_BLOCK)
+    session->work = handle_request;
+  else if (code == TD_WOULD_WAIT)
+    session->state = WAIT;
+  else if (session->answer.selection.bundle)
     session->state = DESCRIBE;
   else
     reply(session, code);
 }
 
 static void handle_message(td_session *session, td_span body) {
-  (session->frame.type == TD_FRAME_REQUEST ? handle_request : handle_send_header)(session, body);
+  bool is_request = session->frame.type == TD_FRAME_REQUEST;
+  td_code code = td_call_unpack(&session->call,
+                                is_request ? &tensord__v1__request__descriptor
+                                           : &tensord__v1__send_header__descriptor,
+                                body, &session->unpacked);
+  td_bytes_fini(&session->message);
+  if (code)
+    reply(session, code);
+  else
+    (is_request ? handle_request : prepare_send)(session);
 }
 
 static void handle_collected_message(td_session *session) {
@@ -113,17 +128,38 @@ static void resume_decoder(td_session *session) {
   if (code) reply(session, code);
 }
 
+static void flush_stage(td_session *session) {
+  td_code code = td_upload_flush(&session->plan.upload, &session->call.error);
+  if (code) reply(session, code);
+}
+
 static void commit_op(td_session *session) {
-  td_op op;
-  td_code code = td_decoder_finish(session->decoder, &op, &session->call.error);
-  if (code == TD_OK) code = td_send_commit(&session->call, &session->plan, &op);
+  td_call *call = &session->call;
+  td_code code = td_send_commit(call, &session->plan, &session->op);
+  if (code == TD_WOULD_BLOCK) {
+    session->work = commit_op;
+  } else if (code) {
+    reply(session, code);
+  } else {
+    hang_up_on_failure(session, td_outbox_add_version(&session->outbox, call->reply.version, NULL));
+    end_call(session);
+  }
+}
+
+// Data in memory goes in one frame. From a device each chunk has its own, since the next may fail.
+static void send_data(td_session *session) {
+  td_answer *answer = &session->answer;
+  bool is_first = answer->size_sent == 0;
+  td_span data;
+  td_code code = td_answer_next_data(answer, &data, &session->call.error);
   if (code) {
     reply(session, code);
     return;
   }
-  hang_up_on_failure(session,
-                     td_outbox_add_version(&session->outbox, session->call.reply.version, NULL));
-  end_call(session);
+  td_frame frame = {TD_FRAME_DATA, td_answer_is_slow(answer) ? data.size : answer->selection.size};
+  if (is_first || td_answer_is_slow(answer))
+    code = td_outbox_add_header(&session->outbox, frame, NULL);
+  hang_up_on_failure(session, code ? code : td_outbox_add_data(&session->outbox, data, NULL));
 }
 
 static td_code begin_op(td_session *session) {
@@ -191,6 +227,14 @@ static bool read_message(td_session *session, td_span *input) {
   return session->state != MESSAGE;
 }
 
+static void end_op(td_session *session) {
+  td_code code = td_decoder_finish(session->decoder, &session->op, &session->call.error);
+  if (code)
+    reply(session, code);
+  else
+    run(session, commit_op, session->is_large || session->op.count > MANY_TENSORS);
+}
+
 static bool read_op(td_session *session, td_span *input) {
   size_t before = input->size;
   td_code code = td_decoder_consume(session->decoder, input, &session->call.error);
@@ -199,9 +243,19 @@ static bool read_op(td_session *session, td_span *input) {
     reply(session, code);
   else if (td_decoder_is_paused(session->decoder))
     session->work = resume_decoder;
+  else if (td_stage_is_full(session->plan.announced.stage))
+    session->work = flush_stage;
   else if (session->left == 0)
-    run(session, commit_op, session->is_large || td_decoder_count(session->decoder) > MANY_TENSORS);
+    end_op(session);
   return session->state != OP;
+}
+
+static bool await_version(td_session *session, td_span *input) {
+  (void)input;
+  if (td_steady_now() < session->call.deadline && td_watcher_arm(session->call.awaited))
+    return false;
+  run(session, handle_request, session->is_large);
+  return true;
 }
 
 static bool skip(td_session *session, td_span *input) {
@@ -213,21 +267,16 @@ static bool skip(td_session *session, td_span *input) {
 static bool write_page(td_session *session, td_span *input) {
   (void)input;
   td_page page;
-  td_answer *answer = &session->answer;
-  td_answer_next_page(answer, &page);
-  td_code code = td_outbox_add_message(&session->outbox, &page.reply.base, NULL);
-  if (answer->is_described) session->state = DATA;
-  if (code == TD_OK && answer->is_described && answer->wants_data && answer->size > 0)
-    code = td_outbox_add_header(&session->outbox, (td_frame){TD_FRAME_DATA, answer->size}, NULL);
-  hang_up_on_failure(session, code);
+  td_answer_next_page(&session->answer, &page);
+  if (session->answer.is_described) session->state = DATA;
+  hang_up_on_failure(session, td_outbox_add_message(&session->outbox, &page.reply.base, NULL));
   return true;
 }
 
 static bool write_data(td_session *session, td_span *input) {
   (void)input;
-  td_span data;
-  if (td_answer_next_data(&session->answer, &data))
-    hang_up_on_failure(session, td_outbox_add_data(&session->outbox, data, NULL));
+  if (td_answer_has_data(&session->answer))
+    run(session, send_data, td_answer_is_slow(&session->answer));
   else
     end_call(session);
   return true;
@@ -239,7 +288,7 @@ static bool can_advance(const td_session *session) {
 
 static void advance(td_session *session, td_span *input) {
   static bool (*const steps[])(td_session *, td_span *) = {
-      [FRAME] = read_frame, [MESSAGE] = read_message, [OP] = read_op,
+      [FRAME] = read_frame, [MESSAGE] = read_message, [OP] = read_op,      [WAIT] = await_version,
       [SKIP] = skip,        [DESCRIBE] = write_page,  [DATA] = write_data,
   };
   while (can_advance(session) && steps[session->state](session, input)) {
@@ -256,13 +305,14 @@ void td_session_resume(td_session *session) {
   session->stash_taken = stash->size - input.size;
 }
 
-td_code td_session_create(const td_service *service, td_session **out_session, td_error *error) {
+td_code td_session_create(const td_service *service, td_peer peer, td_session **out_session,
+                          td_error *error) {
   td_allocator *allocator = td_pool_overdraft_allocator(service->pool);
   td_session *session = td_allocate_zeroed(allocator, sizeof *session, error);
   if (!session) return TD_RESOURCE_EXHAUSTED;
   session->stash.allocator = allocator;
   session->outbox.bytes.allocator = allocator;
-  td_call_init(&session->call, service);
+  td_call_init(&session->call, service, peer);
   *out_session = session;
   return TD_OK;
 }
@@ -279,7 +329,8 @@ void td_session_destroy(td_session *session) {
 
 unsigned td_session_wants(const td_session *session) {
   bool has_output = !td_outbox_is_empty(&session->outbox);
-  return (can_advance(session) ? TD_WANTS_INPUT : 0) | (has_output ? TD_WANTS_OUTPUT : 0) |
+  unsigned next = session->state == WAIT ? TD_WANTS_WAKING : TD_WANTS_INPUT;
+  return (can_advance(session) ? next : 0) | (has_output ? TD_WANTS_OUTPUT : 0) |
          (session->work ? TD_WANTS_WORK : 0) |
          (session->state == CLOSING && !has_output ? TD_WANTS_CLOSE : 0);
 }
@@ -292,8 +343,16 @@ static bool is_mid_request(const td_session *session) {
 }
 
 bool td_session_is_busy(const td_session *session) {
-  return session->state != FRAME || session->header != NO_HEADER || session->reader.size > 0 ||
-         !td_outbox_is_empty(&session->outbox);
+  return (session->state != FRAME && session->state != WAIT) || session->header != NO_HEADER ||
+         session->reader.size > 0 || !td_outbox_is_empty(&session->outbox);
+}
+
+uint64_t td_session_deadline(const td_session *session) {
+  return session->call.deadline;
+}
+
+bool td_session_has_backlog(const td_session *session) {
+  return !td_outbox_is_empty(&session->outbox) && session->stash.size > 0;
 }
 
 void *td_session_window(td_session *session, size_t *out_size) {
@@ -312,7 +371,9 @@ void td_session_receive(td_session *session, const void *data, size_t size) {
 
 void td_session_end_input(td_session *session) {
   td_error *error = &session->call.error;
-  if (is_mid_request(session) && session->state == FRAME)
+  if (session->state == WAIT)
+    reply(session, td_fail(error, TD_CANCELLED, "the peer hung up during the wait"));
+  else if (is_mid_request(session) && session->state == FRAME)
     reply(session, td_fail(error, TD_INVALID_ARGUMENT,
                            "the request was cut short: the connection ended where a frame's "
                            "header should be"));
@@ -336,7 +397,9 @@ void td_session_wrote(td_session *session, size_t size) {
 void td_session_work(td_session *session) {
   task_function *task = session->work;
   session->work = NULL;
+  session->call.may_block = true;
   task(session);
+  session->call.may_block = false;
 }
 
 void td_session_time_out(td_session *session, uint64_t milliseconds) {

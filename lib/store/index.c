@@ -3,13 +3,12 @@
 #include <string.h>
 #include <sys/random.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "base/allocator.h"
 #include "base/clock.h"
+#include "base/hash.h"
+#include "tensor/bundle.h"
 
-enum { MIN_BUCKETS = 64 };
+enum { MIN_BUCKETS = 64, MOVED_PER_CHANGE = 16 };
 
 struct td_entry {
   td_bundle *bundle;
@@ -29,8 +28,11 @@ static int compare(const struct td_entry *a, const struct td_entry *b) {
 RB_GENERATE_INTERNAL(td_entry_tree, td_entry, node, compare, __attribute__((unused)) static)
 
 static struct td_entry **bucket_of(const td_index *index, const char *name) {
-  uint64_t hash = XXH3_64bits_withSeed(name, strlen(name), index->seed);
-  return &index->buckets[hash & (index->bucket_count - 1)];
+  uint64_t hash = td_hash(name, strlen(name), index->seed);
+  const td_buckets *old = &index->old_buckets;
+  if (old->count > 0 && (hash & (old->count - 1)) >= index->moved)
+    return &old->heads[hash & (old->count - 1)];
+  return &index->buckets.heads[hash & (index->buckets.count - 1)];
 }
 
 // Returns the link that points to the name's entry, or NULL.
@@ -48,16 +50,30 @@ static void link_entry(td_index *index, struct td_entry *linked) {
   *bucket = linked;
 }
 
-static td_code resize(td_index *index, size_t bucket_count, td_error *error) {
-  struct td_entry **buckets =
-      td_allocate_zeroed(index->allocator, bucket_count * sizeof(struct td_entry *), error);
-  if (!buckets) return TD_RESOURCE_EXHAUSTED;
-  td_deallocate(index->allocator, index->buckets, index->bucket_count * sizeof(struct td_entry *));
-  index->buckets = buckets;
-  index->bucket_count = bucket_count;
-  for (struct td_entry *at = RB_MIN(td_entry_tree, &index->tree); at;
-       at = RB_NEXT(td_entry_tree, , at))
-    link_entry(index, at);
+static void free_buckets(td_index *index, td_buckets *buckets) {
+  td_deallocate(index->allocator, buckets->heads, buckets->count * sizeof(struct td_entry *));
+  *buckets = (td_buckets){0};
+}
+
+static void move_buckets(td_index *index, size_t count) {
+  td_buckets *old = &index->old_buckets;
+  for (; count > 0 && index->moved < old->count; count--) {
+    for (struct td_entry *entry = old->heads[index->moved++], *next; entry; entry = next) {
+      next = entry->next;
+      link_entry(index, entry);
+    }
+  }
+  if (index->moved == old->count) free_buckets(index, old);
+}
+
+static td_code resize(td_index *index, size_t count, td_error *error) {
+  struct td_entry **heads =
+      td_allocate_zeroed(index->allocator, count * sizeof(struct td_entry *), error);
+  if (!heads) return TD_RESOURCE_EXHAUSTED;
+  move_buckets(index, SIZE_MAX);
+  index->old_buckets = index->buckets;
+  index->buckets = (td_buckets){heads, count};
+  index->moved = 0;
   return TD_OK;
 }
 
@@ -68,15 +84,15 @@ void td_index_init(td_index *index, td_allocator *allocator) {
 }
 
 void td_index_fini(td_index *index) {
-  for (size_t i = 0; i < index->bucket_count; i++) {
-    while (index->buckets[i]) {
-      struct td_entry *first = index->buckets[i];
-      index->buckets[i] = first->next;
-      td_bundle_release(first->bundle);
-      td_deallocate(index->allocator, first, sizeof *first);
+  move_buckets(index, SIZE_MAX);
+  for (size_t i = 0; i < index->buckets.count; i++) {
+    for (struct td_entry *entry = index->buckets.heads[i], *next; entry; entry = next) {
+      next = entry->next;
+      td_bundle_release(entry->bundle);
+      td_deallocate(index->allocator, entry, sizeof *entry);
     }
   }
-  td_deallocate(index->allocator, index->buckets, index->bucket_count * sizeof(struct td_entry *));
+  free_buckets(index, &index->buckets);
 }
 
 td_bundle *td_index_find(const td_index *index, const char *name) {
@@ -92,8 +108,8 @@ td_code td_index_put(td_index *index, td_bundle *bundle, td_bundle **out_replace
     (*link)->bundle = bundle;
     return TD_OK;
   }
-  if (index->count == index->bucket_count &&
-      resize(index, index->count ? 2 * index->count : MIN_BUCKETS, error))
+  if (index->count >= index->buckets.count &&
+      resize(index, index->buckets.count ? 2 * index->buckets.count : MIN_BUCKETS, error))
     return TD_RESOURCE_EXHAUSTED;
   struct td_entry *added = td_allocate(index->allocator, sizeof *added, error);
   if (!added) return TD_RESOURCE_EXHAUSTED;
@@ -101,6 +117,7 @@ td_code td_index_put(td_index *index, td_bundle *bundle, td_bundle **out_replace
   link_entry(index, added);
   RB_INSERT(td_entry_tree, &index->tree, added);
   index->count++;
+  move_buckets(index, MOVED_PER_CHANGE);
   return TD_OK;
 }
 
@@ -113,9 +130,10 @@ td_bundle *td_index_remove(td_index *index, const char *name) {
   RB_REMOVE(td_entry_tree, &index->tree, removed);
   td_deallocate(index->allocator, removed, sizeof *removed);
   index->count--;
+  move_buckets(index, MOVED_PER_CHANGE);
   // If there is no memory for a smaller table, the large one serves as well.
-  if (index->bucket_count > MIN_BUCKETS && index->count < index->bucket_count / 8)
-    resize(index, index->bucket_count / 2, NULL);
+  if (index->buckets.count > MIN_BUCKETS && index->count < index->buckets.count / 8)
+    resize(index, index->buckets.count / 2, NULL);
   return bundle;
 }
 
@@ -132,6 +150,6 @@ size_t td_index_list(td_index *index, const char *prefix, const char *after,
   for (struct td_entry *at = first;
        at && count < capacity && strncmp(name_of(at), prefix, prefix_size) == 0;
        at = RB_NEXT(td_entry_tree, , at))
-    out_bundles[count++] = td_bundle_retain(at->bundle);
+    if (!td_bundle_has_expired(at->bundle)) out_bundles[count++] = td_bundle_retain(at->bundle);
   return count;
 }

@@ -7,10 +7,17 @@
 
 #include "tensord/tensor.h"
 
+typedef struct td_buckets {
+  struct td_entry **heads;
+  size_t count; // A power of two, or 0.
+} td_buckets;
+
 typedef struct td_index {
   td_allocator *allocator;
-  struct td_entry **buckets;
-  size_t bucket_count; // A power of two, or 0.
+  td_buckets buckets;
+  // A table that is resized is emptied into the new one a little with each change.
+  td_buckets old_buckets;
+  size_t moved; // How many of those have been.
   size_t count;
   uint64_t seed;
   RB_HEAD(td_entry_tree, td_entry) tree;

@@ -1,109 +1,103 @@
-#include "store/store.h"
-
 #include <pthread.h>
 
 #include "base/allocator.h"
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "device/devices.h"
-#include "store/index.h"
+#include "device/transfer.h"
+#include "store/internal.h"
 #include "tensor/names.h"
-
-struct td_store {
-  td_devices devices;
-  pthread_mutex_t lock; // Nothing slow happens under it: a bundle is made before and freed after.
-  td_index index;
-  uint64_t last_version;
-};
 
 td_code td_store_create(const td_store_options *options, td_store **out_store, td_error *error) {
   td_store_options known;
   TD_TRY(td_options_copy(options, &known, sizeof known, error));
   if (!known.pool) return td_fail(error, TD_INVALID_ARGUMENT, "a store needs a pool");
-  td_store *store = td_allocate(NULL, sizeof *store, error);
+  td_store *store = td_allocate_zeroed(NULL, sizeof *store, error);
   if (!store) return TD_RESOURCE_EXHAUSTED;
   pthread_mutex_init(&store->lock, NULL);
+  pthread_cond_init(&store->claim_ended, NULL);
   td_index_init(&store->index, td_pool_allocator(known.pool));
-  store->last_version = td_wall_now();
+  td_versions_init(&store->versions);
+  td_expiry_init(&store->expiry, store);
 
   td_code code = td_devices_init(&store->devices, &known, error);
-  if (code)
+  if (code == TD_OK) code = td_store_recover(store, error);
+  if (code) {
     td_store_destroy(store);
-  else
-    *out_store = store;
-  return code;
+    return code;
+  }
+  td_expiry_enable(&store->expiry);
+  *out_store = store;
+  return TD_OK;
 }
 
 void td_store_destroy(td_store *store) {
   if (!store) return;
+  td_expiry_fini(&store->expiry);
   td_index_fini(&store->index);
+  td_versions_fini(&store->versions);
   td_devices_fini(&store->devices);
+  pthread_cond_destroy(&store->claim_ended);
   pthread_mutex_destroy(&store->lock);
   td_deallocate(NULL, store, sizeof *store);
 }
 
-static void count_in(td_bundle *bundle) {
-  bundle->device->bundle_count++;
-  bundle->device->bundle_bytes += bundle->size;
-}
-
-static void count_out(td_bundle *bundle) {
-  if (!bundle) return;
-  bundle->device->bundle_count--;
-  bundle->device->bundle_bytes -= bundle->size;
-}
-
-// Takes over the bundle, even on failure.
-static td_code publish(td_store *store, td_bundle *bundle, uint64_t *out_version, td_error *error) {
-  td_bundle *replaced;
-  pthread_mutex_lock(&store->lock);
-  bundle->version = ++store->last_version;
-  td_code code = td_index_put(&store->index, bundle, &replaced, error);
-  if (code == TD_OK) {
-    count_in(bundle);
-    count_out(replaced);
-    if (out_version) *out_version = bundle->version;
+td_code td_store_place(td_store *store, td_device *device, const td_bundle_parts *parts,
+                       td_terms terms, uint64_t *out_version, td_error *error) {
+  bool is_host = td_device_is_host(device);
+  if (!is_host && !terms.may_block) return TD_WOULD_BLOCK;
+  td_bundle *bundle;
+  TD_TRY(td_bundle_create(td_device_allocator(device), parts, &bundle, error));
+  bundle->device = device;
+  if (!is_host) {
+    td_bundle *in_memory = bundle;
+    td_code code = td_bundle_copy(in_memory, device, parts->name, &bundle, error);
+    td_bundle_release(in_memory);
+    TD_TRY(code);
   }
-  pthread_mutex_unlock(&store->lock);
-  td_bundle_release(code ? bundle : replaced);
+  td_code code = td_store_commit(store, bundle, terms, error);
+  if (out_version) *out_version = bundle->version;
+  td_bundle_release(bundle);
   return code;
 }
 
 td_code td_store_put(td_store *store, const td_put *put, uint64_t *out_version, td_error *error) {
   td_put known;
   TD_TRY(td_options_copy(put, &known, sizeof known, error));
+  if (known.count > 0 && !known.tensors)
+    return td_fail(error, TD_INVALID_ARGUMENT, "the tensors are missing");
   td_device *device;
   TD_TRY(td_store_find_device(store, known.device, &device, error));
   td_bundle_parts parts = {known.name,  known.tensors,  known.tensor_names,
                            known.count, known.metadata, known.metadata_count};
-  td_bundle *bundle;
-  TD_TRY(device->ops->place(device, &parts, &bundle, error));
-  bundle->device = device;
-  return publish(store, bundle, out_version, error);
+  td_terms terms = {known.if_absent, known.if_version, known.ttl_ms, .may_block = true};
+  return td_store_place(store, device, &parts, terms, out_version, error);
 }
 
-static td_code fail_not_found(const char *name, td_error *error) {
+td_code td_store_fail_absent(const char *name, td_error *error) {
   TD_TRY(td_check_bundle_name(name, error));
   return td_fail(error, TD_NOT_FOUND, "there is no bundle %s", td_quote(name).text);
 }
 
-td_code td_store_get(td_store *store, const char *name, td_bundle **out_bundle, td_error *error) {
+td_code td_store_find(td_store *store, const char *name, td_bundle **out_bundle, td_error *error) {
   pthread_mutex_lock(&store->lock);
-  *out_bundle = td_bundle_retain(td_index_find(&store->index, name));
+  td_bundle *bundle = td_index_find(&store->index, name);
+  *out_bundle = bundle && !td_bundle_has_expired(bundle) ? td_bundle_retain(bundle) : NULL;
   pthread_mutex_unlock(&store->lock);
-  return *out_bundle ? TD_OK : fail_not_found(name, error);
+  return *out_bundle ? TD_OK : td_store_fail_absent(name, error);
+}
+
+td_code td_store_get(td_store *store, const char *name, td_bundle **out_bundle, td_error *error) {
+  TD_TRY(td_store_find(store, name, out_bundle, error));
+  td_code code = td_bundle_check_known(*out_bundle, error);
+  if (code == TD_OK) return TD_OK;
+  td_bundle_release(*out_bundle);
+  *out_bundle = NULL;
+  return code;
 }
 
 td_code td_store_remove(td_store *store, const char *name, td_error *error) {
-  pthread_mutex_lock(&store->lock);
-  td_bundle *removed = td_index_remove(&store->index, name);
-  count_out(removed);
-  pthread_mutex_unlock(&store->lock);
-  if (!removed) return fail_not_found(name, error);
-  td_bundle_release(removed);
-  return TD_OK;
+  return td_store_delete(store, name, (td_terms){.may_block = true}, error);
 }
 
 size_t td_store_list(td_store *store, const char *prefix, const char *after,

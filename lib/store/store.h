@@ -4,6 +4,42 @@
 
 #include "device/device.h"
 
+// No status, and never shown to a peer. A call that may not block returns it, having changed
+// nothing, to be made again on a thread that may.
+#define TD_WOULD_BLOCK ((td_code)30)
+
+// The terms of a change to a name. See td_put.
+typedef struct td_terms {
+  bool if_absent;
+  uint64_t if_version;
+  uint64_t ttl_ms;
+  bool may_block;
+} td_terms;
+
+// Gives the current version, damaged or not. Fails with TD_NOT_FOUND.
+TD_MUST_USE td_code td_store_find(td_store *store, const char *name, td_bundle **out_bundle,
+                                  td_error *error);
+
+// Whether the bundle is current and its file in place. It waits out a removal that has unlinked it.
+bool td_store_keeps(td_store *store, const td_bundle *bundle);
+
+// Whether the condition holds at this moment.
+TD_MUST_USE td_code td_store_check_terms(td_store *store, const char *name, td_terms terms,
+                                         td_error *error);
+
+// Makes a bundle of host tensors, and commits it to `device`.
+TD_MUST_USE td_code td_store_place(td_store *store, td_device *device, const td_bundle_parts *parts,
+                                   td_terms terms, uint64_t *out_version, td_error *error);
+
+// Gives a bundle whose data is on its device a version, and makes it current. It borrows the
+// bundle.
+TD_MUST_USE td_code td_store_commit(td_store *store, td_bundle *bundle, td_terms terms,
+                                    td_error *error);
+
+// td_store_remove, on terms.
+TD_MUST_USE td_code td_store_delete(td_store *store, const char *name, td_terms terms,
+                                    td_error *error);
+
 typedef struct td_device_usage {
   uint64_t bundle_count;
   uint64_t bundle_bytes;

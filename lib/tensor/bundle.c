@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/units.h"
 #include "tensor/names.h"
+#include "tensor/tensor.h"
 
 static const char *given_name(const td_bundle_parts *parts, size_t index) {
   return parts->tensor_names && parts->tensor_names[index] ? parts->tensor_names[index] : "";
@@ -50,10 +51,9 @@ static void fill(td_bundle *bundle, const td_bundle_parts *parts) {
   add_text(&end, parts->name);
   for (size_t i = 0; i < parts->count; i++) {
     const char *name = add_text(&end, given_name(parts, i));
-    bundle->slots[i] = (td_bundle_slot){.tensor = td_tensor_retain(parts->tensors[i]),
-                                        .name = (uint32_t)(name - (char *)bundle),
-                                        .sorted = (uint32_t)i};
-    bundle->size += td_tensor_view(parts->tensors[i]).size;
+    bundle->slots[i] =
+        (td_bundle_slot){.name = (uint32_t)(name - (char *)bundle), .sorted = (uint32_t)i};
+    if (parts->tensors) td_bundle_fill_slot(bundle, i, td_tensor_retain(parts->tensors[i]));
   }
   for (size_t i = 0; i < parts->metadata_count; i++) {
     metadata[i].key = add_text(&end, parts->metadata[i].key);
@@ -103,6 +103,33 @@ td_code td_bundle_create(td_allocator *allocator, const td_bundle_parts *parts,
   return code;
 }
 
+td_code td_bundle_create_like(td_allocator *allocator, const td_bundle *model, const char *name,
+                              td_bundle **out_bundle, td_error *error) {
+  const char **names = td_allocate(allocator, model->count * sizeof *names, error);
+  if (!names) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < model->count; i++)
+    names[i] = name_at(model, i);
+  td_bundle_parts parts = {.name = name, .tensor_names = names, .count = model->count};
+  parts.metadata = td_bundle_metadata(model, &parts.metadata_count);
+  td_code code = td_bundle_create(allocator, &parts, out_bundle, error);
+  if (code == TD_OK) (*out_bundle)->expires = model->expires;
+  td_deallocate(allocator, names, model->count * sizeof *names);
+  return code;
+}
+
+void td_bundle_fill_slot(td_bundle *bundle, size_t index, td_tensor *tensor) {
+  bundle->slots[index].tensor = tensor;
+  bundle->size += td_tensor_view(tensor).size;
+}
+
+td_code td_bundle_describe_slot(td_bundle *bundle, size_t index, const td_view *layout,
+                                td_error *error) {
+  td_tensor *tensor;
+  TD_TRY(td_tensor_adopt(bundle->allocator, layout, NULL, &tensor, error));
+  td_bundle_fill_slot(bundle, index, tensor);
+  return TD_OK;
+}
+
 td_bundle *td_bundle_retain(td_bundle *bundle) {
   if (bundle) atomic_fetch_add_explicit(&bundle->references, 1, memory_order_relaxed);
   return bundle;
@@ -112,6 +139,7 @@ void td_bundle_release(td_bundle *bundle) {
   if (!bundle || atomic_fetch_sub(&bundle->references, 1) > 1) return;
   for (size_t i = 0; i < bundle->count; i++)
     td_tensor_release(bundle->slots[i].tensor);
+  if (bundle->storage) bundle->storage->release(bundle->storage);
   td_deallocate(bundle->allocator, bundle, bundle->allocated);
 }
 

@@ -4,7 +4,13 @@
 
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "tensord/tensor.h"
+
+// The data of a bundle that is not in this process's memory. Its device knows the rest.
+typedef struct td_storage {
+  void (*release)(struct td_storage *storage);
+} td_storage;
 
 typedef struct td_bundle_slot {
   td_tensor *tensor;
@@ -20,15 +26,17 @@ struct td_bundle {
   uint32_t allocated;
   td_allocator *allocator;
   uint64_t size; // Of the tensors' data.
-  // The store sets these before anyone else can see the bundle.
+  // These are set before anyone else can see the bundle.
   uint64_t version;
+  uint64_t expires; // On td_wall_now's clock; 0 for never.
   struct td_device *device;
+  td_storage *storage; // If there is one, the tensors have no data.
   td_bundle_slot slots[];
 };
 
 typedef struct td_bundle_parts {
   const char *name;
-  td_tensor *const *tensors;
+  td_tensor *const *tensors;       // NULL leaves the slots empty, for td_bundle_fill_slot.
   const char *const *tensor_names; // NULL, or one for each tensor.
   size_t count;
   const td_metadata *metadata;
@@ -38,5 +46,21 @@ typedef struct td_bundle_parts {
 // Checks and copies the text, and retains the tensors.
 TD_MUST_USE td_code td_bundle_create(td_allocator *allocator, const td_bundle_parts *parts,
                                      td_bundle **out_bundle, td_error *error);
+
+// Creates a bundle with the tensor names, metadata and expiry of `model`, and empty slots.
+TD_MUST_USE td_code td_bundle_create_like(td_allocator *allocator, const td_bundle *model,
+                                          const char *name, td_bundle **out_bundle,
+                                          td_error *error);
+
+// Takes over the reference.
+void td_bundle_fill_slot(td_bundle *bundle, size_t index, td_tensor *tensor);
+
+// Fills a slot with a tensor that has no data. The caller has checked `layout`.
+TD_MUST_USE td_code td_bundle_describe_slot(td_bundle *bundle, size_t index, const td_view *layout,
+                                            td_error *error);
+
+static inline bool td_bundle_has_expired(const td_bundle *bundle) {
+  return bundle->expires && bundle->expires <= td_wall_now();
+}
 
 #endif

@@ -1,7 +1,9 @@
 #include "tensor/names.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/allocator.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -49,6 +51,27 @@ td_code td_check_tensor_count(uint64_t count, td_error *error) {
                  TD_MAX_TENSORS);
 }
 
+static int compare_keys(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static td_code check_keys_differ(const td_metadata *metadata, size_t count, td_error *error) {
+  if (count < 2) return TD_OK;
+  const char **keys = td_allocate(NULL, count * sizeof *keys, error);
+  if (!keys) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < count; i++)
+    keys[i] = metadata[i].key;
+  qsort(keys, count, sizeof *keys, compare_keys);
+  td_code code = TD_OK;
+  for (size_t i = 1; i < count && code == TD_OK; i++) {
+    if (strcmp(keys[i - 1], keys[i]) == 0)
+      code = td_fail(error, TD_INVALID_ARGUMENT, "two metadata entries have the key %s",
+                     td_quote(keys[i]).text);
+  }
+  td_deallocate(NULL, keys, count * sizeof *keys);
+  return code;
+}
+
 td_code td_check_metadata(const td_metadata *metadata, size_t count, td_error *error) {
   size_t total = 0;
   for (size_t i = 0; i < count; i++) {
@@ -59,7 +82,8 @@ td_code td_check_metadata(const td_metadata *metadata, size_t count, td_error *e
                      td_quote(metadata[i].key).text);
     total += key_size + value_size;
   }
-  if (count <= TD_MAX_METADATA_COUNT && total <= TD_MAX_METADATA_SIZE) return TD_OK;
+  if (count <= TD_MAX_METADATA_COUNT && total <= TD_MAX_METADATA_SIZE)
+    return check_keys_differ(metadata, count, error);
   return td_fail(error, TD_INVALID_ARGUMENT,
                  "the metadata has %zu entries and %zu bytes; the limits are %d and %d", count,
                  total, TD_MAX_METADATA_COUNT, TD_MAX_METADATA_SIZE);

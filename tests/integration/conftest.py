@@ -1,8 +1,10 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("harness", "wire")
 
-from harness import Daemon  # noqa: E402
+from harness import DOUBLES, REAL_GPU, Daemon  # noqa: E402
 from wire import Peer  # noqa: E402
 
 
@@ -27,8 +29,20 @@ def start():
 
 
 @pytest.fixture
+def start_with_devices(start):
+    """Starts daemons that have every kind of device, all on the same two folders."""
+
+    def start_one(*flags, env=os.environ, **options):
+        driver = {} if REAL_GPU else {"LD_LIBRARY_PATH": str(DOUBLES)}
+        folders = "--shm-dir=shm", "--state-dir=state", "--cpu-devices=2"
+        return start(*folders, *flags, env=env | driver, **options)
+
+    return start_one
+
+
+@pytest.fixture
 def daemon(start):
-    return start("--cpu-devices", 2, "--memory-limit", "256M")
+    return start("--cpu-devices", 2, "--memory-limit", "256M", "--no-gpu")
 
 
 @pytest.fixture

@@ -13,10 +13,16 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSORD_BUILD", ROOT / "build"))
 TENSORD = BUILD / "bin" / "tensord"
 TENSORCTL = BUILD / "bin" / "tensorctl"
+DOUBLES = BUILD / "tests" / "doubles"
 VECTORS = ROOT / "tests" / "vectors"
 SANITIZED = bool(os.environ.get("SANITIZE"))
+REAL_GPU = bool(os.environ.get("REAL_GPU"))
 TIMEOUT = 120
 MIB = 1 << 20
+
+
+class DaemonDied(Exception):
+    pass
 
 
 def load_vectors(name):
@@ -46,17 +52,29 @@ def read_until(stream, is_enough):
     while not is_enough(data):
         assert select.select([stream], [], [], TIMEOUT)[0], data
         piece = os.read(stream.fileno(), 65536)
-        assert piece, data
+        if not piece:
+            raise EOFError(data)
         data += piece
     return data
 
 
 class Daemon:
-    def __init__(self, *flags, listen=("127.0.0.1:0",), **options):
-        command = [TENSORD, *(f"--listen={address}" for address in listen), *map(str, flags)]
+    def __init__(self, *flags, listen=("127.0.0.1:0",), wrapper=(), **options):
+        command = [
+            *wrapper,
+            TENSORD,
+            *(f"--listen={address}" for address in listen),
+            *map(str, flags),
+        ]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, **options)
         ready = re.compile(rb"listening on (.*)\n")
-        log = read_until(self.process.stderr, lambda data: len(ready.findall(data)) == len(listen))
+        try:
+            log = read_until(
+                self.process.stderr, lambda data: len(ready.findall(data)) == len(listen)
+            )
+        except EOFError as error:
+            self.process.communicate()
+            raise DaemonDied(*error.args) from None
         self.log = log.decode()
         self.addresses = [address.decode() for address in ready.findall(log)]
         self.address = self.addresses[0]

@@ -3,6 +3,8 @@
 import contextlib
 import resource
 import socket
+import time
+from pathlib import Path
 
 import pytest
 from harness import MIB, SANITIZED, eventually, read_until
@@ -163,6 +165,28 @@ def test_a_peer_that_sends_without_reading_is_paused_and_then_dropped(start):
     assert daemon.names() == []
 
 
+def test_a_slow_reader_is_not_taken_for_a_stalled_one(start):
+    daemon = start("--stall-timeout", "2s")
+    with Peer(daemon.address) as peer:
+        peer.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        peer.ask(op(tensor(UINT8, [8 * MIB])))
+        peer.ask(request(fetch={"name": "7"}))
+        for _ in range(50):
+            peer.read(16384)
+            time.sleep(0.1)  # The pace is the test's subject.
+        assert len(peer.read(8 * MIB + 9 - 50 * 16384))
+
+
+def test_freeing_every_other_bundle_does_not_use_up_the_kernels_mappings(start):
+    daemon = start("--memory-limit", "64M")
+    with Peer(daemon.address) as peer:
+        for op_id in range(0, fill_up(peer, 9000, first_id=0), 2):
+            peer.write(request(remove={"name": str(op_id)}))
+            peer.reply()
+        peer.ask(op(tensor(UINT8, [24 * MIB]), op_id=-1))
+    assert len(Path(f"/proc/{daemon.process.pid}/maps").read_text().splitlines()) < 600
+
+
 def fill_up(peer, size, first_id):
     """Stores bundles until one is refused, and returns how many it tried."""
     count, proto = 0, tensor(UINT8, [size])
@@ -204,7 +228,8 @@ def test_the_process_stays_under_320_mib_with_a_limit_of_256(daemon, peer):
             deaf.socket.setblocking(False)
             with contextlib.suppress(OSError):
                 deaf.write(request(list={}) * 20_000)
-        eventually(lambda: peer.ask(request(devices={})).devices[0].used > 280 * MIB)
+        eventually(lambda: daemon.memory_used() > 265 * MIB)
+        assert daemon.ctl("ls", "--limit", 300).stdout
     assert daemon.status_kib("VmHWM") < 320 * 1024
 
 

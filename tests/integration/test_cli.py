@@ -157,7 +157,7 @@ def test_the_address_comes_from_the_flag_and_then_the_environment(daemon):
         (["get", "a:0", "b:0", "-o", "x.npy"], 2, "same NAME"),
         (["get", "a", "-o", "x.npy"], 3, 'no bundle "a"'),
         (["send", "missing.npy"], 3, "No such file"),
-        (["send", "."], 2, "directory"),
+        (["send", "."], 2, "a model's folder"),
         (["send", __file__], 2, "no TensorProto either"),
     ],
 )
@@ -171,7 +171,19 @@ def test_errors_as_json(daemon):
 
 def test_every_command_has_help():
     overview = run(TENSORCTL, "--help").stdout.decode()
-    for command in "send", "get", "ls", "stat", "rm", "devices", "bench":
+    for command in (
+        "send",
+        "get",
+        "ls",
+        "stat",
+        "rm",
+        "cp",
+        "mv",
+        "watch",
+        "verify",
+        "devices",
+        "bench",
+    ):
         assert f"\n  {command} " in overview
         assert f"Usage: tensorctl {command}".encode() in run(TENSORCTL, command, "-h").stdout
     assert run(TENSORCTL, "--version").stdout.startswith(b"tensorctl 0.")

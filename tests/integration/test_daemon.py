@@ -54,7 +54,9 @@ def test_help_and_version():
 
 
 def test_job_and_task_name_the_devices(start):
-    daemon = start("--job", "ps", "--task", 3, "--cpu-devices", 2, "--memory-limit", "1.5G")
+    daemon = start(
+        "--job", "ps", "--task", 3, "--cpu-devices", 2, "--memory-limit", "1.5G", "--no-gpu"
+    )
     assert [(device["name"], device["limit"]) for device in daemon.json("devices")] == [
         ("/job:ps/replica:0/task:3/device:CPU:0", 1536 * MIB),
         ("/job:ps/replica:0/task:3/device:CPU:1", 1536 * MIB),
@@ -82,6 +84,10 @@ def test_a_stop_is_clean_with_everything_in_flight(daemon, peer, how):
         sender.write(op(blob(bytes(32 * MIB)))[: 16 * MIB])
         filler.ask(op(tensor(UINT8, [32 * MIB])) * 1000)
         daemon.stop(how)
+
+
+def test_closed_standard_streams_do_no_harm(start):
+    assert start(wrapper=["sh", "-c", 'exec "$@" <&- >&-', "sh"]).names() == []
 
 
 def test_versions_keep_rising_across_a_restart(start):

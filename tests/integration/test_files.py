@@ -10,11 +10,9 @@ import pytest
 import safetensors
 import safetensors.numpy
 from harness import MIB, SANITIZED, VECTORS, load_vectors, run
-from wire import STRING, UINT8, TensorProto, blob, header, op, tensor
+from wire import STRING, UINT8, TensorProto, blob, field, header, op, tensor
 
-FILES = [
-    vector for vector in load_vectors("files/manifest.jsonl") if not vector["file"].endswith(".npz")
-]
+FILES = load_vectors("files/manifest.jsonl")
 
 
 def random_array(shape, dtype):
@@ -145,6 +143,82 @@ def test_what_a_format_cannot_hold_is_refused(daemon, peer, frames, output, caus
     peer.ask(frames)
     assert cause in daemon.ctl("get", "7", "-o", output, status=2).stderr
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_comes_back_as_numpy_reads_it(daemon, save):
+    arrays = {
+        "big": random_array((700, 1000), "f4"),
+        "größe/x.npy": np.asfortranarray(random_array((30, 50), ">i2")),
+        "s": np.array([b"a", b"bcd"]),
+        "none": np.zeros((0, 2)),
+    }
+    save("m.npz", **arrays)
+    daemon.ctl("send", "-", "--name", "m", input=Path("m.npz").read_bytes())
+    daemon.ctl("get", "m", "-o", "out.npz")
+    daemon.ctl("send", "out.npz")
+    piped = daemon.ctl("get", "out", "-o", "/dev/stdout", "-f", "npz").stdout
+    assert piped == Path("out.npz").read_bytes()
+    np.testing.assert_equal(dict(np.load("out.npz")), arrays)
+
+
+def test_npz_names_tensors_that_have_none(daemon, peer):
+    peer.ask(op(blob(b"a"), blob(b"b"), blob(b"c")))
+    peer.ask(op(op_id=8))
+    for operands, names in (
+        (["7"], ["arr_0", "arr_1", "arr_2"]),
+        (["7:2", "7:0"], ["2", "0"]),
+        (["8"], []),
+    ):
+        daemon.ctl("get", *operands, "-o", "x.npz")
+        assert list(np.load("x.npz")) == names
+
+
+def test_a_damaged_npz_member_is_refused(daemon):
+    np.savez("m.npz", a=np.zeros(100_000))
+    damaged = bytearray(Path("m.npz").read_bytes())
+    damaged[500_000] = 1
+    assert "CRC" in daemon.ctl("send", "-", "-n", "m", input=damaged, status=2).stderr
+    assert daemon.names() == []
+
+
+def test_other_protobuf_files_are_not_read_as_zeros(daemon):
+    saved_model = b"\x08\x01" + field(2, field(1, field(4, b"serve")) + field(2, field(1, b"node")))
+    for content in saved_model, op(blob(b"abc"), op_id=1)[5:]:
+        assert (
+            "does not belong" in daemon.ctl("send", "-", "-n", "m", input=content, status=2).stderr
+        )
+
+
+def test_a_sharded_model(daemon):
+    folder = Path("my.model")
+    folder.mkdir()
+    arrays = {name: random_array((n + 1, 3), "f4") for n, name in enumerate("abc")}
+    weight_map = {
+        "a": "model-2.safetensors",
+        "b": "model-1.safetensors",
+        "c": "model-2.safetensors",
+    }
+    for file in set(weight_map.values()):
+        shard = {name: arrays[name] for name in arrays if weight_map[name] == file}
+        safetensors.numpy.save_file(shard, folder / file, metadata={"format": "pt"})
+    assert "has 2" in daemon.ctl("send", folder, status=2).stderr
+
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {"total_size": 72}, "weight_map": weight_map}))
+    for operand, name in (index, "model"), (f"{folder}/", "my.model"):
+        daemon.ctl("send", operand)
+        daemon.ctl("get", name, "-o", "out.safetensors")
+        np.testing.assert_equal(safetensors.numpy.load_file("out.safetensors"), arrays)
+        assert daemon.json("stat", name)["metadata"] == {"format": "pt"}
+
+    for file, status, cause in [
+        ("model-1.safetensors", 2, "does not have it"),
+        ("model-3.safetensors", 3, "No such file"),
+        ("../out.safetensors", 2, "its own folder"),
+    ]:
+        index.write_text(json.dumps({"weight_map": weight_map | {"a": file}}))
+        assert cause in daemon.ctl("send", folder, status=status).stderr
 
 
 def test_a_pipe_that_ends_early_stores_nothing(daemon):

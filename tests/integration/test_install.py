@@ -41,13 +41,23 @@ def build(prefix, source, package, *flags):
         "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig"),
         "PKG_CONFIG_SYSROOT_DIR": str(prefix.parents[1]),
     }
-    static = ["--static"] if "-static" in flags else []
-    found = run("pkg-config", "--cflags", "--libs", *static, package, env=environment).stdout
-    run("cc", source, *flags, *found.decode().split(), f"-Wl,-rpath,{prefix}/lib", "-o", "program")
+    found = run(
+        "pkg-config", "--cflags", "--libs", *flags, package, env=environment
+    ).stdout.decode()
+    if flags:
+        found = found.replace(f"-l{package} ", f"-l:lib{package}.a ")
+    run(
+        "cc",
+        source,
+        *found.split(),
+        *([] if flags else [f"-Wl,-rpath,{prefix}/lib"]),
+        "-o",
+        "program",
+    )
 
 
 @plain_build_only
-@pytest.mark.parametrize("flags", [[], ["-static"]], ids=["shared", "static"])
+@pytest.mark.parametrize("flags", [[], ["--static"]], ids=["shared", "static"])
 def test_programs_build_against_the_installed_libraries(daemon, prefix, flags):
     build(prefix, ROOT / "examples" / "send.c", "tensord-client", *flags)
     run("./program", daemon.address)

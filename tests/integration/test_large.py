@@ -3,6 +3,7 @@
 They download 548 MB from huggingface.co, and need 6 GiB of memory and 11 GiB of disk.
 """
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -40,3 +41,21 @@ def test_a_5_gib_array(start):
     assert all(np.array_equal(a, b) for a, b in zip(sent, fetched, strict=True))
     for path in Path().iterdir():
         path.unlink()
+
+
+@pytest.mark.parametrize("device", ["SHM:0", "DISK:0"])
+def test_4_gib_stream_to_a_file_device_under_a_limit_of_256_mib(start, device):
+    sent = np.lib.format.open_memmap("big.npy", "w+", "u4", (64, 2**24))
+    sent[:, ::1024] = np.arange(64 * 2**14).reshape(64, -1)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as shm:
+        daemon = start(
+            "--memory-limit=256M", "--shm-limit=5G", "--shm-dir", shm, "--state-dir=state"
+        )
+        daemon.ctl("send", "big.npy", "--device", device)
+        with safe_open(daemon.json("stat", "big")["path"], "numpy") as stored:
+            for number, row in enumerate(sent):
+                assert np.array_equal(stored.get_slice("0")[number], row)
+        assert daemon.status_kib("VmHWM") < 32 * 1024
+        daemon.ctl("rm", "big")
+        daemon.stop()
+    Path("big.npy").unlink()

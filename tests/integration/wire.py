@@ -9,7 +9,8 @@ from google.protobuf import descriptor_pb2, message_factory
 from harness import ROOT, TIMEOUT, run
 
 OK, INVALID_ARGUMENT, DEADLINE_EXCEEDED, NOT_FOUND, RESOURCE_EXHAUSTED = 0, 3, 4, 5, 8
-UNIMPLEMENTED, INTERNAL = 12, 13
+CANCELLED, ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, ABORTED = 1, 6, 7, 9, 10
+OUT_OF_RANGE, UNIMPLEMENTED, INTERNAL, DATA_LOSS = 11, 12, 13, 15
 MESSAGE, LONG_OP, SEND_HEADER, REQUEST, DATA = 0, 2, 3, 4, 5
 FLOAT32, UINT8, STRING, FLOAT16 = 1, 4, 7, 19
 
@@ -64,6 +65,18 @@ def header(**fields):
     return frame(SEND_HEADER, SendHeader(**fields))
 
 
+def send(name, device, *tensors, names=None, manifest=True, **fields):
+    infos = [{"name": tensor_name} for tensor_name in names or [""] * len(tensors)]
+    for info, proto in zip(infos, tensors if manifest else [], strict=False):
+        shape = [dim.size for dim in proto.tensor_shape.dim]
+        info.update(dtype=proto.dtype, shape=shape, size=len(proto.tensor_content))
+    return header(name=name, device=device, tensors=infos, **fields) + op(*tensors, device=device)
+
+
+def pack_strings(strings):
+    return b"".join(varint(len(string)) for string in strings) + b"".join(strings)
+
+
 def request(**kind):
     return frame(REQUEST, Request(**kind))
 
@@ -92,12 +105,15 @@ class Peer:
     def write(self, data):
         self.socket.sendall(data)
 
+    def read(self, size):
+        data = self.stream.read(size)
+        if len(data) < size:
+            raise EOFError
+        return data
+
     def read_frame(self):
-        (kind,) = self.stream.read(1)
-        size = int.from_bytes(self.stream.read(4 if kind == MESSAGE else 8))
-        body = self.stream.read(size)
-        assert len(body) == size
-        return kind, body
+        (kind,) = self.read(1)
+        return kind, self.read(int.from_bytes(self.read(4 if kind == MESSAGE else 8)))
 
     def reply(self):
         """The next reply, with its continuations merged in."""

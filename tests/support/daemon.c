@@ -2,6 +2,7 @@
 
 #include <err.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,10 +12,25 @@
 
 enum { MAX_ARGUMENTS = 32, TIMEOUT_MS = 60000 };
 
-static void execute(const char *const *flags, int log) {
+const char *td_test_build_folder(void) {
   const char *build = getenv("TENSORD_BUILD");
+  return build ? build : "build";
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+  (void)status;
+  (void)kind;
+  (void)place;
+  return remove(path);
+}
+
+void td_test_remove_folder(const char *path) {
+  if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0) err(EXIT_FAILURE, "%s", path);
+}
+
+static void execute(const char *const *flags, int log) {
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s/bin/tensord", build ? build : "build");
+  snprintf(path, sizeof path, "%s/bin/tensord", td_test_build_folder());
   const char *arguments[MAX_ARGUMENTS] = {path, "--listen", "127.0.0.1:0"};
   for (size_t i = 3; flags && *flags && i + 1 < MAX_ARGUMENTS; i++)
     arguments[i] = *flags++;

@@ -14,7 +14,13 @@ typedef struct td_test_daemon {
   char address[128];
 } td_test_daemon;
 
-// Runs $TENSORD_BUILD/bin/tensord with `flags`, a list that ends with NULL, and returns once it
+// $TENSORD_BUILD, or "build".
+const char *td_test_build_folder(void);
+
+// With all that it holds.
+void td_test_remove_folder(const char *path);
+
+// Runs tensord with `flags`, a list that ends with NULL, and returns once it
 // listens. The daemon dies with the calling thread. Exits the program on failure.
 td_test_daemon td_test_daemon_start(const char *const *flags);
 

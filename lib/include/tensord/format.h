@@ -1,4 +1,4 @@
-// Tensor files: .npy, .safetensors, and a serialized TensorProto (.pb).
+// Tensor files: .npy, .npz, .safetensors, and a serialized TensorProto (.pb).
 //
 // Data streams through in pieces. What must be rearranged first, such as a Fortran-order array,
 // goes through an unnamed file in $TMPDIR (or /var/tmp). Only a TensorProto that lists typed
@@ -16,6 +16,7 @@ typedef enum td_format {
   TD_FORMAT_NPY = 1,
   TD_FORMAT_SAFETENSORS = 2,
   TD_FORMAT_PB = 3,
+  TD_FORMAT_NPZ = 4,
 } td_format;
 
 // What a file holds, without the data.
@@ -49,9 +50,15 @@ TD_API TD_MUST_USE td_code td_reader_read(td_reader *reader, size_t index, uint6
 // Fills `data` with the next `size` bytes of the tensors, which follow one another with no gaps.
 typedef td_code td_pull(void *context, void *data, size_t size, td_error *error);
 
-// Writes a file at `fd`, which may be a pipe. Only safetensors keeps metadata; it names a tensor
-// that has no name by its index. Fails with TD_INVALID_ARGUMENT if the format cannot hold the
-// tensors exactly, or as `pull` or the system did; a part of the file may then have been written.
+// Fails as td_file_write would if the format cannot hold such tensors. Only their data can then
+// still be at fault: a string that ends with NUL, for numpy.
+TD_API TD_MUST_USE td_code td_file_check(td_format format, const td_contents *contents,
+                                         td_error *error);
+
+// Writes a file at `fd`, which may be a pipe. Only safetensors keeps metadata. A tensor that has no
+// name goes by its index there, and by "arr_" and its index in .npz. Fails with TD_INVALID_ARGUMENT
+// if the format cannot hold the tensors exactly, or as `pull` or the system did; a part of the file
+// may then have been written.
 TD_API TD_MUST_USE td_code td_file_write(int fd, td_format format, const td_contents *contents,
                                          td_pull *pull, void *context, td_error *error);
 

@@ -20,11 +20,26 @@ typedef struct td_store_options {
   const char *job;      // For the devices' full names; "worker".
   unsigned task;        // Likewise.
   unsigned cpu_devices; // 1.
+  // Each folder is made if need be, and locked against other stores.
+  const char *shm_dir;   // Gives SHM:0. It belongs on a tmpfs.
+  const char *state_dir; // Gives DISK:0, and a place for td_store_save.
+  uint64_t shm_limit;    // A quarter of the machine's memory.
+  uint64_t disk_limit;   // The size of the file system.
+  uint64_t gpu_limit;    // For each GPU; all its memory.
+  bool use_gpus;         // Gives GPU:n, if the NVIDIA driver can be loaded.
+  // Hears, on any thread, of trouble such as a damaged file. It must not use the store.
+  void (*on_notice)(void *context, const char *message);
+  void *notice_context;
 } td_store_options;
 
-// Fails with TD_INVALID_ARGUMENT for a bad option.
+// Takes up the bundles that the folders hold, and those that td_store_save left. Fails with
+// TD_INVALID_ARGUMENT for a bad option, and with TD_FAILED_PRECONDITION if a folder is in use.
 TD_API TD_MUST_USE td_code td_store_create(const td_store_options *options, td_store **out_store,
                                            td_error *error);
+
+// Writes the CPU bundles to the state folder, if there is one, for the next td_store_create. It
+// must be the last use of the store. A failure means that some were not saved.
+TD_API TD_MUST_USE td_code td_store_save(td_store *store, td_error *error);
 
 // Release every bundle first. Accepts NULL.
 TD_API void td_store_destroy(td_store *store);
@@ -39,6 +54,9 @@ typedef struct td_put {
   size_t count;
   const td_metadata *metadata;
   size_t metadata_count;
+  bool if_absent;      // Fail with TD_ALREADY_EXISTS if the name has a bundle.
+  uint64_t if_version; // Unless 0, fail with TD_ABORTED if the name is not at this version.
+  uint64_t ttl_ms;     // Unless 0, remove the bundle after this long.
 } td_put;
 
 // Places a bundle, and atomically replaces any other of that name. A CPU device shares the tensors
@@ -48,7 +66,7 @@ TD_API TD_MUST_USE td_code td_store_put(td_store *store, const td_put *put, uint
                                         td_error *error);
 
 // Gives the current version, which stays whole until the caller releases it, whatever becomes of
-// the name. Fails with TD_NOT_FOUND.
+// the name. Fails with TD_NOT_FOUND, or with TD_DATA_LOSS if its file is damaged.
 TD_API TD_MUST_USE td_code td_store_get(td_store *store, const char *name, td_bundle **out_bundle,
                                         td_error *error);
 
@@ -71,6 +89,11 @@ TD_API TD_MUST_USE td_code td_store_find_device(td_store *store, const char *nam
 TD_API const char *td_device_name(const td_device *device);
 
 TD_API const td_device *td_bundle_device(const td_bundle *bundle);
+
+// Copies `size` bytes of tensor `index`, from `offset` on, from whatever device it is on. Fails
+// with TD_OUT_OF_RANGE, and with TD_DATA_LOSS if its file is damaged.
+TD_API TD_MUST_USE td_code td_bundle_read(const td_bundle *bundle, size_t index, uint64_t offset,
+                                          void *data, size_t size, td_error *error);
 
 #ifdef __cplusplus
 }

@@ -35,7 +35,7 @@ TD_API void td_bundle_release(td_bundle *bundle);
 TD_API const char *td_bundle_name(const td_bundle *bundle);
 TD_API uint64_t td_bundle_version(const td_bundle *bundle);
 TD_API size_t td_bundle_count(const td_bundle *bundle);
-// `index` must be below the count.
+// `index` must be below the count. The view has data only on a CPU device; see td_bundle_read.
 TD_API td_view td_bundle_view(const td_bundle *bundle, size_t index);
 TD_API const td_metadata *td_bundle_metadata(const td_bundle *bundle, size_t *out_count);
 

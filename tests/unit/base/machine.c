@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "tests/support/daemon.h"
 #include "tests/support/unit.h"
 
 // A file with NULL for its text is a folder.
@@ -28,11 +29,7 @@ static uint64_t limit_among(const struct entry *entries, size_t count) {
   }
   snprintf(path, sizeof path, "%s/cgroup", root);
   uint64_t limit = td_cgroup_memory_limit(path, root);
-  while (count-- > 0) {
-    snprintf(path, sizeof path, "%s/%s", root, entries[count].path);
-    remove(path);
-  }
-  remove(root);
+  td_test_remove_folder(root);
   return limit;
 }
 

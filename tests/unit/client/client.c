@@ -2,6 +2,7 @@
 #include "tensord/client.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -11,13 +12,22 @@
 struct fixture {
   td_test_daemon daemon;
   td_client *client;
+  char folder[32];
+  char socket[64];
 };
 
 static const td_fetch fetch_a = {.struct_size = sizeof fetch_a, .name = "a"};
 
 static int setup(void **state) {
+  char doubles[4096]; // For the stand-in CUDA driver.
+  snprintf(doubles, sizeof doubles, "%s/tests/doubles", td_test_build_folder());
+  setenv("LD_LIBRARY_PATH", doubles, true);
   struct fixture *self = *state = test_malloc(sizeof *self);
-  self->daemon = td_test_daemon_start((const char *[]){"--memory-limit", "256M", NULL});
+  snprintf(self->folder, sizeof self->folder, "/tmp/tensord-test-XXXXXX");
+  assert_non_null(mkdtemp(self->folder));
+  snprintf(self->socket, sizeof self->socket, "unix:%s/socket", self->folder);
+  self->daemon = td_test_daemon_start((const char *[]){
+      "--memory-limit", "256M", "--shm-dir", self->folder, "--listen", self->socket, NULL});
   self->client = td_test_daemon_connect(&self->daemon);
   return 0;
 }
@@ -26,6 +36,7 @@ static int teardown(void **state) {
   struct fixture *self = *state;
   td_client_close(self->client);
   assert_true(self->daemon.pid == 0 || td_test_daemon_stop(&self->daemon));
+  td_test_remove_folder(self->folder);
   test_free(self);
   return 0;
 }
@@ -132,11 +143,11 @@ static void test_a_listing_spans_pages_and_its_visitor_may_use_the_client(void *
     assert_ok(td_client_send(client, &(td_send){.struct_size = sizeof(td_send), .op_id = id}, NULL,
                              NULL));
   size_t count = 0;
-  assert_ok(td_client_list(client, NULL, count_visited, &count, &last_error));
+  assert_ok(td_client_list(client, NULL, NULL, count_visited, &count, &last_error));
   assert_int_equal(count, 600);
-  assert_ok(td_client_list(client, "1", remove_visited, client, &last_error));
+  assert_ok(td_client_list(client, "1", NULL, remove_visited, client, &last_error));
   count = 0;
-  assert_ok(td_client_list(client, NULL, count_visited, &count, &last_error));
+  assert_ok(td_client_list(client, NULL, NULL, count_visited, &count, &last_error));
   assert_int_equal(count, 500);
 }
 
@@ -194,6 +205,95 @@ static void test_a_lost_daemon_is_an_error_and_no_signal(void **state) {
                "refused");
 }
 
+static void send_text(td_client *client, const char *device, const char text[4]) {
+  td_view view = {"x", TD_UINT8, 2, (int64_t[]){2, 2}, text, 4};
+  td_send send = send_of("a", &view, 1);
+  send.device = device;
+  assert_ok(td_client_send(client, &send, NULL, &last_error));
+}
+
+static void test_a_mapping_outlives_a_replace_a_remove_and_the_daemon(void **state) {
+  struct fixture *self = *state;
+  td_bundle_info *whole;
+  td_bundle_info *row;
+  send_text(self->client, "CPU:0", "none");
+  assert_fails(td_client_map(self->client, &fetch_a, &whole, &last_error), TD_FAILED_PRECONDITION,
+               "SHM or DISK");
+  send_text(self->client, "SHM:0", "abcd");
+  assert_ok(td_client_map(self->client, &fetch_a, &whole, &last_error));
+  send_text(self->client, "SHM:0", "efgh");
+  td_fetch last_row = {.struct_size = sizeof last_row,
+                       .name = "a",
+                       .has_rows = true,
+                       .first_row = 1,
+                       .end_row = TD_LAST_ROW};
+  assert_ok(td_client_map(self->client, &last_row, &row, &last_error));
+  assert_ok(td_client_remove(self->client, "a", &last_error));
+  kill(self->daemon.pid, SIGKILL);
+  assert_false(td_test_daemon_stop(&self->daemon));
+  self->daemon.pid = 0;
+
+  assert_memory_equal(whole->tensors[0].data, "abcd", 4);
+  assert_int_equal(row->tensors[0].dims[0], 1);
+  assert_memory_equal(row->tensors[0].data, "gh", 2);
+  td_bundle_info_free(whole);
+  td_bundle_info_free(row);
+}
+
+static void test_share_and_unshare(void **state) {
+  struct fixture *self = *state;
+  send_text(self->client, "GPU:0", "abcd");
+  td_client *local;
+  td_bundle_info *info;
+  assert_ok(td_client_connect(
+      &(td_client_options){.struct_size = sizeof(td_client_options), .address = self->socket},
+      &local, &last_error));
+  assert_ok(td_client_share(local, &fetch_a, &info, &last_error));
+  assert_non_null(info->ipc_handle);
+  assert_int_equal(((const uint8_t *)info->gpu_uuid)[15], 0x5a);
+  assert_int_equal(info->offsets[0], 0);
+  assert_ok(td_client_unshare(local, info->version, &last_error));
+  assert_fails(td_client_unshare(local, info->version, &last_error), TD_NOT_FOUND, "no share");
+  td_bundle_info_free(info);
+  td_client_close(local);
+}
+
+static void test_a_wait_in_vain_leaves_the_connection_and_a_take_loses_nothing(void **state) {
+  td_client *client = client_of(state);
+  char small[1];
+  td_fetch take = {.struct_size = sizeof take,
+                   .name = "a",
+                   .buffer = small,
+                   .capacity = 1,
+                   .wait_ms = 20,
+                   .take = true};
+  td_bundle_info *info;
+  assert_fails(td_client_fetch(client, &take, &info, &last_error), TD_DEADLINE_EXCEEDED,
+               "no bundle");
+  send_text(client, "SHM:0", "abcd");
+  assert_ok(td_client_fetch(client, &take, &info, &last_error));
+  assert_memory_equal(info->tensors[0].data, "abcd", 4);
+  td_bundle_info_free(info);
+  assert_fails(td_client_stat(client, &fetch_a, &info, &last_error), TD_NOT_FOUND, "no bundle");
+}
+
+// A part of it left in the client's buffer would stall the daemon until the next call.
+static void test_a_post_that_has_begun_to_go_out_goes_out_whole(void **state) {
+  struct fixture *self = *state;
+  static const uint8_t large[1 << 20];
+  const td_view tensors[] = {{NULL, TD_UINT8, 1, (int64_t[]){sizeof large}, large, sizeof large},
+                             {NULL, TD_UINT8, 0, NULL, "x", 1}};
+  td_send send = send_of("a", tensors, 2);
+  assert_ok(td_client_post(self->client, &send, &last_error));
+  td_client *other = td_test_daemon_connect(&self->daemon);
+  td_bundle_info *info;
+  assert_ok(td_client_stat(
+      other, &(td_fetch){.struct_size = sizeof(td_fetch), .name = "a", .wait_ms = 20000}, &info,
+      &last_error));
+  td_bundle_info_free(info);
+  td_client_close(other);
+}
+
 struct sighting {
   const void *payload;
   size_t seen;
@@ -227,6 +327,13 @@ int main(void) {
                                       teardown),
       cmocka_unit_test_setup_teardown(test_deadlines_cover_reading_and_writing, setup, teardown),
       cmocka_unit_test_setup_teardown(test_a_lost_daemon_is_an_error_and_no_signal, setup,
+                                      teardown),
+      cmocka_unit_test_setup_teardown(test_a_mapping_outlives_a_replace_a_remove_and_the_daemon,
+                                      setup, teardown),
+      cmocka_unit_test_setup_teardown(test_share_and_unshare, setup, teardown),
+      cmocka_unit_test_setup_teardown(
+          test_a_wait_in_vain_leaves_the_connection_and_a_take_loses_nothing, setup, teardown),
+      cmocka_unit_test_setup_teardown(test_a_post_that_has_begun_to_go_out_goes_out_whole, setup,
                                       teardown),
       cmocka_unit_test(test_the_encoder_does_not_copy_the_payload),
   };

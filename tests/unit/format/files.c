@@ -59,17 +59,12 @@ static td_code read_copy(const void *data, size_t size, bool as_pipe, const json
   return code;
 }
 
-static bool is_npz(const json_t *vector) {
-  return strstr(text_of(vector, "file"), ".npz");
-}
-
 static void test_files_read_as_numpy_and_safetensors_read_them(void **state) {
   (void)state;
   json_t *vectors = load_vectors("files/manifest.jsonl");
   assert_true(json_array_size(vectors) > 30);
   for (size_t i = 0; i < 2 * json_array_size(vectors); i++) {
     const json_t *vector = json_array_get(vectors, i / 2);
-    if (is_npz(vector)) continue;
     const char *cause = text_of(vector, "cause");
     td_bytes file = load_file(vector);
     assert_fails(read_copy(file.data, file.size, i % 2, json_object_get(vector, "tensors")),
@@ -120,8 +115,14 @@ static void test_tensor_protos_read_as_tensorflow_reads_them(void **state) {
     json_t *expected = json_deep_copy(vector);
     json_object_del(expected, "name");
     expected = json_pack("[o]", expected);
+    // In a file, what TensorFlow would skip is a sign that this is no TensorProto.
+    const char *name = text_of(vector, "name");
+    bool has_stray_field =
+        strstr(name, "wrong_field") || strstr(name, "dtype_last_wins") ||
+        (strstr(name, "unknown/") && !strstr(name, "version_number") && !strstr(name, "dim_name"));
     assert_fails(read_copy(file.data, file.size, i % 2, expected),
-                 stage ? TD_INVALID_ARGUMENT : TD_OK, "");
+                 stage || has_stray_field ? TD_INVALID_ARGUMENT : TD_OK,
+                 has_stray_field ? "does not belong" : "");
     json_decref(expected);
     td_bytes_fini(&file);
   }

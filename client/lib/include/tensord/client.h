@@ -5,7 +5,7 @@
 // which it is closed and every later call is TD_UNAVAILABLE:
 //
 //   TD_UNAVAILABLE        the connection could not be made, or was lost
-//   TD_DEADLINE_EXCEEDED  the call took longer than the timeout
+//   TD_DEADLINE_EXCEEDED  the call took longer than the timeout (not: a wait ended in vain)
 //   TD_INTERNAL           the peer does not speak the protocol
 //
 // A send that fails in one of those ways may or may not have been placed, but never in part.
@@ -29,6 +29,9 @@ typedef struct td_client_options {
   // The longest that any one call may take, connecting included; 0 for no limit. Looking up a
   // host's name is not covered.
   uint64_t timeout_ms;
+  // When the daemon refuses a send before all of it is written, close the connection rather than
+  // write the rest.
+  bool hang_up_on_refusal;
 } td_client_options;
 
 // `options` may be NULL. The caller closes the result.
@@ -63,7 +66,10 @@ TD_API TD_MUST_USE td_code td_client_collect(td_client *client, uint64_t *out_ve
 
 // Fetching
 
-// What to fetch or stat. Set `struct_size` to sizeof the struct.
+#define TD_WAIT_FOREVER (-1)
+#define TD_LAST_ROW (-1)
+
+// What to fetch, stat, map or share. Set `struct_size` to sizeof the struct.
 typedef struct td_fetch {
   size_t struct_size;
   const char *name;
@@ -74,6 +80,20 @@ typedef struct td_fetch {
   // in order, each at a multiple of 64 bytes from the start.
   void *buffer;
   size_t capacity;
+  // Only the rows from `first_row` up to `end_row` (or TD_LAST_ROW), of exactly one tensor. Fails
+  // with TD_OUT_OF_RANGE if it does not have them.
+  bool has_rows;
+  uint64_t first_row;
+  int64_t end_row;
+  // Only a version above this will do; with no wait, another is TD_FAILED_PRECONDITION.
+  uint64_t newer_than;
+  // How long to wait for one, on top of the timeout, before TD_DEADLINE_EXCEEDED.
+  int64_t wait_ms;
+  uint64_t if_version; // Unless 0, fail with TD_ABORTED if the name is at another version.
+  // For a fetch of a whole bundle: remove it too. Of all who try, exactly one gets each version,
+  // and it is lost if that connection then is. If `buffer` is too small, the library's memory is
+  // used.
+  bool take;
 } td_fetch;
 
 // One whole version of a bundle. Only the library makes these, and it may add fields at the end.
@@ -86,9 +106,17 @@ typedef struct td_bundle_info {
   const td_view *tensors; // A tensor without a name has "". NULL in a listing.
   const td_metadata *metadata;
   size_t metadata_count;
+  uint64_t expires; // In microseconds since 1970; 0 for never.
+  bool is_damaged;  // Only a listing shows such a bundle. Reading it is TD_DATA_LOSS.
+  const char *path; // Of its file, on SHM and DISK; otherwise, and in a listing, NULL.
+  // From td_client_map and td_client_share: where each tensor starts in the file or the allocation.
+  const uint64_t *offsets;
+  // From td_client_share: a CUipcMemHandle of 64 bytes, and the GPU's CUuuid of 16.
+  const void *ipc_handle;
+  const void *gpu_uuid;
 } td_bundle_info;
 
-// Frees the description, and the data if it is in the library's memory. Accepts NULL.
+// Frees the description, and the data if it is mapped or in the library's memory. Accepts NULL.
 TD_API void td_bundle_info_free(td_bundle_info *info);
 
 // Gives a bundle with its data. Fails with TD_NOT_FOUND, and with TD_OUT_OF_RANGE if the caller's
@@ -110,18 +138,70 @@ TD_API TD_MUST_USE td_code td_client_fetch_begin(td_client *client, const td_fet
 TD_API TD_MUST_USE td_code td_client_fetch_read(td_client *client, void *data, size_t size,
                                                 td_error *error);
 
+// Reading in place
+
+// Maps a bundle on SHM or DISK, read-only, in a time that does not grow with its data. It must be
+// on this host, and the caller be the daemon's user or in its group; otherwise, and on other
+// devices, this fails with TD_FAILED_PRECONDITION or TD_PERMISSION_DENIED. The tensors stay valid
+// until the caller frees the result, whatever becomes of the name, the client or the daemon.
+TD_API TD_MUST_USE td_code td_client_map(td_client *client, const td_fetch *fetch,
+                                         td_bundle_info **out_info, td_error *error);
+
+// Describes a bundle on a GPU, with a handle for cuIpcOpenMemHandle. The client must be on a Unix
+// socket. The daemon keeps that version until td_client_unshare or the connection's end; close the
+// handle before either, and do not write through it. The caller frees the result.
+TD_API TD_MUST_USE td_code td_client_share(td_client *client, const td_fetch *fetch,
+                                           td_bundle_info **out_info, td_error *error);
+
+// Lets go of one share of a version. Fails with TD_NOT_FOUND.
+TD_API TD_MUST_USE td_code td_client_unshare(td_client *client, uint64_t version, td_error *error);
+
 // The rest
 
 // Fails with TD_NOT_FOUND.
 TD_API TD_MUST_USE td_code td_client_remove(td_client *client, const char *name, td_error *error);
 
+// Set `struct_size` to sizeof the struct.
+typedef struct td_copy {
+  size_t struct_size;
+  const char *name;
+  const char *new_name; // If NULL, the same name: the bundle changes device.
+  const char *device;   // If NULL, the one that it is on.
+  bool is_move;         // Remove the version that was copied.
+} td_copy;
+
+// Copies a bundle inside the daemon, with its metadata and expiry, as a new version. Under the same
+// name it fails with TD_ABORTED if a send comes first. `out_version` may be NULL.
+TD_API TD_MUST_USE td_code td_client_copy(td_client *client, const td_copy *copy,
+                                          uint64_t *out_version, td_error *error);
+
+// Has the daemon check a bundle's file against all its checksums. Fails with TD_DATA_LOSS.
+TD_API TD_MUST_USE td_code td_client_verify(td_client *client, const char *name, td_error *error);
+
 // Returns false to end the listing. `info` lasts only for the call, which may use the client.
 typedef bool td_bundle_visitor(void *context, const td_bundle_info *info);
 
-// Visits the bundles whose names start with `prefix`, which may be NULL, in byte order. A name that
-// exists throughout is visited exactly once. The timeout applies to each page of the listing.
-TD_API TD_MUST_USE td_code td_client_list(td_client *client, const char *prefix,
+// Visits the bundles whose names start with `prefix` and sort after `after`, in byte order. Either
+// may be NULL. A name that exists throughout is visited exactly once. The timeout applies to each
+// page of the listing.
+TD_API TD_MUST_USE td_code td_client_list(td_client *client, const char *prefix, const char *after,
                                           td_bundle_visitor *visit, void *context, td_error *error);
+
+// Set `struct_size` to sizeof the struct.
+typedef struct td_watch {
+  size_t struct_size;
+  const char *name;
+  bool is_prefix;      // Watch every name that starts so.
+  uint64_t newer_than; // Leave out the versions up to this.
+  int64_t wait_ms;     // The longest to wait for the next version, or TD_WAIT_FOREVER.
+} td_watch;
+
+// Visits the current versions and then each new one, as in a listing, until the visitor says stop
+// or a wait ends with TD_DEADLINE_EXCEEDED. With a `wait_ms` of 0 it returns once none is left. A
+// slow visitor skips to each name's latest. It may use the client for anything but another watch.
+TD_API TD_MUST_USE td_code td_client_watch(td_client *client, const td_watch *watch,
+                                           td_bundle_visitor *visit, void *context,
+                                           td_error *error);
 
 // Only the library makes these, and it may add fields at the end.
 typedef struct td_device_info {

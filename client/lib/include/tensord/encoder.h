@@ -30,6 +30,9 @@ typedef struct td_send {
   size_t metadata_count;
   td_source *source; // Gives the data of the tensors whose `data` is NULL.
   void *source_context;
+  bool if_absent;      // Fail with TD_ALREADY_EXISTS if the name has a bundle.
+  uint64_t if_version; // Unless 0, fail with TD_ABORTED if the name is not at this version.
+  uint64_t ttl_ms;     // Unless 0, the bundle expires this long after it is placed.
 } td_send;
 
 // Writes the frames of one send. Tensor data goes to `sink` straight from where it lies.

@@ -1,0 +1,63 @@
+// cp and mv.
+#include <inttypes.h>
+
+#include "client/cli/cli.h"
+#include "client/cli/print.h"
+#include "tensor/names.h"
+
+static const td_flag flags[] = {
+    {"device", 'd', TD_FLAG_TEXT, "DEVICE", "where to place it (where it is)",
+     TD_CLI_FIELD(device)},
+    {0},
+};
+
+static td_code copy(td_cli *cli, bool is_move, td_error *error) {
+  if (cli->operand_count == 1 && !cli->device)
+    return td_fail(error, TD_INVALID_ARGUMENT, "give a new name, or --device");
+  const char *name = cli->operands[cli->operand_count - 1];
+  TD_TRY(td_check_bundle_name(name, error));
+  td_copy request = {.struct_size = sizeof request,
+                     .name = cli->operands[0],
+                     .new_name = name,
+                     .device = cli->device,
+                     .is_move = is_move};
+  uint64_t version;
+  TD_TRY(td_cli_connect(cli, error));
+  TD_TRY(td_client_copy(cli->client, &request, &version, error));
+  if (cli->json)
+    td_print_json(stdout, json_pack("{s:s, s:I}", "name", name, "version", (json_int_t)version));
+  else if (!cli->quiet)
+    printf("placed %s: version %" PRIu64 "\n", td_quote(name).text, version);
+  return TD_OK;
+}
+
+static td_code run_cp(td_cli *cli, td_error *error) {
+  return copy(cli, false, error);
+}
+
+static td_code run_mv(td_cli *cli, td_error *error) {
+  return copy(cli, true, error);
+}
+
+const td_command td_command_cp = {
+    .name = "cp",
+    .operands = "NAME NEW_NAME",
+    .least_operands = 2,
+    .most_operands = 2,
+    .summary = "copy a bundle inside the daemon",
+    .details = "Copies a bundle, with its metadata and expiry, and replaces any bundle NEW_NAME.",
+    .flags = flags,
+    .run = run_cp,
+};
+
+const td_command td_command_mv = {
+    .name = "mv",
+    .operands = "NAME [NEW_NAME]",
+    .least_operands = 1,
+    .most_operands = 2,
+    .summary = "move a bundle to another device or name",
+    .details = "Moves a bundle inside the daemon. It gets a new version, and needs room on both "
+               "sides\nuntil it is there.",
+    .flags = flags,
+    .run = run_mv,
+};

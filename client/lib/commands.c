@@ -1,0 +1,48 @@
+// The calls whose answer is only a verdict: remove, copy, verify and unshare.
+#include "base/options.h"
+#include "client/lib/client.h"
+
+static td_code command(td_client *client, uint32_t kind, td_body *body, const void *subject,
+                       uint64_t *out_version, td_error *error) {
+  TD_TRY(td_client_request(client, kind, body, subject, error));
+  return td_client_read_version(client, out_version, error);
+}
+
+static bool put_remove(pb_ostream_t *stream, const void *name) {
+  return td_put_text(stream, tensord_v1_RemoveRequest_name_tag, name);
+}
+
+td_code td_client_remove(td_client *client, const char *name, td_error *error) {
+  return command(client, tensord_v1_Request_remove_tag, put_remove, name, NULL, error);
+}
+
+static bool put_verify(pb_ostream_t *stream, const void *name) {
+  return td_put_text(stream, tensord_v1_VerifyRequest_name_tag, name);
+}
+
+td_code td_client_verify(td_client *client, const char *name, td_error *error) {
+  return command(client, tensord_v1_Request_verify_tag, put_verify, name, NULL, error);
+}
+
+static bool put_unshare(pb_ostream_t *stream, const void *version) {
+  return td_put_number(stream, tensord_v1_UnshareRequest_version_tag, *(const uint64_t *)version);
+}
+
+td_code td_client_unshare(td_client *client, uint64_t version, td_error *error) {
+  return command(client, tensord_v1_Request_unshare_tag, put_unshare, &version, NULL, error);
+}
+
+static bool put_copy(pb_ostream_t *stream, const void *subject) {
+  const td_copy *copy = subject;
+  return td_put_text(stream, tensord_v1_CopyRequest_name_tag, copy->name) &&
+         td_put_text(stream, tensord_v1_CopyRequest_new_name_tag, copy->new_name) &&
+         td_put_text(stream, tensord_v1_CopyRequest_device_tag, copy->device) &&
+         td_put_number(stream, tensord_v1_CopyRequest_is_move_tag, copy->is_move);
+}
+
+td_code td_client_copy(td_client *client, const td_copy *copy, uint64_t *out_version,
+                       td_error *error) {
+  td_copy known;
+  TD_TRY(td_options_copy(copy, &known, sizeof known, error));
+  return command(client, tensord_v1_Request_copy_tag, put_copy, &known, out_version, error);
+}

@@ -1,0 +1,138 @@
+// Reading and checking a bundle's file. We never map one, so no damage to it can raise SIGBUS here.
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/allocator.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/numbers.h"
+#include "base/pool.h"
+#include "base/text.h"
+#include "device/file_internal.h"
+#include "device/transfer.h"
+
+td_code td_file_condemn(const td_bundle *bundle, td_error *cause) {
+  td_file *file = td_file_of(bundle);
+  td_file_device *self = td_file_device_of(file);
+  pthread_mutex_lock(&self->lock);
+  bool is_news =
+      file->state == TD_FILE_CURRENT && !atomic_exchange(&file->placement.is_damaged, true);
+  if (is_news && renameat(self->folder.fd, file->name.text, self->damaged.fd, file->name.text) != 0)
+    self->has_stuck_damage |= errno != ENOENT;
+  pthread_mutex_unlock(&self->lock);
+  td_error_prefix(cause, "bundle %s is damaged; see %s/%s", td_quote(td_bundle_name(bundle)).text,
+                  self->damaged.path, file->name.text);
+  if (!is_news) return TD_DATA_LOSS;
+  fsync(self->folder.fd);
+  td_device_notice(self->device.context, cause);
+  return TD_DATA_LOSS;
+}
+
+static td_code open_file(const td_bundle *bundle, int *out_fd, td_error *error) {
+  td_file *file = td_file_of(bundle);
+  td_file_device *self = td_file_device_of(file);
+  pthread_mutex_lock(&self->lock);
+  bool is_erased = file->state == TD_FILE_ERASED;
+  *out_fd = is_erased ? fcntl(file->fd, F_DUPFD_CLOEXEC, 0)
+                      : openat(self->folder.fd, file->name.text, O_RDONLY | O_CLOEXEC);
+  int errnum = errno;
+  pthread_mutex_unlock(&self->lock);
+  if (*out_fd >= 0) return TD_OK;
+  if (errnum == ENOENT) return td_fail(error, TD_DATA_LOSS, "its file is gone");
+  if (errnum == EBADF)
+    return td_fail(error, TD_ABORTED, "this version was replaced, and could not be kept open");
+  return td_fail_errno(error, errnum, "cannot open %s", file->name.text);
+}
+
+td_code td_file_check_size(int fd, uint64_t size, td_error *error) {
+  struct stat status;
+  if (fstat(fd, &status) != 0) return td_fail_errno(error, errno, "cannot stat");
+  if ((uint64_t)status.st_size == size) return TD_OK;
+  return td_fail(error, TD_DATA_LOSS, "its file has %" PRIu64 " bytes, not %" PRIu64,
+                 (uint64_t)status.st_size, size);
+}
+
+// One visit to the file.
+struct reading {
+  const td_bundle *bundle;
+  td_allocator *allocator;
+  int fd;
+  uint8_t *block; // For a block that is only partly wanted.
+  td_error cause;
+};
+
+static td_code read_raw(struct reading *self, uint64_t offset, uint8_t *data, size_t size) {
+  for (size_t done = 0, got; done < size; done += got) {
+    td_run run = td_placement_run(td_placement_of(self->bundle), offset + done, size - done);
+    TD_TRY(td_read_fully(self->fd, run.place, data + done, run.size, &got, &self->cause));
+    if (got < run.size) return td_fail(&self->cause, TD_DATA_LOSS, "its file is cut short");
+  }
+  return TD_OK;
+}
+
+// If `data` is NULL it only checks.
+static td_code read_checked(struct reading *self, uint64_t offset, uint8_t *data, uint64_t size) {
+  for (uint64_t done = 0, wanted; done < size; done += wanted) {
+    size_t number = (offset + done) / TD_BLOCK_SIZE;
+    size_t skipped = (offset + done) % TD_BLOCK_SIZE;
+    size_t block_size = td_min(self->bundle->size - number * TD_BLOCK_SIZE, TD_BLOCK_SIZE);
+    wanted = td_min(size - done, block_size - skipped);
+    bool is_direct = data && wanted == block_size;
+    if (!is_direct && !self->block)
+      self->block = td_allocate(self->allocator, TD_BLOCK_SIZE, &self->cause);
+    uint8_t *block = is_direct ? data + done : self->block;
+    if (!block) return TD_RESOURCE_EXHAUSTED;
+
+    TD_TRY(read_raw(self, number * TD_BLOCK_SIZE, block, block_size));
+    if (td_hash(block, block_size, 0) != td_file_of(self->bundle)->checksums[number])
+      return td_fail(&self->cause, TD_DATA_LOSS,
+                     "block %zu of its data does not match its checksum", number);
+    if (data && !is_direct) memcpy(data + done, block + skipped, wanted);
+  }
+  return TD_OK;
+}
+
+static td_code begin(struct reading *self, const td_bundle *bundle) {
+  self->bundle = bundle;
+  self->allocator = td_pool_overdraft_allocator(bundle->device->context->options.pool);
+  self->block = NULL;
+  return open_file(bundle, &self->fd, &self->cause);
+}
+
+static td_code end(struct reading *self, td_code code, td_error *error) {
+  td_close(self->fd);
+  td_deallocate(self->allocator, self->block, TD_BLOCK_SIZE);
+  if (code == TD_DATA_LOSS) td_file_condemn(self->bundle, &self->cause);
+  if (code && error) *error = self->cause;
+  return code;
+}
+
+td_code td_file_read(const td_bundle *bundle, uint64_t offset, void *data, size_t size,
+                     td_error *error) {
+  TD_TRY(td_bundle_check_known(bundle, error));
+  struct reading self;
+  td_code code = begin(&self, bundle);
+  if (code == TD_OK)
+    code = td_file_of(bundle)->checksum_count ? read_checked(&self, offset, data, size)
+                                              : read_raw(&self, offset, data, size);
+  return end(&self, code, error);
+}
+
+td_code td_file_verify(const td_bundle *bundle, bool is_thorough, td_error *error) {
+  const td_file *file = td_file_of(bundle);
+  struct reading self;
+  td_code code = begin(&self, bundle);
+  td_bytes header = {.allocator = self.allocator};
+  if (code == TD_OK) code = td_file_check_size(self.fd, file->size, &self.cause);
+  if (code == TD_OK) code = td_stored_read(self.fd, file->size, &header, &self.cause);
+  td_bytes_fini(&header);
+  if (code == TD_OK && is_thorough && file->checksum_count)
+    code = read_checked(&self, 0, NULL, bundle->size);
+  return end(&self, code, error);
+}

@@ -1,0 +1,53 @@
+// The folders that devices keep their files in, and the names of those files.
+#ifndef TD_DEVICE_FOLDER_H
+#define TD_DEVICE_FOLDER_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/limits.h"
+#include "tensord/status.h"
+
+// For the daemon's user and group alone, whatever the umask.
+enum { TD_FOLDER_MODE = 0750, TD_FILE_MODE = 0640 };
+
+typedef struct td_folder {
+  int fd;                             // -1 if it is not open.
+  char path[PATH_MAX - 2 * NAME_MAX]; // Absolute.
+} td_folder;
+
+// Opens a folder that a user named, making it if need be, and locks it until it is closed or the
+// process dies. Fails with TD_FAILED_PRECONDITION if another holds the lock.
+TD_MUST_USE td_code td_folder_claim(td_folder *folder, const char *path, td_error *error);
+
+// Opens a folder inside another, making it if need be.
+TD_MUST_USE td_code td_folder_open(td_folder *folder, const td_folder *parent, const char *name,
+                                   td_error *error);
+
+void td_folder_close(td_folder *folder);
+
+// Makes its entries survive a power cut.
+TD_MUST_USE td_code td_folder_sync(const td_folder *folder, td_error *error);
+
+// Opens a file for reading and writing, making it if need be.
+TD_MUST_USE td_code td_folder_create(const td_folder *folder, const char *name, int *out_fd,
+                                     td_error *error);
+
+// The visitor may rename or remove the files that it has been shown.
+typedef td_code td_file_visitor(void *context, const char *name, td_error *error);
+TD_MUST_USE td_code td_folder_scan(const td_folder *folder, td_file_visitor *visit, void *context,
+                                   td_error *error);
+
+// NAME@VERSION.safetensors, where NAME is percent-encoded and, if it is long, cut and marked with
+// ~.
+typedef struct td_file_name {
+  char text[224];
+} td_file_name;
+
+td_file_name td_file_name_of(const char *bundle_name, uint64_t version);
+
+// Returns false if this is no such name. If NAME was cut, the whole file name stands in for it.
+bool td_file_name_parse(const char *text, td_file_name *out_bundle_name, uint64_t *out_version);
+
+#endif

@@ -1,0 +1,222 @@
+#include "device/gpu.h"
+
+#include <string.h>
+
+#include "base/allocator.h"
+#include "base/error.h"
+#include "base/numbers.h"
+#include "device/placement.h"
+
+enum {
+  TENSOR_ALIGNMENT = 256, // As cuMemAlloc gives, and as kernels expect.
+  LANE_SIZE = 1 << 20,
+  LANES = 2, // One is filled while the other's copy is under way.
+};
+
+// A pinned buffer, and the stream that copies to and from it.
+struct lane {
+  void *stream;
+  void *pinned;
+};
+
+struct gpu {
+  td_device device;
+  const td_cuda *cuda;
+  int handle;
+  uint8_t uuid[TD_UUID_SIZE];
+  pthread_mutex_t lock; // Guards the rest.
+  void *context;        // Made on first use, since it takes hundreds of MiB.
+  struct lane lanes[LANES];
+  size_t turn;
+};
+
+struct allocation {
+  td_placement placement;
+  td_gpu_address address; // 0 until it is made.
+  uint8_t ipc_handle[TD_IPC_HANDLE_SIZE];
+};
+
+// The static functions that return an int return a CUresult.
+
+static int open_lanes(struct gpu *self) {
+  int result = 0;
+  for (struct lane *lane = self->lanes; !result && lane < self->lanes + LANES; lane++) {
+    if (!lane->stream)
+      result = self->cuda->stream_create(&lane->stream, TD_CUDA_STREAM_NON_BLOCKING);
+    if (!result && !lane->pinned) result = self->cuda->mem_host_alloc(&lane->pinned, LANE_SIZE, 0);
+  }
+  return result;
+}
+
+// Runs `task` with the lock held and the context current, on whichever thread this is.
+typedef int gpu_task(struct gpu *self, void *subject);
+
+static td_code run(td_device *device, gpu_task *task, void *subject, const char *action,
+                   td_error *error) {
+  struct gpu *self = (struct gpu *)device;
+  const td_cuda *cuda = self->cuda;
+  pthread_mutex_lock(&self->lock);
+  int result = self->context ? 0 : cuda->primary_ctx_retain(&self->context, self->handle);
+  if (!result) result = cuda->ctx_push_current(self->context);
+  if (!result) {
+    result = task(self, subject);
+    cuda->ctx_pop_current(&(void *){NULL});
+  }
+  pthread_mutex_unlock(&self->lock);
+  td_code code = td_cuda_check(cuda, result, action, error);
+  return code ? td_wrap(error, code, "%s", device->short_name) : TD_OK;
+}
+
+static int finish_copies(struct gpu *self, void *unused) {
+  (void)unused;
+  int result = 0;
+  for (size_t i = 0; i < LANES && !result; i++)
+    result = self->cuda->stream_synchronize(self->lanes[i].stream);
+  return result;
+}
+
+static int allocate(struct gpu *self, void *subject) {
+  struct allocation *allocation = subject;
+  int result = open_lanes(self);
+  if (!result) result = self->cuda->mem_alloc(&allocation->address, allocation->placement.room);
+  // A system without IPC can still hold tensors. Its handles stay zero, and fail to open.
+  if (!result) self->cuda->ipc_get_mem_handle(allocation->ipc_handle, allocation->address);
+  return result;
+}
+
+static td_code reserve(td_bundle *bundle, td_error *error) {
+  struct allocation *allocation = td_placement_create(bundle, sizeof *allocation, error);
+  if (!allocation) return TD_RESOURCE_EXHAUSTED;
+  uint64_t size = 0;
+  for (size_t i = 0; i < bundle->count; i++) {
+    allocation->placement.places[i] = size;
+    size = td_round_up(td_add(size, td_bundle_view(bundle, i).size), TENSOR_ALIGNMENT);
+  }
+  TD_TRY(td_placement_claim(&allocation->placement, td_max(size, TENSOR_ALIGNMENT), error));
+  if (run(bundle->device, allocate, allocation, "allocate", NULL) == TD_OK) return TD_OK;
+  td_janitor_drain(&bundle->device->context->janitor);
+  return run(bundle->device, allocate, allocation, "allocate", error);
+}
+
+// A part of a bundle's stream, and host memory on one side of it or the other.
+struct copy {
+  const struct allocation *allocation;
+  uint64_t offset;
+  size_t size;
+  const uint8_t *from;
+  uint8_t *to;
+};
+
+static int copy_through(struct gpu *self, struct lane *lane, const struct copy *copy, size_t start,
+                        size_t size) {
+  const td_cuda *cuda = self->cuda;
+  int result = cuda->stream_synchronize(lane->stream); // Its last copy may still be reading it.
+  if (!result && copy->from) memcpy(lane->pinned, copy->from + start, size);
+  for (size_t done = 0; done < size && !result;) {
+    td_run piece =
+        td_placement_run(&copy->allocation->placement, copy->offset + start + done, size - done);
+    td_gpu_address address = copy->allocation->address + piece.place;
+    char *pinned = (char *)lane->pinned + done;
+    result = copy->from ? cuda->memcpy_htod_async(address, pinned, piece.size, lane->stream)
+                        : cuda->memcpy_dtoh_async(pinned, address, piece.size, lane->stream);
+    done += piece.size;
+  }
+  if (!result && copy->to) result = cuda->stream_synchronize(lane->stream);
+  if (!result && copy->to) memcpy(copy->to + start, lane->pinned, size);
+  return result;
+}
+
+static int copy_all(struct gpu *self, void *subject) {
+  const struct copy *copy = subject;
+  int result = 0;
+  for (size_t done = 0; done < copy->size && !result; done += LANE_SIZE)
+    result = copy_through(self, &self->lanes[self->turn++ % LANES], copy, done,
+                          td_min(copy->size - done, LANE_SIZE));
+  return result;
+}
+
+static td_code write_stream(td_bundle *bundle, uint64_t offset, const void *data, size_t size,
+                            td_error *error) {
+  struct copy copy = {(struct allocation *)bundle->storage, offset, size, .from = data};
+  return run(bundle->device, copy_all, &copy, "copy to the GPU", error);
+}
+
+static td_code read_stream(const td_bundle *bundle, uint64_t offset, void *data, size_t size,
+                           td_error *error) {
+  struct copy copy = {(struct allocation *)bundle->storage, offset, size, .to = data};
+  return run(bundle->device, copy_all, &copy, "copy from the GPU", error);
+}
+
+static td_code commit(td_bundle *bundle, td_error *error) {
+  return run(bundle->device, finish_copies, NULL, "copy to the GPU", error);
+}
+
+static void locate(const td_bundle *bundle, td_location *out_location) {
+  const struct allocation *allocation = (struct allocation *)bundle->storage;
+  out_location->path[0] = '\0';
+  out_location->size = allocation->placement.room;
+  memcpy(out_location->ipc_handle, allocation->ipc_handle, TD_IPC_HANDLE_SIZE);
+  memcpy(out_location->gpu_uuid, ((struct gpu *)bundle->device)->uuid, TD_UUID_SIZE);
+}
+
+// An upload that was abandoned may still have copies under way.
+static int free_allocation(struct gpu *self, void *subject) {
+  finish_copies(self, NULL);
+  return self->cuda->mem_free(((struct allocation *)subject)->address);
+}
+
+static void discard(td_placement *placement) {
+  td_error error;
+  if (((struct allocation *)placement)->address &&
+      run(placement->device, free_allocation, placement, "free", &error))
+    td_device_notice(placement->device->context, &error);
+}
+
+static int close_lanes(struct gpu *self, void *unused) {
+  (void)unused;
+  for (struct lane *lane = self->lanes; lane < self->lanes + LANES; lane++) {
+    if (lane->stream) self->cuda->stream_destroy(lane->stream);
+    if (lane->pinned) self->cuda->mem_free_host(lane->pinned);
+  }
+  return 0;
+}
+
+static void destroy(td_device *device) {
+  struct gpu *self = (struct gpu *)device;
+  if (self->context) {
+    run(device, close_lanes, NULL, "close", NULL);
+    self->cuda->primary_ctx_release(self->handle);
+  }
+  pthread_mutex_destroy(&self->lock);
+  td_deallocate(NULL, self, sizeof *self);
+}
+
+td_code td_gpu_create(td_device_context *context, const td_cuda *cuda, unsigned index,
+                      td_device **out_device, td_error *error) {
+  static const td_device_ops ops = {
+      .reserve = reserve,
+      .write = write_stream,
+      .commit = commit,
+      .read = read_stream,
+      .locate = locate,
+      .discard = discard,
+      .capacity = td_device_own_capacity,
+      .destroy = destroy,
+  };
+  struct gpu *self = td_allocate_zeroed(NULL, sizeof *self, error);
+  if (!self) return TD_RESOURCE_EXHAUSTED;
+  td_device_init(&self->device, &ops, context, "GPU", index);
+  self->cuda = cuda;
+  pthread_mutex_init(&self->lock, NULL);
+  size_t total = 0;
+  int result = cuda->device_get(&self->handle, (int)index);
+  if (!result) result = cuda->device_get_uuid(self->uuid, self->handle);
+  if (!result) result = cuda->device_total_mem(&total, self->handle);
+  self->device.limit =
+      context->options.gpu_limit ? td_min(context->options.gpu_limit, total) : total;
+  if (result)
+    destroy(&self->device);
+  else
+    *out_device = &self->device;
+  return td_cuda_check(cuda, result, "query a GPU", error);
+}

@@ -1,0 +1,41 @@
+// Where a bundle's tensors lie on a device that is no CPU, and the room that they take there.
+#ifndef TD_DEVICE_PLACEMENT_H
+#define TD_DEVICE_PLACEMENT_H
+
+#include "device/device.h"
+
+// The first member of each kind's own struct. It goes to the janitor when its bundle is released.
+struct td_placement {
+  td_storage storage;
+  td_chore chore;
+  td_device *device;
+  size_t allocated;
+  uint64_t room;
+  atomic_bool is_damaged;
+  size_t count;
+  uint64_t *starts; // Of each tensor in the stream, and then the stream's end.
+  uint64_t *places; // Of each tensor in the file or the allocation. The device sets these.
+};
+
+// Gives the bundle a zeroed struct of `size` bytes. NULL means TD_RESOURCE_EXHAUSTED.
+void *td_placement_create(td_bundle *bundle, size_t size, td_error *error);
+
+static inline td_placement *td_placement_of(const td_bundle *bundle) {
+  return (td_placement *)bundle->storage;
+}
+
+// Counts `room` against the device's limit until the placement is discarded. The first fails with
+// TD_RESOURCE_EXHAUSTED; the second is for what is on the device already.
+TD_MUST_USE td_code td_placement_claim(td_placement *placement, uint64_t room, td_error *error);
+void td_placement_count(td_placement *placement, uint64_t room);
+
+// A part of the stream that is in one piece on the device.
+typedef struct td_run {
+  uint64_t place;
+  size_t size;
+} td_run;
+
+// Returns the longest run of at most `size` bytes at `offset`, which is inside the stream.
+td_run td_placement_run(const td_placement *placement, uint64_t offset, size_t size);
+
+#endif

@@ -1,0 +1,181 @@
+"""Kills and failing system calls lose nothing that was acknowledged on SHM or DISK."""
+
+import errno
+import itertools
+import os
+import random
+import shutil
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import DOUBLES, MIB, DaemonDied
+from wire import NOT_FOUND, OK, Peer, blob, request, send
+
+RANDOM_KILLS = int(os.environ.get("KILLS", 20))
+
+
+def with_faults(**settings):
+    return os.environ | {
+        "LD_PRELOAD": str(DOUBLES / "libfaults.so.1"),
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+        **{f"FAULT_{key.upper()}": str(value) for key, value in settings.items()},
+    }
+
+
+def content_of(number):
+    return bytes([number % 256]) * (MIB + 7 if number % 2 else 9) + b"%d" % number
+
+
+def change(name, action, number, state):
+    """Returns the request, and the (device, content) that the name has once it is acknowledged."""
+    if action == "remove":
+        return request(remove={"name": name}), None
+    if action.startswith("move"):
+        return request(copy={"name": name, "device": action[5:]}), state and (action[5:], state[1])
+    content = content_of(number)
+    return send(name, action, blob(content), manifest=number % 3 > 0), (action, content)
+
+
+def after_a_crash(state):
+    return None if state and state[0].startswith("CPU") else state
+
+
+def state_of(peer, name):
+    peer.write(request(fetch={"name": name}))
+    reply = peer.reply()
+    assert reply.code in (OK, NOT_FOUND), reply.message
+    return (
+        None
+        if reply.code
+        else (reply.bundle.device.split("device:")[1], peer.read_data(reply.bundle))
+    )
+
+
+def assert_recovered(start, allowed):
+    """Each name is as it was last acknowledged, or as the change in flight would have made it."""
+    daemon = start()
+    with Peer(daemon.address) as peer:
+        found = {name: state_of(peer, name) for name in allowed}
+    for name, states in allowed.items():
+        is_allowed = found[name] in map(after_a_crash, states)
+        assert is_allowed, (
+            name,
+            [state and (state[0], state[1][-9:]) for state in (found[name], *states)],
+        )
+    files = [path for path in Path().rglob("*.*") if path.is_file()]
+    assert len(files) == sum(map(bool, found.values())), files
+    daemon.stop(signal.SIGKILL)
+    return found
+
+
+STORY = [
+    *["DISK:0", "DISK:0", "SHM:0", "SHM:0", "DISK:0", "CPU:0", "DISK:0", "move SHM:0"],
+    *["move DISK:0", "remove", "SHM:0", "move CPU:0", "move SHM:0", "remove"],
+]
+
+
+def clear_folders():
+    for folder in "shm", "state":
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_a_kill_at_each_step_of_each_kind_of_commit(start_with_devices):
+    for step in itertools.count(1):
+        clear_folders()
+        states = [None]
+        try:
+            daemon = start_with_devices(env=with_faults(at=step))
+            with Peer(daemon.address) as peer:
+                for number, action in enumerate(STORY):
+                    frames, state = change("a", action, number, states[0])
+                    states.append(state)
+                    peer.ask(frames)
+                    del states[0]
+            daemon.stop(signal.SIGKILL)
+            break
+        except DaemonDied:
+            pass
+        except (ConnectionError, EOFError):
+            daemon.stop(signal.SIGKILL)
+        assert_recovered(start_with_devices, {"a": states})
+    assert step > 50
+
+
+def test_a_full_disk_at_each_step_of_a_replace_keeps_one_whole_version(start_with_devices):
+    outcomes = set()
+    for step in range(1, 30):
+        clear_folders()
+        try:
+            daemon = start_with_devices(env=with_faults(at=step, errno=errno.ENOSPC))
+        except DaemonDied:
+            continue
+        state = None
+        with Peer(daemon.address) as peer:
+            for number in 1, 3:
+                frames, new = change("a", "DISK:0", number, state)
+                peer.write(frames)
+                reply = peer.reply()
+                outcomes.add(reply.code)
+                if reply.code == OK or "new version is in place" in reply.message:
+                    state = new
+                assert state_of(peer, "a") == state
+        daemon.stop(signal.SIGKILL)
+        assert_recovered(start_with_devices, {"a": [state]})
+    assert outcomes == {OK, 8}
+
+
+def test_disk_syncs_the_file_and_its_folder_before_it_acknowledges(start_with_devices):
+    daemon = start_with_devices(env=with_faults(log="calls"))
+
+    def calls_of(action):
+        Path("calls").write_text("")
+        peer.ask(change("a", action, 2, None)[0])
+        lines = [line.split() for line in Path("calls").read_text().splitlines()]
+        names = {"disk": " disk", "shm": " shm"}
+        return [
+            key
+            for key, _ in itertools.groupby(
+                call + names.get(Path(path).name, "") for call, path in lines
+            )
+        ]
+
+    with Peer(daemon.address) as peer:
+        assert calls_of("DISK:0") == ["write", "sync", "rename disk", "sync disk", "reply"]
+        assert calls_of("SHM:0") == ["write", "rename shm", "unlink disk", "sync disk", "reply"]
+        assert calls_of("DISK:0")[-3:] == ["sync disk", "unlink shm", "reply"]
+        assert calls_of("remove") == ["unlink disk", "sync disk", "reply"]
+
+
+def test_kills_at_random_moments(start_with_devices):
+    actions = sorted(set(STORY))
+    numbers = itertools.count()
+
+    def churn(daemon, name, state, seed, progress):
+        chance = random.Random(seed)
+        states = [state]
+        try:
+            with Peer(daemon.address) as peer:
+                while True:
+                    action = chance.choice(actions if states[0] else ["DISK:0", "SHM:0"])
+                    frames, state = change(name, action, next(numbers), states[0])
+                    states.append(state)
+                    peer.ask(frames)
+                    del states[0]
+                    progress.release()
+        except (ConnectionError, EOFError):
+            return states
+
+    found = dict.fromkeys("abc")
+    for round_number in range(RANDOM_KILLS):
+        daemon, progress = start_with_devices(), threading.Semaphore(0)
+        with ThreadPoolExecutor(len(found)) as pool:
+            writers = {
+                name: pool.submit(churn, daemon, name, state, f"{round_number}{name}", progress)
+                for name, state in found.items()
+            }
+            for _ in range(random.Random(round_number).randrange(1, 40)):
+                progress.acquire(timeout=10)
+            daemon.stop(signal.SIGKILL)
+        found = assert_recovered(start_with_devices, {n: w.result() for n, w in writers.items()})

@@ -1,0 +1,112 @@
+"""What only a GPU does."""
+
+import ctypes
+import os
+import random
+
+import pytest
+from harness import DOUBLES, MIB, REAL_GPU, eventually
+from wire import (
+    FAILED_PRECONDITION,
+    INVALID_ARGUMENT,
+    NOT_FOUND,
+    PERMISSION_DENIED,
+    RESOURCE_EXHAUSTED,
+    Peer,
+    blob,
+    header,
+    op,
+    request,
+    send,
+)
+
+pytestmark = pytest.mark.gpu
+
+
+class IpcHandle(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_uint8 * 64)]
+
+
+class Importer:
+    """Another process's use of CUDA: this one's."""
+
+    def __init__(self):
+        self.cuda = ctypes.CDLL("libcuda.so.1" if REAL_GPU else str(DOUBLES / "libcuda.so.1"))
+        context = ctypes.c_void_p()
+        assert self.cuda.cuInit(0) == 0
+        assert self.cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+        assert self.cuda.cuCtxPushCurrent_v2(context) == 0
+
+    def uuid(self):
+        uuid = ctypes.create_string_buffer(16)
+        assert self.cuda.cuDeviceGetUuid_v2(uuid, 0) == 0
+        return uuid.raw
+
+    def read(self, bundle):
+        base, handle = ctypes.c_uint64(), IpcHandle.from_buffer_copy(bundle.ipc_handle)
+        assert self.cuda.cuIpcOpenMemHandle_v2(ctypes.byref(base), handle, 1) == 0
+        buffers = [ctypes.create_string_buffer(info.size) for info in bundle.tensors]
+        for buffer, info in zip(buffers, bundle.tensors, strict=True):
+            source = ctypes.c_uint64(base.value + info.offset)
+            assert self.cuda.cuMemcpyDtoH_v2(buffer, source, ctypes.c_size_t(info.size)) == 0
+        assert self.cuda.cuIpcCloseMemHandle(base) == 0
+        return [buffer.raw for buffer in buffers]
+
+
+@pytest.fixture
+def daemon(start_with_devices):
+    return start_with_devices(listen=["unix:socket", "127.0.0.1:0"])
+
+
+def gpu_used(peer):
+    return next(d.used for d in peer.ask(request(devices={})).devices if d.name.endswith("GPU:0"))
+
+
+@pytest.mark.parametrize("ending", ["unshare", "hang up"])
+def test_a_share_holds_its_version(daemon, peer, ending):
+    contents = [b"abc", random.Random(1).randbytes(5 * MIB)]
+    peer.ask(send("a", "GPU:0", *map(blob, contents)))
+    importer = Importer()
+    with Peer(daemon.address) as reader:
+        bundle = reader.ask(request(share={"name": "a"})).bundle
+        assert (bundle.gpu_uuid, bundle.tensors[1].offset % 256) == (importer.uuid(), 0)
+        peer.ask(send("a", "GPU:0", blob(b"new")))
+        peer.ask(request(remove={"name": "a"}))
+        eventually(lambda: gpu_used(peer) <= bundle.stored_size)
+        assert importer.read(bundle) == contents
+        if ending == "unshare":
+            reader.ask(request(unshare={"version": bundle.version}))
+            reader.ask(request(unshare={"version": bundle.version}), NOT_FOUND)
+        else:
+            reader.close()
+        eventually(lambda: gpu_used(peer) == 0)
+
+
+def test_what_cannot_be_shared_or_mapped(daemon, peer):
+    peer.ask(send("gpu", "GPU:0", blob(b"x")))
+    peer.ask(send("shm", "SHM:0", blob(b"x")))
+    peer.ask(request(share={"name": "shm"}), FAILED_PRECONDITION, "is on SHM:0")
+    peer.ask(request(map={"name": "gpu"}), FAILED_PRECONDITION, "is on GPU:0")
+    with Peer(daemon.addresses[1]) as remote:
+        remote.ask(request(share={"name": "gpu"}), PERMISSION_DENIED, "Unix socket")
+
+
+def test_the_driver_running_out_of_memory(daemon, peer):
+    total = next(d["limit"] for d in daemon.json("devices") if "GPU:0" in d["name"]) - 1024
+    peer.ask(send("a", "GPU:0", blob(b"old")))
+    manifest = header(
+        name="a", device="GPU:0", tensors=[{"dtype": 4, "shape": [total], "size": total}]
+    )
+    peer.ask(manifest + op(), RESOURCE_EXHAUSTED, "CUDA_ERROR_OUT_OF_MEMORY")
+    assert peer.fetch("a")[1] == b"old"
+
+
+def test_with_no_gpu_asking_for_one_says_why(start):
+    hidden = {"LD_LIBRARY_PATH": str(DOUBLES), "STAND_IN_CUDA_NO_DEVICE": "1"}
+    for daemon, cause in [
+        (start(env=os.environ | hidden), "CUDA_ERROR_NO_DEVICE"),
+        (start("--no-gpu"), "turned off"),
+    ]:
+        with Peer(daemon.address) as peer:
+            peer.ask(op(device="/gpu:0"), INVALID_ARGUMENT, cause)
+        assert len(daemon.json("devices")) == 1
