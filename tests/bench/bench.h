@@ -14,10 +14,14 @@ double bare_socket_rate(size_t size, uint64_t milliseconds);
 // Sorts `values`, of which there are PAIRS.
 double median(double *values);
 
+double resident_mib(const td_test_daemon *daemon);
+
 void check(td_code code, const td_error *error);
 
 // Each prints a table.
 void bench_transfers(void);
 void bench_footprint(void);
+void bench_devices(void);
+void bench_scale(void);
 
 #endif

@@ -11,7 +11,7 @@
 
 enum { POLL_MICROSECONDS = 100000, MOST_POLLS = 600 };
 
-static double resident_mib(const td_test_daemon *daemon) {
+double resident_mib(const td_test_daemon *daemon) {
   char text[128];
   snprintf(text, sizeof text, "/proc/%d/statm", daemon->pid);
   FILE *file = fopen(text, "re");

@@ -9,7 +9,10 @@
 static const struct {
   const char *name;
   void (*run)(void);
-} parts[] = {{"transfers", bench_transfers}, {"footprint", bench_footprint}};
+} parts[] = {{"transfers", bench_transfers},
+             {"devices", bench_devices},
+             {"scale", bench_scale},
+             {"footprint", bench_footprint}};
 
 static int compare(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
