@@ -4,6 +4,8 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <poll.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,12 +27,11 @@ struct td_connection {
   LIST_ENTRY(td_connection) woken_link; // This and the next are under the group's lock.
   bool is_woken;
   td_connections *group;
-  td_session *session;
+  td_session *session; // NULL once all has been said.
   int socket;
   int events;
   int references; // The handles that are not yet closed, and the work under way.
-  bool is_closing;
-  bool is_lingering;
+  atomic_bool is_closing;
   bool is_working;
   int unsent; // What the kernel still held for the peer when the stall timer started.
   uv_poll_t poll;
@@ -59,16 +60,24 @@ static void on_handle_closed(uv_handle_t *handle) {
   release(handle->data);
 }
 
+// Its memory is freed at once, since hundreds of connections may close in one turn of the loop.
+static void end_session(struct td_connection *self) {
+  if (self->is_working) return;
+  td_session_destroy(self->session);
+  self->session = NULL;
+}
+
 static void close_connection(struct td_connection *self) {
   if (self->is_closing) return;
   self->is_closing = true;
+  end_session(self);
   LIST_REMOVE(self, link);
   uv_close((uv_handle_t *)&self->poll, on_handle_closed);
   uv_close((uv_handle_t *)&self->timer, on_handle_closed);
 }
 
 static bool wants(const struct td_connection *self, unsigned what) {
-  return !self->is_closing && (td_session_wants(self->session) & what);
+  return !self->is_closing && self->session && (td_session_wants(self->session) & what);
 }
 
 // Returns how much a system call moved, and closes the connection if it failed for good.
@@ -134,7 +143,7 @@ static void on_stalled(uv_timer_t *timer) {
     settle(self);
     return;
   }
-  td_session_time_out(self->session, self->group->stall_timeout);
+  if (self->session) td_session_time_out(self->session, self->group->stall_timeout);
   take_turn(self, TD_WANTS_OUTPUT, write_once);
   close_connection(self);
 }
@@ -175,7 +184,7 @@ static bool is_hogging(const struct td_connection *self) {
 // Closing a socket with unread input resets it, and the peer might lose our last reply. So we read
 // on, into nothing, until it hangs up or the stall timer fires.
 static void linger(struct td_connection *self) {
-  self->is_lingering = true;
+  end_session(self);
   shutdown(self->socket, SHUT_WR);
   restart_stall_timer(self);
   watch(self, UV_READABLE);
@@ -231,7 +240,7 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
   struct td_connection *self = poll->data;
   if (status < 0) {
     close_connection(self);
-  } else if (self->is_lingering) {
+  } else if (!self->session) {
     discard_input(self);
   } else {
     if (events & UV_DISCONNECT && wants(self, TD_WANTS_WAKING)) td_session_end_input(self->session);
@@ -267,6 +276,12 @@ void td_connections_wake(td_connections *connections) {
   }
 }
 
+static bool is_gone(void *context) {
+  struct td_connection *self = context;
+  return self->is_closing ||
+         poll(&(struct pollfd){.fd = self->socket, .events = POLLRDHUP}, 1, 0) > 0;
+}
+
 static bool is_unix(int socket) {
   int domain = 0;
   getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
@@ -282,7 +297,7 @@ void td_connection_open(td_connections *connections, int socket) {
   self->group = connections;
   self->socket = socket;
   self->references = 1;
-  td_peer peer = {.is_local = is_unix(socket), .waker = {wake, self}};
+  td_peer peer = {.is_local = is_unix(socket), .waker = {wake, self}, .is_gone = is_gone};
   if (td_session_create(connections->service, peer, &self->session, NULL) != TD_OK ||
       uv_poll_init(connections->loop, &self->poll, socket) != 0) {
     release(self);

@@ -14,7 +14,7 @@
 enum { TRIM_MILLISECONDS = 2000, TRIM_AGE = 5 };
 
 // They mostly wait for disks, so there may be more of them than cores.
-#define DEFAULT_WORKERS "8"
+#define DEFAULT_WORKERS "32"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "client/cli/output.h"
@@ -68,9 +69,10 @@ static td_code describe_file(td_cli *cli, const td_fetch *fetch, const td_bundle
   return TD_OK;
 }
 
-// What is taken cannot be put back. So first we see that the format can hold it, and then we take
-// that very version.
-static td_code rehearse(td_cli *cli, td_fetch *fetch, td_format format, td_error *error) {
+// What is taken cannot be put back. So first we see that the format and the disk can hold it, and
+// then we take that very version.
+static td_code rehearse(td_cli *cli, td_output *output, td_fetch *fetch, td_format format,
+                        td_error *error) {
   td_fetch look = *fetch;
   look.take = false;
   look.if_version = 0;
@@ -80,16 +82,20 @@ static td_code rehearse(td_cli *cli, td_fetch *fetch, td_format format, td_error
   td_contents contents;
   td_code code = describe_file(cli, fetch, info, &format, &contents, error);
   if (code == TD_OK) code = td_file_check(format, &contents, error);
+  if (code == TD_OK) code = td_output_reserve(output, info->size, error);
   td_bundle_info_free(info);
   return code;
 }
 
 static td_code begin(td_cli *cli, struct getting *self, td_fetch *fetch, td_format format,
                      td_error *error) {
-  for (;;) {
-    if (fetch->take) TD_TRY(rehearse(cli, fetch, format, error));
+  for (uint64_t started = td_steady_now();;) {
+    if (fetch->take) TD_TRY(rehearse(cli, &self->output, fetch, format, error));
     td_code code = td_client_fetch_begin(cli->client, fetch, &self->info, error);
     if (code != TD_ABORTED || !fetch->take) return code;
+    uint64_t waited = (td_steady_now() - started) / 1000; // Another taker was quicker.
+    if (fetch->wait_ms > 0)
+      fetch->wait_ms = waited < cli->timeout ? (int64_t)(cli->timeout - waited) : 1;
   }
 }
 
@@ -135,6 +141,7 @@ static td_code run(td_cli *cli, td_error *error) {
   struct getting self = {.client = cli->client};
   td_code code = get(cli, &self, &fetch, format, error);
   td_output_close(&self.output);
+  if (code && cli->take && self.info) td_error_prefix(error, "the bundle was taken, and is lost");
   if (code == TD_OK && !self.output.is_stdout) confirm(cli, self.info);
   td_bundle_info_free(self.info);
   return code;

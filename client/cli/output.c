@@ -74,8 +74,18 @@ td_code td_output_open(td_output *output, const char *path, td_error *error) {
   return TD_OK;
 }
 
+td_code td_output_reserve(td_output *output, uint64_t size, td_error *error) {
+  if (output->is_direct || size == 0) return TD_OK;
+  if (ftruncate(output->fd, 0) == 0 &&
+      (fallocate(output->fd, 0, 0, (off_t)size) == 0 || errno == EOPNOTSUPP))
+    return TD_OK;
+  return td_fail_errno(error, errno, "cannot make room for the file");
+}
+
 td_code td_output_commit(td_output *output, td_error *error) {
   if (output->is_direct) return TD_OK;
+  if (ftruncate(output->fd, lseek(output->fd, 0, SEEK_CUR)) != 0) // More may have been reserved.
+    return td_fail_errno(error, errno, "cannot write");
   char link[32];
   snprintf(link, sizeof link, "/proc/self/fd/%d", output->fd);
   if (!output->is_named && linkat(AT_FDCWD, link, AT_FDCWD, output->temporary, AT_SYMLINK_FOLLOW))

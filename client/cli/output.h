@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "tensord/status.h"
 
@@ -18,6 +19,9 @@ typedef struct td_output {
 
 // "-" is standard output. Call td_output_close even if this fails. Only one may be open at a time.
 TD_MUST_USE td_code td_output_open(td_output *output, const char *path, td_error *error);
+
+// Fails now if the file could not grow to this size, as far as the system can tell.
+TD_MUST_USE td_code td_output_reserve(td_output *output, uint64_t size, td_error *error);
 
 // Puts the file in its place.
 TD_MUST_USE td_code td_output_commit(td_output *output, td_error *error);

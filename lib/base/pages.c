@@ -11,7 +11,8 @@
 
 enum {
   HUGE_PAGE_SIZE = 2 << 20,
-  MAX_CANDIDATES = 32, // Bounds the search of one bin, and so the time under the lock.
+  MAX_CANDIDATES = 32,   // Bounds the search of one bin, and so the time under the lock.
+  FIRST_LARGE_BIN = 119, // The class of that size.
   SLABS_PER_BATCH = 32,
   SLAB_BIN = 0, // No mapping is small enough to belong to this class.
 };
@@ -30,7 +31,7 @@ static size_t bin_of(size_t size) {
 // A small mapping spans the largest size in its bin, and is never unmapped while the pool lives: it
 // only loses its pages. Holes between so many would use up the kernel's limit on mappings.
 static bool is_small(size_t bin) {
-  return bin < td_size_class(HUGE_PAGE_SIZE);
+  return bin < FIRST_LARGE_BIN;
 }
 
 static size_t small_span(const td_pages *pages, size_t bin) {

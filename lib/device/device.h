@@ -24,6 +24,7 @@ enum { TD_IPC_HANDLE_SIZE = 64, TD_UUID_SIZE = 16 };
 typedef struct td_location {
   char path[PATH_MAX]; // Empty on a GPU.
   uint64_t size;       // Of the file or the allocation.
+  bool has_ipc_handle;
   uint8_t ipc_handle[TD_IPC_HANDLE_SIZE];
   uint8_t gpu_uuid[TD_UUID_SIZE];
 } td_location;
@@ -43,9 +44,9 @@ typedef struct td_device_ops {
                   td_error *error);
   // Optional: checks what can be checked quickly or, if `is_thorough`, all that can be.
   td_code (*check)(const td_bundle *bundle, bool is_thorough, td_error *error);
-  // Optional: keeps a restart from finding the bundle. It can be read until it is released. If a
-  // later version is on the same device, a power cut may undo this without harm.
-  td_code (*erase)(td_bundle *bundle, bool is_superseded_here, td_error *error);
+  // Optional: keeps a restart from finding the bundle. It can be read until it is released.
+  // `successor` is the version that has replaced it, or NULL.
+  td_code (*erase)(td_bundle *bundle, const td_bundle *successor, td_error *error);
   void (*locate)(const td_bundle *bundle, td_location *out_location);
   // Frees the device's part of a placement, committed or not. The janitor calls it.
   void (*discard)(td_placement *placement);

@@ -113,39 +113,39 @@ static td_code commit(td_bundle *bundle, td_error *error) {
 }
 
 // A damaged file is never deleted. It only gets a name that a restart passes over.
-static td_code unname(td_file *file, const td_folder *folder, td_error *error) {
-  int result;
-  if (file->placement.is_damaged) {
-    char retired[NAME_MAX + 1];
-    snprintf(retired, sizeof retired, "%s.old", file->name.text);
-    result = renameat(folder->fd, file->name.text, folder->fd, retired);
-  } else {
-    if (file->fd < 0) file->fd = openat(folder->fd, file->name.text, O_RDONLY | O_CLOEXEC);
-    result = unlinkat(folder->fd, file->name.text, 0);
-  }
-  if (result != 0 && errno != ENOENT)
-    return td_fail_errno(error, errno, "cannot remove %s", file->name.text);
+static td_code unname(td_file *file, bool is_replaced, td_error *error) {
+  const td_folder *folder = td_file_folder(file);
+  const char *name = file->name.text;
+  bool is_damaged = file->placement.is_damaged;
+  if (!is_damaged && file->fd < 0) file->fd = openat(folder->fd, name, O_RDONLY | O_CLOEXEC);
+  // A taker is about to read it. After a replace, a stale file would be worse than a failed reader.
+  if (!is_damaged && file->fd < 0 && errno != ENOENT && !is_replaced)
+    return td_fail_errno(error, errno, "cannot open %s", name);
+  if ((is_damaged ? td_folder_retire(folder, name) : unlinkat(folder->fd, name, 0)) != 0 &&
+      errno != ENOENT)
+    return td_fail_errno(error, errno, "cannot remove %s", name);
   file->state = TD_FILE_ERASED;
   return TD_OK;
 }
 
-static td_code erase(td_bundle *bundle, bool is_superseded_here, td_error *error) {
+static td_code erase(td_bundle *bundle, const td_bundle *successor, td_error *error) {
   td_file *file = td_file_of(bundle);
   td_file_device *self = td_file_device_of(file);
   pthread_mutex_lock(&self->lock);
-  const td_folder *folder = file->placement.is_damaged ? &self->damaged : &self->folder;
-  td_code code = unname(file, folder, error);
+  td_code code = unname(file, successor != NULL, error);
   pthread_mutex_unlock(&self->lock);
-  if (code == TD_OK && self->is_durable && (!is_superseded_here || folder == &self->damaged))
-    code = td_folder_sync(folder, error);
+  // If a power cut brings it back beside a later version, that wins, and whatever removes that from
+  // this folder syncs them both.
+  bool is_harmless = successor && successor->device == bundle->device && !file->is_set_aside;
+  if (code == TD_OK && self->is_durable && !is_harmless)
+    code = td_folder_sync(td_file_folder(file), error);
   return blame_device(file, code, error);
 }
 
 static void locate(const td_bundle *bundle, td_location *out_location) {
   const td_file *file = td_file_of(bundle);
-  const td_file_device *self = td_file_device_of(file);
-  const td_folder *folder = file->placement.is_damaged ? &self->damaged : &self->folder;
-  snprintf(out_location->path, sizeof out_location->path, "%s/%s", folder->path, file->name.text);
+  snprintf(out_location->path, sizeof out_location->path, "%s/%s", td_file_folder(file)->path,
+           file->name.text);
   out_location->size = file->size;
 }
 

@@ -30,6 +30,7 @@ typedef enum td_file_state {
 typedef struct td_file {
   td_placement placement;
   td_file_state state;
+  atomic_bool is_set_aside; // Whether it is in the folder of damaged files.
   int fd;
   td_file_name name;
   uint64_t size;
@@ -48,6 +49,10 @@ static inline td_file_device *td_file_device_of(const td_file *file) {
 
 // Gives the bundle a placement with no file. NULL means TD_RESOURCE_EXHAUSTED.
 td_file *td_file_create(td_bundle *bundle, size_t checksum_count, td_error *error);
+
+static inline const td_folder *td_file_folder(const td_file *file) {
+  return file->is_set_aside ? &td_file_device_of(file)->damaged : &td_file_device_of(file)->folder;
+}
 
 // Marks the bundle as damaged and sets its file aside. `cause` says what is wrong with the file,
 // and becomes the whole report.

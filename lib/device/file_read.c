@@ -23,30 +23,35 @@ td_code td_file_condemn(const td_bundle *bundle, td_error *cause) {
   pthread_mutex_lock(&self->lock);
   bool is_news =
       file->state == TD_FILE_CURRENT && !atomic_exchange(&file->placement.is_damaged, true);
-  if (is_news && renameat(self->folder.fd, file->name.text, self->damaged.fd, file->name.text) != 0)
-    self->has_stuck_damage |= errno != ENOENT;
+  if (is_news) {
+    td_folder_retire(&self->damaged, file->name.text); // An earlier copy, if there is one.
+    file->is_set_aside =
+        renameat(self->folder.fd, file->name.text, self->damaged.fd, file->name.text) == 0;
+    self->has_stuck_damage |= !file->is_set_aside;
+  }
   pthread_mutex_unlock(&self->lock);
   td_error_prefix(cause, "bundle %s is damaged; see %s/%s", td_quote(td_bundle_name(bundle)).text,
-                  self->damaged.path, file->name.text);
+                  td_file_folder(file)->path, file->name.text);
   if (!is_news) return TD_DATA_LOSS;
   fsync(self->folder.fd);
   td_device_notice(self->device.context, cause);
   return TD_DATA_LOSS;
 }
 
-static td_code open_file(const td_bundle *bundle, int *out_fd, td_error *error) {
+// An erased file lends its own descriptor.
+static td_code open_file(const td_bundle *bundle, int *out_fd, bool *out_is_lent, td_error *error) {
   td_file *file = td_file_of(bundle);
   td_file_device *self = td_file_device_of(file);
   pthread_mutex_lock(&self->lock);
-  bool is_erased = file->state == TD_FILE_ERASED;
-  *out_fd = is_erased ? fcntl(file->fd, F_DUPFD_CLOEXEC, 0)
-                      : openat(self->folder.fd, file->name.text, O_RDONLY | O_CLOEXEC);
+  *out_is_lent = file->state == TD_FILE_ERASED;
+  *out_fd =
+      *out_is_lent ? file->fd : openat(self->folder.fd, file->name.text, O_RDONLY | O_CLOEXEC);
   int errnum = errno;
   pthread_mutex_unlock(&self->lock);
   if (*out_fd >= 0) return TD_OK;
-  if (errnum == ENOENT) return td_fail(error, TD_DATA_LOSS, "its file is gone");
-  if (errnum == EBADF)
+  if (*out_is_lent)
     return td_fail(error, TD_ABORTED, "this version was replaced, and could not be kept open");
+  if (errnum == ENOENT) return td_fail(error, TD_DATA_LOSS, "its file is gone");
   return td_fail_errno(error, errnum, "cannot open %s", file->name.text);
 }
 
@@ -63,6 +68,7 @@ struct reading {
   const td_bundle *bundle;
   td_allocator *allocator;
   int fd;
+  bool is_lent;
   uint8_t *block; // For a block that is only partly wanted.
   td_error cause;
 };
@@ -102,11 +108,11 @@ static td_code begin(struct reading *self, const td_bundle *bundle) {
   self->bundle = bundle;
   self->allocator = td_pool_overdraft_allocator(bundle->device->context->options.pool);
   self->block = NULL;
-  return open_file(bundle, &self->fd, &self->cause);
+  return open_file(bundle, &self->fd, &self->is_lent, &self->cause);
 }
 
 static td_code end(struct reading *self, td_code code, td_error *error) {
-  td_close(self->fd);
+  if (!self->is_lent) td_close(self->fd);
   td_deallocate(self->allocator, self->block, TD_BLOCK_SIZE);
   if (code == TD_DATA_LOSS) td_file_condemn(self->bundle, &self->cause);
   if (code && error) *error = self->cause;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -28,6 +29,13 @@ struct found {
   td_arena arena;
   td_stored stored;
 };
+
+static bool is_bundle_file(const td_folder *folder, const char *name, td_file_name *out_bundle_name,
+                           uint64_t *out_version) {
+  struct stat status;
+  return td_file_name_parse(name, out_bundle_name, out_version) &&
+         (fstatat(folder->fd, name, &status, 0) != 0 || S_ISREG(status.st_mode));
+}
 
 static td_code inspect(struct recovery *self, struct found *found, td_error *error) {
   found->fd = openat(self->folder->fd, found->file_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -75,7 +83,7 @@ static td_code adopt_damaged(struct recovery *self, const struct found *found, t
   bundle->version = found->version;
   td_file *file = attach_file(self, found, bundle, 0, error);
   if (file && cause) td_file_condemn(bundle, cause);
-  if (file) file->placement.is_damaged = true;
+  if (file && !cause) file->placement.is_damaged = file->is_set_aside = true;
   td_code code = file ? self->adopt(self->context, bundle, error) : TD_RESOURCE_EXHAUSTED;
   td_bundle_release(bundle);
   return code;
@@ -96,7 +104,7 @@ static td_code visit(void *context, const char *name, td_error *error) {
       unlinkat(self->folder->fd, name, 0) != 0)
     return td_fail_errno(error, errno, "cannot remove %s/%s", self->folder->path, name);
   struct found found = {.file_name = name, .fd = -1};
-  if (!td_file_name_parse(name, &found.bundle_name, &found.version)) return TD_OK;
+  if (!is_bundle_file(self->folder, name, &found.bundle_name, &found.version)) return TD_OK;
 
   td_code code = load(self, &found, error);
   td_bundle_release(found.stored.bundle);
@@ -119,7 +127,7 @@ td_code td_file_device_recover(td_device *device, td_bundle_adopter *adopt, void
 
 static td_code remove_bundle_file(void *context, const char *name, td_error *error) {
   const td_folder *folder = context;
-  if (!td_file_name_parse(name, &(td_file_name){""}, &(uint64_t){0}) ||
+  if (!is_bundle_file(folder, name, &(td_file_name){""}, &(uint64_t){0}) ||
       unlinkat(folder->fd, name, 0) == 0)
     return TD_OK;
   return td_fail_errno(error, errno, "cannot remove %s/%s", folder->path, name);

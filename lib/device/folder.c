@@ -78,6 +78,14 @@ td_code td_folder_create(const td_folder *folder, const char *name, int *out_fd,
   return TD_OK;
 }
 
+int td_folder_retire(const td_folder *folder, const char *name) {
+  char retired[NAME_MAX + 1];
+  snprintf(retired, sizeof retired, "%s.old", name);
+  for (unsigned i = 2; faccessat(folder->fd, retired, F_OK, 0) == 0; i++)
+    snprintf(retired, sizeof retired, "%s.%u.old", name, i);
+  return renameat(folder->fd, name, folder->fd, retired);
+}
+
 td_code td_folder_scan(const td_folder *folder, td_file_visitor *visit, void *context,
                        td_error *error) {
   DIR *listing = opendir(folder->path);

@@ -34,6 +34,9 @@ TD_MUST_USE td_code td_folder_sync(const td_folder *folder, td_error *error);
 TD_MUST_USE td_code td_folder_create(const td_folder *folder, const char *name, int *out_fd,
                                      td_error *error);
 
+// Gives a file a name that ends with .old, and that no other has. Returns 0, or -1 with errno set.
+int td_folder_retire(const td_folder *folder, const char *name);
+
 // The visitor may rename or remove the files that it has been shown.
 typedef td_code td_file_visitor(void *context, const char *name, td_error *error);
 TD_MUST_USE td_code td_folder_scan(const td_folder *folder, td_file_visitor *visit, void *context,

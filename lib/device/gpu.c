@@ -33,6 +33,7 @@ struct gpu {
 struct allocation {
   td_placement placement;
   td_gpu_address address; // 0 until it is made.
+  bool has_ipc_handle;
   uint8_t ipc_handle[TD_IPC_HANDLE_SIZE];
 };
 
@@ -79,8 +80,9 @@ static int allocate(struct gpu *self, void *subject) {
   struct allocation *allocation = subject;
   int result = open_lanes(self);
   if (!result) result = self->cuda->mem_alloc(&allocation->address, allocation->placement.room);
-  // A system without IPC can still hold tensors. Its handles stay zero, and fail to open.
-  if (!result) self->cuda->ipc_get_mem_handle(allocation->ipc_handle, allocation->address);
+  // A system without IPC can still hold tensors.
+  allocation->has_ipc_handle =
+      !result && self->cuda->ipc_get_mem_handle(allocation->ipc_handle, allocation->address) == 0;
   return result;
 }
 
@@ -155,6 +157,7 @@ static void locate(const td_bundle *bundle, td_location *out_location) {
   const struct allocation *allocation = (struct allocation *)bundle->storage;
   out_location->path[0] = '\0';
   out_location->size = allocation->placement.room;
+  out_location->has_ipc_handle = allocation->has_ipc_handle;
   memcpy(out_location->ipc_handle, allocation->ipc_handle, TD_IPC_HANDLE_SIZE);
   memcpy(out_location->gpu_uuid, ((struct gpu *)bundle->device)->uuid, TD_UUID_SIZE);
 }

@@ -6,7 +6,12 @@
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "base/text.h"
+#include "format/stored.h"
 #include "tensor/tensor.h"
+
+size_t td_chunk_size(td_pool *pool, size_t least) {
+  return td_pool_used(pool) < td_pool_limit(pool) / 2 ? TD_CHUNK_SIZE : least;
+}
 
 // The overdraft lets a bundle move off a CPU device that is full.
 static td_allocator *stage_allocator(const td_upload *upload) {
@@ -16,7 +21,9 @@ static td_allocator *stage_allocator(const td_upload *upload) {
 td_code td_upload_begin(td_upload *upload, td_device *device, td_bundle *bundle, td_error *error) {
   bundle->device = device;
   *upload = (td_upload){.bundle = bundle,
-                        .stage.capacity = td_min(td_add(bundle->size, 1), TD_CHUNK_SIZE)};
+                        .stage.capacity =
+                            td_min(td_add(bundle->size, 1),
+                                   td_chunk_size(device->context->options.pool, TD_BLOCK_SIZE))};
   TD_TRY(device->ops->reserve(bundle, error));
   upload->stage.data = td_allocate(stage_allocator(upload), upload->stage.capacity, error);
   return upload->stage.data ? TD_OK : TD_RESOURCE_EXHAUSTED;

@@ -8,6 +8,9 @@
 // What is moved at a time. It is a multiple of TD_BLOCK_SIZE.
 enum { TD_CHUNK_SIZE = 1 << 20 };
 
+// Less, once half of the pool is in use: there may be hundreds of transfers, each with its own.
+size_t td_chunk_size(td_pool *pool, size_t least);
+
 // A stream on its way to a device that is no CPU. Starts zeroed.
 typedef struct td_upload {
   td_bundle *bundle;

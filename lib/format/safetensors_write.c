@@ -74,7 +74,7 @@ static td_code write_file(const td_writer *writer, uint64_t *offsets, json_t *ro
     end = offsets[i] + contents->tensors[i].size;
   }
   TD_TRY(td_printer_flush(out, error));
-  if (may_reorder) lseek(out->fd, 0, SEEK_END);
+  if (may_reorder) lseek(out->fd, (off_t)out->total, SEEK_SET);
   return TD_OK;
 }
 

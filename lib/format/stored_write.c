@@ -14,8 +14,8 @@
 // All that td_stored_seal fills in stands at the start, with a fixed width.
 #define FIXED_PART                                                                                 \
   TD_STORED_OPENING                                                                                \
-      "0000000000000000\",\"tensord.format\":\"1\",\"tensord.version\":\"%020" PRIu64              \
-      "\",\"tensord.expires\":\"%020" PRIu64 "\",\"tensord.blocks\":\""
+  "0000000000000000\",\"tensord.format\":\"1\",\"tensord.version\":\"%020" PRIu64                  \
+  "\",\"tensord.expires\":\"%020" PRIu64 "\",\"tensord.blocks\":\""
 
 enum { DATA_ALIGNMENT = 4096, FIXED_PART_CAPACITY = 256, KEY_CAPACITY = 64 };
 

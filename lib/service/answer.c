@@ -3,7 +3,10 @@
 #include "base/numbers.h"
 #include "device/transfer.h"
 
-enum { PAGE_TEXT_SIZE = 32 << 10 }; // A page ends with the entry that takes it past this.
+enum {
+  PAGE_TEXT_SIZE = 32 << 10, // A page ends with the entry that takes it past this.
+  LEAST_CHUNK_SIZE = 64 << 10,
+};
 
 td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
                         const Tensord__V1__FetchRequest *request, td_extra extra) {
@@ -12,8 +15,9 @@ td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
   TD_TRY(td_select(&answer->selection, call, request));
   if (extra != TD_WITH_DATA || !td_answer_is_slow(answer)) return TD_OK;
   answer->chunk.allocator = td_request_allocator(call->service, 0);
-  return td_bytes_reserve(&answer->chunk, td_min(answer->selection.size, TD_CHUNK_SIZE),
-                          &call->error);
+  answer->chunk_size =
+      td_min(answer->selection.size, td_chunk_size(call->service->pool, LEAST_CHUNK_SIZE));
+  return td_bytes_reserve(&answer->chunk, answer->chunk_size, &call->error);
 }
 
 Tensord__V1__BundleInfo td_bundle_summary(const td_bundle *bundle) {
@@ -110,7 +114,7 @@ static td_slice take_slice(td_answer *answer, uint64_t limit) {
 static td_code read_chunk(td_answer *answer, td_span *out_data, td_error *error) {
   const td_bundle *bundle = answer->selection.bundle;
   uint8_t *chunk = answer->chunk.data;
-  size_t size = td_min(answer->selection.size - answer->size_sent, TD_CHUNK_SIZE);
+  size_t size = td_min(answer->selection.size - answer->size_sent, answer->chunk_size);
   uint64_t run_start = 0;
   size_t run_size = 0;
   for (size_t planned = 0; planned < size;) {

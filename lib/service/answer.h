@@ -19,6 +19,7 @@ typedef struct td_answer {
   uint64_t slice_sent; // The bytes of the next.
   uint64_t size_sent;
   td_bytes chunk; // For data that is not in memory.
+  size_t chunk_size;
 } td_answer;
 
 enum { TD_PAGE_ENTRIES = 128 };

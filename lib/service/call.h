@@ -21,6 +21,8 @@ typedef struct td_service {
 typedef struct td_peer {
   bool is_local; // On a Unix socket.
   td_waker waker;
+  // Whether it has hung up, or we are about to. It takes the waker's context, on any thread.
+  bool (*is_gone)(void *context);
 } td_peer;
 
 // Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited` has something, or

@@ -73,6 +73,8 @@ td_code td_handle_take(td_call *call, const void *message, td_answer *answer) {
     td_bundle *bundle = answer->selection.bundle;
     if (bundle->storage && !call->may_block) return TD_WOULD_BLOCK;
     TD_TRY(td_bundle_check(bundle, true, &call->error));
+    if (call->peer.is_gone(call->peer.waker.context))
+      return td_fail(&call->error, TD_CANCELLED, "the peer hung up before the take");
     td_terms terms = {.if_version = bundle->version, .may_block = call->may_block};
     td_code code =
         td_store_delete(call->service->store, td_bundle_name(bundle), terms, &call->error);
@@ -113,6 +115,11 @@ td_code td_handle_share(td_call *call, const void *message, td_answer *answer) {
     return td_fail(&call->error, TD_RESOURCE_EXHAUSTED, "a connection may hold at most %d shares",
                    MAX_SHARES);
   TD_TRY(begin_in_place(call, message, false, answer));
+  td_location location;
+  answer->selection.bundle->device->ops->locate(answer->selection.bundle, &location);
+  if (!location.has_ipc_handle)
+    return td_fail(&call->error, TD_UNIMPLEMENTED,
+                   "the CUDA driver on this host gives no IPC handles");
   TD_TRY(
       td_bytes_append(&call->shares, &answer->selection.bundle, sizeof(td_bundle *), &call->error));
   td_bundle_retain(answer->selection.bundle);

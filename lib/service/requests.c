@@ -75,7 +75,7 @@ static td_code handle_watch(td_call *call, const void *message, td_answer *answe
 }
 
 static td_code copy_bundle(td_call *call, const td_bundle *source, td_device *device,
-                           const char *name) {
+                           const char *name, bool is_move) {
   bool is_in_place = strcmp(name, td_bundle_name(source)) == 0;
   call->reply.version = source->version;
   if (is_in_place && device == source->device) return TD_OK;
@@ -83,7 +83,9 @@ static td_code copy_bundle(td_call *call, const td_bundle *source, td_device *de
   TD_TRY(td_bundle_copy(source, device, name, &copy, &call->error));
   // In place, it must not overwrite a version that came while it was being made.
   td_terms terms = {.if_version = is_in_place ? source->version : 0, .may_block = true};
-  td_code code = td_store_commit(call->service->store, copy, terms, &call->error);
+  td_store *store = call->service->store;
+  td_code code = is_move && !is_in_place ? td_store_rename(store, source, copy, &call->error)
+                                         : td_store_commit(store, copy, terms, &call->error);
   call->reply.version = copy->version;
   td_bundle_release(copy);
   return code;
@@ -104,13 +106,10 @@ static td_code handle_copy(td_call *call, const void *message, td_answer *answer
   TD_TRY(td_call_text(call, request->device, &device_name));
   TD_TRY(td_store_find_device(store, device_name, &device, &call->error));
   TD_TRY(td_store_get(store, name, &source, &call->error));
-  td_terms terms = {.if_version = source->version, .may_block = true};
   td_code code = copy_bundle(call, source, *device_name ? device : source->device,
-                             *new_name ? new_name : name);
+                             *new_name ? new_name : name, request->is_move);
   td_bundle_release(source);
-  if (code || !request->is_move || !*new_name || strcmp(new_name, name) == 0) return code;
-  code = td_store_delete(store, name, terms, &call->error);
-  return code == TD_ABORTED || code == TD_NOT_FOUND ? TD_OK : code;
+  return code;
 }
 
 static td_code handle_verify(td_call *call, const void *message, td_answer *answer) {

@@ -34,6 +34,7 @@ static bool has_file(const td_bundle *bundle) {
 }
 
 static td_code claim_name(td_store *store, struct td_claim *claim, bool is_slow, bool may_block) {
+  if (claim->is_listed) return TD_OK;
   while (find_claim(store, claim->name)) {
     if (!may_block) return TD_WOULD_BLOCK;
     pthread_cond_wait(&store->claim_ended, &store->lock);
@@ -80,8 +81,7 @@ static td_code erase(td_store *store, td_bundle *bundle, const td_bundle *succes
                      td_error *error) {
   if (!has_file(bundle)) return TD_OK;
   pthread_mutex_unlock(&store->lock);
-  td_code code =
-      bundle->device->ops->erase(bundle, successor && successor->device == bundle->device, error);
+  td_code code = bundle->device->ops->erase(bundle, successor, error);
   pthread_mutex_lock(&store->lock);
   return code;
 }
@@ -147,11 +147,26 @@ static td_code delete_current(td_store *store, struct td_claim *claim, td_terms 
   return TD_OK;
 }
 
+// Both names are claimed at once, so that of all who move or take a version only one succeeds.
+static td_code move(td_store *store, struct td_claim *from, struct td_claim *to, td_bundle *bundle,
+                    uint64_t version, td_bundle *out_displaced[2], td_error *error) {
+  while (find_claim(store, from->name) || find_claim(store, to->name))
+    pthread_cond_wait(&store->claim_ended, &store->lock);
+  TD_TRY(claim_name(store, from, true, true));
+  TD_TRY(claim_name(store, to, true, true));
+  TD_TRY(check_terms(from->current, from->name, (td_terms){.if_version = version}, error));
+  TD_TRY(replace(store, to, bundle, (td_terms){.may_block = true}, &out_displaced[0], error));
+  TD_TRY(erase(store, from->current, NULL, error));
+  out_displaced[1] = uninstall(store, from->current);
+  return TD_OK;
+}
+
 static td_code adopt(td_store *store, td_bundle *bundle, td_bundle **out_replaced,
                      td_error *error) {
   td_versions_pass(&store->versions, bundle->version);
   const td_bundle *rival = td_index_find(&store->index, td_bundle_name(bundle));
-  if (rival && rival->version >= bundle->version) return erase(store, bundle, NULL, error);
+  // Damaged files are found first, so a sound copy that has been put back takes over from its twin.
+  if (rival && rival->version > bundle->version) return erase(store, bundle, NULL, error);
   TD_TRY(install(store, bundle, out_replaced, error));
   return erase(store, *out_replaced, NULL, error);
 }
@@ -178,6 +193,21 @@ td_code td_store_delete(td_store *store, const char *name, td_terms terms, td_er
   return code;
 }
 
+td_code td_store_rename(td_store *store, const td_bundle *source, td_bundle *copy,
+                        td_error *error) {
+  struct td_claim from = {.name = td_bundle_name(source), .is_removal = true};
+  struct td_claim to = {.name = td_bundle_name(copy)};
+  td_bundle *displaced[2] = {0};
+  pthread_mutex_lock(&store->lock);
+  td_code code = move(store, &from, &to, copy, source->version, displaced, error);
+  end_claim(store, &from);
+  end_claim(store, &to);
+  pthread_mutex_unlock(&store->lock);
+  td_bundle_release(displaced[0]);
+  td_bundle_release(displaced[1]);
+  return code;
+}
+
 // Nobody else is using the store yet, so this needs no claim.
 td_code td_store_adopt(td_store *store, td_bundle *bundle, td_error *error) {
   td_bundle *replaced = NULL;
@@ -192,7 +222,8 @@ void td_store_expire(td_store *store, td_bundle *bundle) {
   struct td_claim claim = {.name = td_bundle_name(bundle), .is_removal = true};
   td_error error;
   pthread_mutex_lock(&store->lock);
-  bool is_current = claim_name(store, &claim, false, true) == TD_OK && claim.current == bundle;
+  bool is_current =
+      claim_name(store, &claim, false, true) == TD_OK && claim.current && claim.current == bundle;
   td_code code = is_current ? erase(store, bundle, NULL, &error) : TD_OK;
   if (is_current) td_bundle_release(uninstall(store, bundle));
   end_claim(store, &claim);

@@ -36,6 +36,11 @@ TD_MUST_USE td_code td_store_place(td_store *store, td_device *device, const td_
 TD_MUST_USE td_code td_store_commit(td_store *store, td_bundle *bundle, td_terms terms,
                                     td_error *error);
 
+// Commits `copy`, which has another name, and removes `source`; or, if that is no longer current,
+// fails with TD_ABORTED. It may block.
+TD_MUST_USE td_code td_store_rename(td_store *store, const td_bundle *source, td_bundle *copy,
+                                    td_error *error);
+
 // td_store_remove, on terms.
 TD_MUST_USE td_code td_store_delete(td_store *store, const char *name, td_terms terms,
                                     td_error *error);

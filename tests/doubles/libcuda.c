@@ -68,7 +68,8 @@ static bool is_initialized;
 static int context_references;
 static size_t used;
 static address next_address = 1ULL << 60;
-static _Thread_local int pushed;
+// LeakSanitizer can crash on the thread-local storage that dlopen would otherwise allocate.
+static _Thread_local int pushed __attribute__((tls_model("initial-exec")));
 
 static void require(bool condition, const char *rule) {
   if (condition) return;

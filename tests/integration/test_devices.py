@@ -243,6 +243,20 @@ def test_exactly_one_taker_gets_each_version(daemon, peer, device):
     peer.ask(request(take={"name": "q"}), NOT_FOUND)
 
 
+def test_of_those_who_move_or_take_a_version_only_one_succeeds(daemon, peer, device):
+    requests = [request(copy={"name": "a", "new_name": name, "is_move": True}) for name in "bc"]
+    requests.append(request(take={"name": "a"}))
+    with Peer(daemon.address) as second, Peer(daemon.address) as third:
+        rivals = [peer, second, third]
+        for _ in range(20):
+            peer.ask(send("a", device, blob(bytes(MIB))))
+            for rival, frames in zip(rivals, requests, strict=True):
+                rival.write(frames)
+            replies = [rival.reply() for rival in rivals]
+            third.read_data(replies[2].bundle)
+            assert [reply.code for reply in replies].count(OK) == 1
+
+
 def test_expiry_frees_the_room_unless_a_replace_comes_first(peer, device):
     before = time.time()
     peer.ask(send("kept", device, blob(b"x"), ttl_ms=50))

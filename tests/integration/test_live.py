@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -66,6 +67,18 @@ def test_a_taker_that_has_gone_takes_nothing(daemon, peer):
     peer.ask(op())
     peer.ask(request(take={"name": "7", "tensors": ["0"]}), INVALID_ARGUMENT, "whole bundle")
     assert daemon.names() == ["7"]
+
+
+def test_a_take_is_not_carried_out_for_a_peer_that_left_while_it_was_queued(daemon, peer):
+    peer.ask(send("a", "DISK:0", blob(b"x")))
+    with Peer(daemon.address) as taker:
+        daemon.process.send_signal(signal.SIGSTOP)
+        os.waitpid(daemon.process.pid, os.WUNTRACED)
+        taker.write(request(take={"name": "a"}))
+        taker.socket.shutdown(socket.SHUT_WR)
+        daemon.process.send_signal(signal.SIGCONT)
+        assert taker.reply().code == CANCELLED
+    assert daemon.names() == ["a"]
 
 
 def test_a_stop_ends_the_waits(daemon, peer):
@@ -140,6 +153,9 @@ def test_tensorctl_takes_nothing_that_it_cannot_write(daemon, peer):
     peer.ask(op(tensor(14, [2])))
     daemon.ctl("get", "7", "--take", "-o", "x.npy", status=2)
     daemon.ctl("get", "7", "--take", "-o", "missing/x.safetensors", status=3)
+    peer.ask(op(blob(bytes(MIB))))
+    limited = ["sh", "-c", 'ulimit -f 100 && exec "$@"', "sh"]
+    run(*limited, *daemon.command("get", "7", "--take", "-o", "x.npy"), status=6)
     assert daemon.names() == ["7"]
 
 

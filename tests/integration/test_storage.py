@@ -2,10 +2,12 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import struct
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -314,3 +316,57 @@ def test_a_bundle_streams_through_less_memory_than_it_has(start_with_devices, de
     daemon.ctl("get", "a", "-o", "b.npy")
     assert np.array_equal(np.load("b.npy"), array)
     assert daemon.status_kib("VmHWM") < 16 * 1024
+
+
+def test_a_backup_that_is_put_back_takes_over_from_its_damaged_twin(start_with_devices):
+    daemon = start_with_devices()
+    with Peer(daemon.address) as peer:
+        peer.ask(send("a", "DISK:0", blob(b"abc")))
+    path = Path(daemon.json("stat", "a")["path"])
+    backup = path.read_bytes()
+    (path.parent / "folder@5.safetensors").mkdir()
+    for count in 1, 2:
+        overwrite(path, -1, b"x")
+        daemon.ctl("verify", status=8)
+        daemon.stop()
+        path.write_bytes(backup)
+        daemon = start_with_devices()
+        daemon.ctl("verify", "a")
+        assert len(list(path.parent.glob("damaged/*.old"))) == count
+
+
+def test_a_damaged_file_that_cannot_be_set_aside_stays_removed(start_with_devices):
+    daemon = start_with_devices()
+    with Peer(daemon.address) as peer:
+        peer.ask(send("a", "DISK:0", blob(b"abc")))
+    overwrite(daemon.json("stat", "a")["path"], -1, b"x")
+    Path("state/disk/damaged").rmdir()
+    daemon.ctl("verify", status=8)
+    daemon.ctl("rm", "a")
+    daemon.stop(signal.SIGKILL)
+    assert start_with_devices().names() == []
+    assert len(list(Path("state/disk").glob("*.old"))) == 1
+
+
+@pytest.mark.parametrize("spare", [0, 1])
+def test_a_take_that_is_short_of_descriptors_loses_nothing(daemon, peer, spare):
+    peer.ask(send("a", "DISK:0", blob(b"abc")))
+    pid = daemon.process.pid
+    taken = {int(name) for name in os.listdir(f"/proc/{pid}/fd")}
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    free = [number for number in range(max(taken) + 3) if number not in taken]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (free[spare], limits[1]))
+    reply = peer.ask(request(take={"name": "a"}), 0 if spare else RESOURCE_EXHAUSTED)
+    data = peer.read_data(reply.bundle)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    assert (data or peer.fetch("a")[1]) == b"abc"
+
+
+def test_many_unread_fetches_leave_room_for_the_rest(start_with_devices):
+    daemon = start_with_devices("--memory-limit=16M")
+    with Peer(daemon.address) as peer, ExitStack() as stack:
+        peer.ask(send("a", "SHM:0", blob(bytes(16 * MIB))))
+        for _ in range(80):
+            stack.enter_context(Peer(daemon.address)).ask(request(fetch={"name": "a"}))
+        peer.ask(send("a", "SHM:0", blob(b"x" * 2 * MIB)))
+        assert peer.fetch("a")[1] == b"x" * 2 * MIB

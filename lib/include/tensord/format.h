@@ -55,10 +55,10 @@ typedef td_code td_pull(void *context, void *data, size_t size, td_error *error)
 TD_API TD_MUST_USE td_code td_file_check(td_format format, const td_contents *contents,
                                          td_error *error);
 
-// Writes a file at `fd`, which may be a pipe. Only safetensors keeps metadata. A tensor that has no
-// name goes by its index there, and by "arr_" and its index in .npz. Fails with TD_INVALID_ARGUMENT
-// if the format cannot hold the tensors exactly, or as `pull` or the system did; a part of the file
-// may then have been written.
+// Writes a file at `fd`, which may be a pipe, and leaves it at the end. Only safetensors keeps
+// metadata. A tensor that has no name goes by its index there, and by "arr_" and its index in .npz.
+// Fails with TD_INVALID_ARGUMENT if the format cannot hold the tensors exactly, or as `pull` or the
+// system did; a part of the file may then have been written.
 TD_API TD_MUST_USE td_code td_file_write(int fd, td_format format, const td_contents *contents,
                                          td_pull *pull, void *context, td_error *error);
 

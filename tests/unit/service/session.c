@@ -17,12 +17,19 @@ struct fixture {
   td_bytes output;
 };
 
+static bool is_never_gone(void *context) {
+  (void)context;
+  return false;
+}
+
+static const td_peer peer = {.is_gone = is_never_gone};
+
 static int setup(void **state) {
   struct fixture *self = *state = test_calloc(1, sizeof *self);
   assert_ok(td_pool_create(POOL_LIMIT, &self->service.pool, &last_error));
   td_store_options options = {.struct_size = sizeof options, .pool = self->service.pool};
   assert_ok(td_store_create(&options, &self->service.store, &last_error));
-  assert_ok(td_session_create(&self->service, (td_peer){0}, &self->session, &last_error));
+  assert_ok(td_session_create(&self->service, peer, &self->session, &last_error));
   return 0;
 }
 
@@ -132,7 +139,7 @@ static void test_a_send_that_is_cut_anywhere_stores_nothing(void **state) {
     assert_int_equal(td_store_get(self->service.store, "a", &(td_bundle *){NULL}, NULL),
                      TD_NOT_FOUND);
     td_session_destroy(self->session);
-    assert_ok(td_session_create(&self->service, (td_peer){0}, &self->session, &last_error));
+    assert_ok(td_session_create(&self->service, peer, &self->session, &last_error));
   }
 }
 
@@ -150,7 +157,7 @@ static void test_damaged_input_always_gets_an_answer(void **state) {
     assert_true(self->output.size >= 5);
     assert_int_equal(td_session_wants(self->session), TD_WANTS_CLOSE);
     td_session_destroy(self->session);
-    assert_ok(td_session_create(&self->service, (td_peer){0}, &self->session, &last_error));
+    assert_ok(td_session_create(&self->service, peer, &self->session, &last_error));
   }
 }
 

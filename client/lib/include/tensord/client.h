@@ -170,8 +170,8 @@ typedef struct td_copy {
   bool is_move;         // Remove the version that was copied.
 } td_copy;
 
-// Copies a bundle inside the daemon, with its metadata and expiry, as a new version. Under the same
-// name it fails with TD_ABORTED if a send comes first. `out_version` may be NULL.
+// Copies a bundle inside the daemon, with its metadata and expiry, as a new version. A move fails
+// with TD_ABORTED if another change to the name comes first. `out_version` may be NULL.
 TD_API TD_MUST_USE td_code td_client_copy(td_client *client, const td_copy *copy,
                                           uint64_t *out_version, td_error *error);
 
