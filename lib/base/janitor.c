@@ -51,6 +51,13 @@ void td_janitor_defer(td_janitor *janitor, td_chore *chore) {
   if (!is_queued) chore->run(chore->subject);
 }
 
+bool td_janitor_is_idle(td_janitor *janitor) {
+  pthread_mutex_lock(&janitor->lock);
+  bool is_idle = janitor->done == janitor->given;
+  pthread_mutex_unlock(&janitor->lock);
+  return is_idle;
+}
+
 void td_janitor_drain(td_janitor *janitor) {
   pthread_mutex_lock(&janitor->lock);
   for (uint64_t given = janitor->given; janitor->done < given;)

@@ -1,5 +1,5 @@
-// A thread that does slow clean-up, such as freeing a large file, so that whoever drops the last
-// reference to something need not wait. It starts with the first chore. Thread-safe.
+// A thread that does slow chores in order, such as freeing a large file, so that whoever gives them
+// need not wait. It starts with the first chore. Thread-safe.
 #ifndef TD_BASE_JANITOR_H
 #define TD_BASE_JANITOR_H
 
@@ -32,6 +32,8 @@ void td_janitor_fini(td_janitor *janitor);
 
 // If no thread can be started, the chore is done at once.
 void td_janitor_defer(td_janitor *janitor, td_chore *chore);
+
+bool td_janitor_is_idle(td_janitor *janitor);
 
 // Waits for the chores that have been given so far.
 void td_janitor_drain(td_janitor *janitor);

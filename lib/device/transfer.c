@@ -9,6 +9,8 @@
 #include "format/stored.h"
 #include "tensor/tensor.h"
 
+enum { LEAST_TO_WRITE_BEHIND = 4 * TD_CHUNK_SIZE };
+
 size_t td_chunk_size(td_pool *pool, size_t least) {
   return td_pool_used(pool) < td_pool_limit(pool) / 2 ? TD_CHUNK_SIZE : least;
 }
@@ -26,13 +28,20 @@ td_code td_upload_begin(td_upload *upload, td_device *device, td_bundle *bundle,
                                    td_chunk_size(device->context->options.pool, TD_BLOCK_SIZE))};
   TD_TRY(device->ops->reserve(bundle, error));
   upload->stage.data = td_allocate(stage_allocator(upload), upload->stage.capacity, error);
-  return upload->stage.data ? TD_OK : TD_RESOURCE_EXHAUSTED;
+  if (!upload->stage.data) return TD_RESOURCE_EXHAUSTED;
+  if (bundle->size >= LEAST_TO_WRITE_BEHIND && upload->stage.capacity == TD_CHUNK_SIZE)
+    upload->behind = td_write_behind_create(bundle, stage_allocator(upload), TD_CHUNK_SIZE);
+  return TD_OK;
 }
 
 td_code td_upload_flush(td_upload *upload, td_error *error) {
+  td_bundle *bundle = upload->bundle;
   td_stage *stage = &upload->stage;
-  TD_TRY(upload->bundle->device->ops->write(upload->bundle, upload->flushed, stage->data,
-                                            stage->size, error));
+  if (upload->behind) TD_TRY(td_write_behind_wait(upload->behind, error));
+  if (upload->behind && upload->flushed + stage->size < bundle->size)
+    td_write_behind_start(upload->behind, stage, upload->flushed);
+  else
+    TD_TRY(bundle->device->ops->write(bundle, upload->flushed, stage->data, stage->size, error));
   upload->flushed += stage->size;
   stage->size = 0;
   return TD_OK;
@@ -40,6 +49,7 @@ td_code td_upload_flush(td_upload *upload, td_error *error) {
 
 void td_upload_fini(td_upload *upload) {
   if (!upload->bundle) return;
+  td_write_behind_destroy(upload->behind);
   td_deallocate(stage_allocator(upload), upload->stage.data, upload->stage.capacity);
   td_bundle_release(upload->bundle);
   *upload = (td_upload){0};

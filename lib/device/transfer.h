@@ -4,6 +4,7 @@
 
 #include "codec/decoder.h"
 #include "device/placement.h"
+#include "device/write_behind.h"
 
 // What is moved at a time. It is a multiple of TD_BLOCK_SIZE.
 enum { TD_CHUNK_SIZE = 1 << 20 };
@@ -16,11 +17,13 @@ typedef struct td_upload {
   td_bundle *bundle;
   td_stage stage; // Fill this, and flush it whenever it is full and at the end.
   uint64_t flushed;
+  td_write_behind *behind; // For a large bundle.
 } td_upload;
 
 // Takes over `bundle`, whose tensors have no data. Call td_upload_fini even if this fails.
 TD_MUST_USE td_code td_upload_begin(td_upload *upload, td_device *device, td_bundle *bundle,
                                     td_error *error);
+// Once the whole stream has been flushed, it has all been written.
 TD_MUST_USE td_code td_upload_flush(td_upload *upload, td_error *error);
 
 // Releases the bundle. This does not block.
