@@ -3,6 +3,7 @@
 #   make            the programs and the libraries; names any package that is missing
 #   make demo       start a daemon, send, list, fetch, compare, stop
 #   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
+#   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
 #   make bench      speed beside a bare socket
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make install    under DESTDIR and PREFIX

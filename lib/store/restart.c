@@ -65,10 +65,13 @@ td_code td_store_recover(td_store *store, td_error *error) {
   if (devices->disk) TD_TRY(td_versions_open(&store->versions, &devices->state_folder, error));
   // The saved files go last, so that a start which fails loses none. They must go, or a later crash
   // would bring back stale versions.
-  for (size_t i = 0; i < TD_MAX_CPU_DEVICES; i++) {
-    if (devices->saved[i]) TD_TRY(td_file_device_clear(devices->saved[i], error));
+  td_code code = TD_OK;
+  for (size_t i = 0; i < TD_MAX_CPU_DEVICES && code == TD_OK; i++) {
+    if (devices->saved[i]) code = td_file_device_clear(devices->saved[i], error);
   }
-  return TD_OK;
+  if (code && td_store_save(store, NULL))
+    td_error_prefix(error, "some saved CPU bundles may be lost");
+  return code;
 }
 
 static td_code save(td_devices *devices, const td_bundle *bundle, td_error *error) {

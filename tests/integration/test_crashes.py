@@ -1,5 +1,6 @@
 """Kills and failing system calls lose nothing that was acknowledged on SHM or DISK."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -124,6 +125,20 @@ def test_a_full_disk_at_each_step_of_a_replace_keeps_one_whole_version(start_wit
         daemon.stop(signal.SIGKILL)
         assert_recovered(start_with_devices, {"a": [state]})
     assert outcomes == {OK, 8}
+
+
+def test_a_start_that_fails_at_each_step_loses_no_saved_bundle(start_with_devices):
+    daemon = start_with_devices()
+    with Peer(daemon.address) as peer:
+        for name, device in ("a", "CPU:0"), ("b", "CPU:0"), ("c", "CPU:1"):
+            peer.ask(send(name, device, blob(b"x")))
+    daemon.stop()
+    for step in itertools.count(1):
+        with contextlib.suppress(DaemonDied):
+            daemon = start_with_devices(env=with_faults(at=step, errno=errno.EIO))
+            break
+    assert (step > 6, daemon.names()) == (True, ["a", "b", "c"])
+    daemon.stop(signal.SIGKILL)
 
 
 def test_disk_syncs_the_file_and_its_folder_before_it_acknowledges(start_with_devices):
