@@ -179,12 +179,15 @@ def test_a_slow_reader_is_not_taken_for_a_stalled_one(start):
 
 def test_freeing_every_other_bundle_does_not_use_up_the_kernels_mappings(start):
     daemon = start("--memory-limit", "64M")
+    maps = Path(f"/proc/{daemon.process.pid}/maps")
     with Peer(daemon.address) as peer:
-        for op_id in range(0, fill_up(peer, 9000, first_id=0), 2):
+        count = fill_up(peer, 9000, first_id=0)
+        before = len(maps.read_text().splitlines())
+        for op_id in range(0, count, 2):
             peer.write(request(remove={"name": str(op_id)}))
             peer.reply()
         peer.ask(op(tensor(UINT8, [24 * MIB]), op_id=-1))
-    assert len(Path(f"/proc/{daemon.process.pid}/maps").read_text().splitlines()) < 600
+    assert len(maps.read_text().splitlines()) - before < count / 10
 
 
 def fill_up(peer, size, first_id):
