@@ -201,7 +201,10 @@ def test_a_terminal_gets_a_progress_bar_and_an_interrupt_leaves_no_file():
     master, terminal = pty.openpty()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
     process = subprocess.Popen(
-        [TENSORCTL, "-s", address, "get", "a", "-o", "a.npy"], stderr=terminal
+        [TENSORCTL, "-s", address, "get", "a", "-o", "a.npy"],
+        stderr=terminal,
+        # A shell starts its background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     size, shown = 2**40, b""
     with listener, listener.accept()[0] as connection, open(master, "rb", 0) as screen:
