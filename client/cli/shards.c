@@ -43,10 +43,7 @@ static td_code find_files(td_arena *arena, const char *folder, const char *suffi
   if (!listing) return td_fail_errno(error, errno, "cannot list");
   *out_count = 0;
   for (const struct dirent *entry; (entry = readdir(listing));) {
-    size_t length = strlen(entry->d_name);
-    if (entry->d_name[0] == '.' || length < strlen(suffix) ||
-        strcmp(entry->d_name + length - strlen(suffix), suffix) != 0)
-      continue;
+    if (entry->d_name[0] == '.' || !td_ends_with(entry->d_name, suffix)) continue;
     *out_path = join(arena, folder, strlen(folder), entry->d_name, error);
     ++*out_count;
   }
@@ -63,10 +60,6 @@ td_code td_find_model(td_arena *arena, const char *folder, const char **out_path
                  "a model's folder must have one *" TD_INDEX_SUFFIX
                  " or else one *.safetensors, but this has %zu; name the files to send",
                  count);
-}
-
-static int compare_paths(const void *a, const void *b) {
-  return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
 // An index that came with a download must not lead us to other files.
@@ -95,7 +88,7 @@ static td_code list_paths(td_shards *shards, td_arena *arena, const char *index_
     shards->paths[shards->count] = join(arena, index_path, shards->folder_length, file, error);
     if (!shards->paths[shards->count++]) return TD_RESOURCE_EXHAUSTED;
   }
-  qsort(shards->paths, shards->count, sizeof *shards->paths, compare_paths);
+  qsort(shards->paths, shards->count, sizeof *shards->paths, td_compare_strings);
   return TD_OK;
 }
 

@@ -15,8 +15,6 @@
 #include "client/lib/client.h"
 #include "client/lib/info.h"
 
-enum { HUGE_PAGE_SIZE = 2 << 20 };
-
 static bool put_rows(pb_ostream_t *stream, const void *subject) {
   const td_fetch *fetch = subject;
   return td_put_number(stream, tensord_v1_Rows_begin_tag, fetch->first_row) &&
@@ -63,9 +61,9 @@ static td_code read_description(td_client *client, td_info *info, td_error *erro
 
 // New huge pages fill about twice as fast as ordinary ones.
 static td_code allocate_data(td_info *info, uint64_t size, td_error *error) {
-  bool is_huge = size >= HUGE_PAGE_SIZE;
+  bool is_huge = size >= TD_HUGE_PAGE_SIZE;
   if (size > SIZE_MAX ||
-      posix_memalign(&info->data, is_huge ? HUGE_PAGE_SIZE : TD_ALIGNMENT, td_max(size, 1)) != 0)
+      posix_memalign(&info->data, is_huge ? TD_HUGE_PAGE_SIZE : TD_ALIGNMENT, td_max(size, 1)) != 0)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for a bundle of %s",
                    td_format_size(size).text);
   if (is_huge) madvise(info->data, size, MADV_HUGEPAGE);

@@ -34,9 +34,9 @@ static td_code parse_host_and_port(const char *text, td_address *address, td_err
 td_code td_address_parse(const char *text, td_address *out_address, td_error *error) {
   *out_address = (td_address){0};
   td_code code;
-  if (strncmp(text, "unix:", 5) == 0)
+  if (td_starts_with(text, "unix:"))
     code = parse_path(text + 5, out_address, error);
-  else if (strncmp(text, "tls:", 4) == 0)
+  else if (td_starts_with(text, "tls:"))
     code = td_fail(error, TD_UNIMPLEMENTED, "TLS is not supported");
   else
     code = parse_host_and_port(text, out_address, error);

@@ -5,14 +5,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/allocator.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/units.h"
 
 enum {
-  HUGE_PAGE_SIZE = 2 << 20,
   MAX_CANDIDATES = 32,   // Bounds the search of one bin, and so the time under the lock.
-  FIRST_LARGE_BIN = 119, // The class of that size.
+  FIRST_LARGE_BIN = 119, // The class of TD_HUGE_PAGE_SIZE.
   SLABS_PER_BATCH = 32,
   SLAB_BIN = 0, // No mapping is small enough to belong to this class.
 };
@@ -86,7 +86,7 @@ static char *map(const td_pages *pages, size_t size, size_t alignment, int advic
 // aligning leaves a hole.
 static void *map_new(td_pages *pages, size_t size) {
   size_t bin = bin_of(size);
-  if (!is_small(bin)) return map(pages, size, HUGE_PAGE_SIZE, MADV_HUGEPAGE);
+  if (!is_small(bin)) return map(pages, size, TD_HUGE_PAGE_SIZE, MADV_HUGEPAGE);
   if (bin != SLAB_BIN) return map(pages, small_span(pages, bin), pages->page_size, MADV_NOHUGEPAGE);
   char *batch = map(pages, SLABS_PER_BATCH * size, size, MADV_NOHUGEPAGE);
   for (size_t i = 1; batch && i < SLABS_PER_BATCH; i++)

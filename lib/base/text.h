@@ -41,6 +41,16 @@ static inline bool td_starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+static inline bool td_ends_with(const char *text, const char *suffix) {
+  size_t length = strlen(text);
+  return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+// For qsort, on an array of strings.
+static inline int td_compare_strings(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 static inline bool td_is_empty(const char *text) {
   return !text || !*text;
 }

@@ -82,6 +82,10 @@ static inline bool td_device_is_host(const td_device *device) {
   return !device->ops->reserve;
 }
 
+static inline bool td_device_has_files(const td_device *device) {
+  return device->ops->erase;
+}
+
 static inline td_allocator *td_device_allocator(const td_device *device) {
   return td_pool_allocator(device->context->options.pool);
 }

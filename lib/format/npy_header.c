@@ -24,7 +24,7 @@ enum {
 
 static bool accept(const char **at, const char *token) {
   *at += strspn(*at, " \t\r\n");
-  if (strncmp(*at, token, strlen(token)) != 0) return false;
+  if (!td_starts_with(*at, token)) return false;
   *at += strlen(token);
   return true;
 }
@@ -66,7 +66,7 @@ static td_code fail_type(const char *descr, const char *type, td_error *error) {
       {"", "values of no type that a tensor can have"},
   };
   size_t i = 0;
-  while (strncmp(type, refusals[i].start, strlen(refusals[i].start)) != 0)
+  while (!td_starts_with(type, refusals[i].start))
     i++;
   return td_fail(error, TD_INVALID_ARGUMENT, "the array's dtype is %s: it holds %s",
                  td_quote(descr).text, refusals[i].what);

@@ -61,12 +61,10 @@ static td_code load_member(td_reader *reader, size_t index, const char *file_nam
                            td_error *error) {
   struct td_archive *archive = reader->archive;
   size_t length = strlen(file_name);
-  size_t suffix = strlen(TD_NPZ_MEMBER_SUFFIX);
   if (strstr(file_name, "/data.pkl"))
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "this is a PyTorch checkpoint; save it as .safetensors");
-  if (length >= suffix && strcmp(file_name + length - suffix, TD_NPZ_MEMBER_SUFFIX) == 0)
-    length -= suffix;
+  if (td_ends_with(file_name, TD_NPZ_MEMBER_SUFFIX)) length -= strlen(TD_NPZ_MEMBER_SUFFIX);
   const char *name = td_arena_copy(&reader->arena, file_name, length, error);
   if (!name) return TD_RESOURCE_EXHAUSTED;
 

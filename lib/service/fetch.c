@@ -86,7 +86,7 @@ static td_code begin_in_place(td_call *call, const void *request, bool wants_fil
                               td_answer *answer) {
   TD_TRY(begin(call, request, TD_WITH_OFFSETS, answer));
   const td_bundle *bundle = answer->selection.bundle;
-  if (!bundle->storage || wants_file != (bundle->device->ops->erase != NULL))
+  if (!bundle->storage || wants_file != td_device_has_files(bundle->device))
     return td_fail(&call->error, TD_FAILED_PRECONDITION,
                    "bundle %s is on %s, and only one on %s; fetch it, or move it there",
                    td_quote(td_bundle_name(bundle)).text, bundle->device->short_name,

@@ -30,7 +30,7 @@ static const struct td_claim *find_claim(const td_store *store, const char *name
 }
 
 static bool has_file(const td_bundle *bundle) {
-  return bundle && bundle->device->ops->erase;
+  return bundle && td_device_has_files(bundle->device);
 }
 
 static td_code claim_name(td_store *store, struct td_claim *claim, bool is_slow, bool may_block) {

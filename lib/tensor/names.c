@@ -51,17 +51,13 @@ td_code td_check_tensor_count(uint64_t count, td_error *error) {
                  TD_MAX_TENSORS);
 }
 
-static int compare_keys(const void *a, const void *b) {
-  return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static td_code check_keys_differ(const td_metadata *metadata, size_t count, td_error *error) {
   if (count < 2) return TD_OK;
   const char **keys = td_allocate(NULL, count * sizeof *keys, error);
   if (!keys) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < count; i++)
     keys[i] = metadata[i].key;
-  qsort(keys, count, sizeof *keys, compare_keys);
+  qsort(keys, count, sizeof *keys, td_compare_strings);
   td_code code = TD_OK;
   for (size_t i = 1; i < count && code == TD_OK; i++) {
     if (strcmp(keys[i - 1], keys[i]) == 0)
