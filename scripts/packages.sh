@@ -35,12 +35,16 @@ need_build() {
   need zlib1g-dev has_header zlib.h
   need libxxhash-dev has_header xxhash.h
   need libbsd-dev has_header bsd/sys/tree.h
+  need libssl-dev has_header openssl/ssl.h
+  need libsystemd-dev has_header systemd/sd-daemon.h
+  need libinih-dev has_header ini.h
 }
 
 need_test() {
   need libcmocka-dev has_header cmocka.h
   need pkgconf has_command pkg-config
   need python3-venv has_venv
+  need openssl has_command openssl
 }
 
 need_lint() {

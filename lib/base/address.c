@@ -21,7 +21,8 @@ static td_code parse_host_and_port(const char *text, td_address *address, td_err
   size_t length = colon ? (size_t)(colon - text) : 0;
   bool bracketed = length > 2 && text[0] == '[' && text[length - 1] == ']';
   if (length == 0 || length >= sizeof address->host || (!bracketed && memchr(text, ':', length)))
-    return td_fail(error, TD_INVALID_ARGUMENT, "write HOST:PORT, [V6]:PORT or unix:PATH");
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "write HOST:PORT, [V6]:PORT, tls:HOST:PORT or unix:PATH");
   memcpy(address->host, bracketed ? text + 1 : text, bracketed ? length - 2 : length);
 
   uint64_t port;
@@ -32,13 +33,11 @@ static td_code parse_host_and_port(const char *text, td_address *address, td_err
 }
 
 td_code td_address_parse(const char *text, td_address *out_address, td_error *error) {
-  *out_address = (td_address){0};
+  *out_address = (td_address){.is_tls = td_starts_with(text, "tls:")};
   td_code code;
   if (td_starts_with(text, "unix:"))
     code = parse_path(text + 5, out_address, error);
-  else if (td_starts_with(text, "tls:"))
-    code = td_fail(error, TD_UNIMPLEMENTED, "TLS is not supported");
   else
-    code = parse_host_and_port(text, out_address, error);
+    code = parse_host_and_port(out_address->is_tls ? text + 4 : text, out_address, error);
   return code ? td_wrap(error, code, "bad address %s", td_quote(text).text) : TD_OK;
 }

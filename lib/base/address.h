@@ -1,4 +1,4 @@
-// The text of an address: HOST:PORT, [V6]:PORT or unix:PATH.
+// The text of an address: HOST:PORT, [V6]:PORT, tls:HOST:PORT or unix:PATH.
 #ifndef TD_BASE_ADDRESS_H
 #define TD_BASE_ADDRESS_H
 
@@ -10,6 +10,7 @@
 
 typedef struct td_address {
   bool is_unix;
+  bool is_tls;
   char path[108]; // The size of sun_path.
   char host[256];
   char port[6];

@@ -14,6 +14,8 @@ enum {
   TD_MAX_OP_FIELDS_SIZE = 1 << 20, // Of all that a SendTensorOp holds besides its tensors.
   TD_MAX_REQUEST_SIZE = 256 << 20,
   TD_MAX_REPLY_SIZE = 16 << 20,
+  TD_LEAST_TOKEN_SIZE = 16,
+  TD_MAX_TOKEN_SIZE = 512,
 };
 
 #define TD_MAX_OP_SIZE (UINT64_C(1) << 48)

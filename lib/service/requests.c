@@ -176,6 +176,8 @@ td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td
   };
   if (request->kind_case == TENSORD__V1__REQUEST__KIND__NOT_SET)
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "the request is empty");
+  if (request->kind_case >= TD_COUNT_OF(handlers))
+    return td_fail(&call->error, TD_UNIMPLEMENTED, "this request is not supported");
   // Every kind is a pointer to a message, in one union.
   const ProtobufCMessage *message = (const ProtobufCMessage *)request->fetch;
   TD_TRY(td_call_check_known(call, message));
