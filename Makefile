@@ -1,6 +1,7 @@
 # One make process. Each folder's build.mk adds its own rules, and all output goes under build/.
 #
 #   make            the programs and the libraries; names any package that is missing
+#   make client     the client library alone; OPENSSL=0 leaves TLS out; install-client installs it
 #   make demo       start a daemon, send, list, fetch, compare, stop
 #   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
@@ -18,7 +19,7 @@ INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 
 comma := ,
-BUILD := build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+BUILD := build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))$(if $(filter 0,$(OPENSSL)),/no-openssl)
 GEN := build/gen
 
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
@@ -84,7 +85,8 @@ define install_library
 	ln -sf $(1).so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(1).so.$(ABI)'
 	ln -sf $(1).so.$(ABI) '$(DESTDIR)$(LIBDIR)/$(1).so'
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
-	  -e 's|@VERSION@|$(VERSION)|' $(3) > '$(DESTDIR)$(LIBDIR)/pkgconfig/$(notdir $(basename $(3)))'
+	  -e 's|@VERSION@|$(VERSION)|; s|@CLIENT_LIBS@|$(CLIENT_LIBS)|' \
+	  $(3) > '$(DESTDIR)$(LIBDIR)/pkgconfig/$(notdir $(basename $(3)))'
 endef
 
 install: all

@@ -1,13 +1,29 @@
+OPENSSL ?= 1
+HAS_TLS := $(filter-out 0,$(OPENSSL))
+
 # The client library carries its own copy of the few core files that it uses.
-CLIENT_OBJECTS := $(call objects,$(wildcard client/lib/*.c) \
+CLIENT_OBJECTS := $(call objects, \
+  $(filter-out client/lib/$(if $(HAS_TLS),tls_absent,tls).c,$(wildcard client/lib/*.c)) \
   $(addprefix lib/base/,address.c allocator.c arena.c bytes.c error.c options.c text.c units.c) \
   $(addprefix lib/tensor/,content.c dtype.c view.c))
-CLIENT_LIBS := -lprotobuf-nanopb
+CLIENT_LIBS := -lprotobuf-nanopb $(if $(HAS_TLS),-lssl -lcrypto)
 CLIENT := $(BUILD)/lib/libtensord-client.a
 
-all: $(CLIENT) $(BUILD)/lib/libtensord-client.so.$(VERSION) $(BUILD)/bin/tensorctl
+# Built alone, it needs none of the daemon's packages.
+ifeq ($(filter-out client install-client,$(or $(MAKECMDGOALS),all)),)
+PACKAGE_GROUPS := client $(if $(HAS_TLS),tls)
+GENERATED_HEADERS := $(filter %.pb.h,$(GENERATED_HEADERS))
+endif
+
+.PHONY: client install-client
+all: client $(BUILD)/bin/tensorctl
+client: $(CLIENT) $(BUILD)/lib/libtensord-client.so.$(VERSION)
 $(CLIENT) $(BUILD)/lib/libtensord-client.so.$(VERSION): $(CLIENT_OBJECTS)
 $(BUILD)/lib/libtensord-client.so.$(VERSION): LIBS := $(CLIENT_LIBS)
 
 $(BUILD)/bin/tensorctl: $(call objects,$(wildcard client/cli/*.c)) $(CLIENT) $(CORE)
 $(BUILD)/bin/tensorctl: LIBS := $(CLIENT_LIBS) $(CORE_LIBS)
+
+install-client: client
+	$(call install_library,libtensord-client,client/lib/include,client/lib/tensord-client.pc.in)
+	install -m 644 $(addprefix lib/include/tensord/,status.h view.h) '$(DESTDIR)$(INCLUDEDIR)/tensord'

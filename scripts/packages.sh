@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: packages.sh check|install GROUP...
 #
-# Finds what a group (build, test or lint) needs and this machine lacks. `check` names the Debian
+# Finds what a group (client, tls, build, test or lint) needs and this machine lacks. `check` names the Debian
 # packages and fails; `install` names them and installs them, through sudo if need be.
 set -eu
 
@@ -20,22 +20,30 @@ need() {
   "$@" || missing="$missing $package"
 }
 
-need_build() {
+need_client() {
   need gcc has_command "${cc%% *}"
   need libc6-dev has_header stdio.h
-  need libuv1-dev has_header uv.h
-  need libprotobuf-c-dev has_header protobuf-c/protobuf-c.h
-  need protobuf-c-compiler has_command protoc-c
   need protobuf-compiler has_command protoc
   need libprotobuf-dev has_header google/protobuf/descriptor.proto
   need nanopb has_command protoc-gen-nanopb
   need libnanopb-dev has_header pb_encode.h
+}
+
+need_tls() {
+  need libssl-dev has_header openssl/ssl.h
+}
+
+need_build() {
+  need_client
+  need_tls
+  need libuv1-dev has_header uv.h
+  need libprotobuf-c-dev has_header protobuf-c/protobuf-c.h
+  need protobuf-c-compiler has_command protoc-c
   need libjansson-dev has_header jansson.h
   need libzip-dev has_header zip.h
   need zlib1g-dev has_header zlib.h
   need libxxhash-dev has_header xxhash.h
   need libbsd-dev has_header bsd/sys/tree.h
-  need libssl-dev has_header openssl/ssl.h
   need libsystemd-dev has_header systemd/sd-daemon.h
   need libinih-dev has_header ini.h
 }
@@ -45,6 +53,7 @@ need_test() {
   need pkgconf has_command pkg-config
   need python3-venv has_venv
   need openssl has_command openssl
+  need iproute2 has_command ip
 }
 
 need_lint() {

@@ -9,8 +9,22 @@ td_code td_cli_connect(td_cli *cli, td_error *error) {
   td_client_options options = {.struct_size = sizeof options,
                                .address = cli->server,
                                .timeout_ms = cli->timeout,
-                               .hang_up_on_refusal = true};
+                               .hang_up_on_refusal = true,
+                               .token_file = cli->token_file,
+                               .tls_ca_file = cli->tls_ca,
+                               .tls_cert_file = cli->tls_cert,
+                               .tls_key_file = cli->tls_key,
+                               .tls_server_name = cli->tls_server_name,
+                               .keepalive_ms = cli->keepalive,
+                               .wait_for_daemon = cli->wait_for_daemon};
+  if (cli->reconnect != TD_CLI_UNSET)
+    options.reconnect_ms = cli->reconnect ? (int64_t)cli->reconnect : TD_NEVER_RECONNECT;
   return td_client_connect(&options, &cli->client, error);
+}
+
+td_code td_cli_note_change(td_cli *cli, td_code code) {
+  cli->is_in_doubt = code == TD_UNKNOWN;
+  return code;
 }
 
 int64_t td_cli_wait_limit(const td_cli *cli) {

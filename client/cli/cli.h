@@ -13,6 +13,14 @@
 typedef struct td_cli {
   const char *server;
   uint64_t timeout;
+  const char *token_file;
+  const char *tls_ca;
+  const char *tls_cert;
+  const char *tls_key;
+  const char *tls_server_name;
+  uint64_t reconnect; // TD_CLI_UNSET, since 0 means never.
+  uint64_t keepalive;
+  bool wait_for_daemon;
   bool json;
   bool quiet;
   bool help;
@@ -42,8 +50,11 @@ typedef struct td_cli {
   char **operands;
   size_t operand_count;
   td_client *client;
+  bool is_in_doubt; // A change may or may not have been made.
   td_arena arena;
 } td_cli;
+
+#define TD_CLI_UNSET UINT64_MAX
 
 #define TD_CLI_FIELD(name) .offset = offsetof(td_cli, name)
 
@@ -68,10 +79,15 @@ extern const td_command td_command_mv;
 extern const td_command td_command_watch;
 extern const td_command td_command_verify;
 extern const td_command td_command_devices;
+extern const td_command td_command_status;
 extern const td_command td_command_bench;
 
 // Sets `cli->client`.
 TD_MUST_USE td_code td_cli_connect(td_cli *cli, td_error *error);
+
+// Passes on the result of a change, and notes whether it is in doubt. The code alone cannot tell,
+// since a file's failure may be TD_UNKNOWN too.
+TD_MUST_USE td_code td_cli_note_change(td_cli *cli, td_code code);
 
 // Reads the operands as NAME or NAME:TENSOR, all of one bundle, and --rows. It cuts them at the
 // colon.

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -72,6 +73,8 @@ static td_code add_file(td_files *files, const char *path, bool is_alone, td_sha
     return td_fail(error, TD_INVALID_ARGUMENT, "it is a terminal; pipe a file into it");
   added->fd = is_stdin(path) ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
   if (added->fd < 0) return td_fail_errno(error, errno, "cannot open");
+  struct stat status;
+  files->has_stream |= fstat(added->fd, &status) != 0 || !S_ISREG(status.st_mode);
   TD_TRY(td_reader_open(added->fd, &added->reader, error));
 
   td_contents contents = td_reader_contents(added->reader);

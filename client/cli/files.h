@@ -13,6 +13,7 @@ typedef struct td_files {
   td_bytes tensors;  // An array of td_view.
   td_bytes origins;  // For each of those, where it comes from.
   td_bytes metadata; // An array of td_metadata.
+  bool has_stream;   // A pipe, say, which can be read only once.
 } td_files;
 
 // Opens the files; "-" is standard input, and a folder or an index stands for a model's shards.

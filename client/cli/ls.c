@@ -13,8 +13,9 @@ struct listing {
 };
 
 static td_code finish(struct listing *self, td_code code, td_error *error) {
-  if (self->is_json && code == TD_OK) td_print_json_end(self->json_count);
-  return td_table_finish(&self->table, code, error);
+  if (!self->is_json) return td_table_finish(&self->table, code, error);
+  if (code == TD_OK) td_print_json_end(self->json_count);
+  return code;
 }
 
 static bool add_bundle(void *context, const td_bundle_info *info) {
@@ -44,27 +45,17 @@ static td_code run_ls(td_cli *cli, td_error *error) {
 
 static bool add_device(void *context, const td_device_info *info) {
   struct listing *self = context;
-  if (self->is_json) {
-    td_print_json_element(&self->json_count,
-                          json_pack("{s:s, s:I, s:I, s:I, s:I}", "name", info->name, "bundle_count",
-                                    (json_int_t)info->bundle_count, "size", (json_int_t)info->size,
-                                    "used", (json_int_t)info->used, "limit",
-                                    (json_int_t)info->limit));
-    return true;
-  }
-  td_table_add(&self->table, td_short_device_name(info->name));
-  td_table_addf(&self->table, "%" PRIu64, info->bundle_count);
-  td_table_add(&self->table, td_format_size(info->size).text);
-  td_table_add(&self->table, td_format_size(info->used).text);
-  td_table_add(&self->table, td_format_size(info->limit).text);
-  td_table_add(&self->table, info->name);
+  if (self->is_json)
+    td_print_json_element(&self->json_count, td_device_json(info));
+  else
+    td_table_add_device(&self->table, info);
   return true;
 }
 
 static td_code run_devices(td_cli *cli, td_error *error) {
   TD_TRY(td_cli_connect(cli, error));
-  struct listing self = {.is_json = cli->json, .table.alignment = "lrrrrl"};
-  if (!cli->json) td_table_add_titles(&self.table, "DEVICE,BUNDLES,SIZE,USED,LIMIT,FULL NAME");
+  struct listing self = {.is_json = cli->json};
+  if (!cli->json) self.table = td_device_table();
   return finish(&self, td_client_devices(cli->client, add_device, &self, error), error);
 }
 

@@ -10,16 +10,33 @@
 #include "client/cli/cli.h"
 
 static const td_command *const commands[] = {
-    &td_command_send,   &td_command_get,     &td_command_ls,    &td_command_stat,
-    &td_command_rm,     &td_command_cp,      &td_command_mv,    &td_command_watch,
-    &td_command_verify, &td_command_devices, &td_command_bench,
+    &td_command_send,   &td_command_get,     &td_command_ls,     &td_command_stat,
+    &td_command_rm,     &td_command_cp,      &td_command_mv,     &td_command_watch,
+    &td_command_verify, &td_command_devices, &td_command_status, &td_command_bench,
 };
 
 static const td_flag common_flags[] = {
     {"server", 's', TD_FLAG_TEXT, "ADDR",
-     "HOST:PORT or unix:PATH ($TENSORD_ADDR, or " TD_DEFAULT_ADDRESS ")", TD_CLI_FIELD(server)},
+     "[tls:]HOST:PORT or unix:PATH ($TENSORD_ADDR, or " TD_DEFAULT_ADDRESS ")",
+     TD_CLI_FIELD(server)},
+    {"token-file", 0, TD_FLAG_TEXT, "FILE", "holds the token to present ($TENSORD_TOKEN_FILE)",
+     TD_CLI_FIELD(token_file)},
+    {"tls-ca", 0, TD_FLAG_TEXT, "FILE", "the CAs to trust ($TENSORD_TLS_CA, or the system's)",
+     TD_CLI_FIELD(tls_ca)},
+    {"tls-cert", 0, TD_FLAG_TEXT, "FILE", "the client certificate to present ($TENSORD_TLS_CERT)",
+     TD_CLI_FIELD(tls_cert)},
+    {"tls-key", 0, TD_FLAG_TEXT, "FILE", "its key ($TENSORD_TLS_KEY, or in that file)",
+     TD_CLI_FIELD(tls_key)},
+    {"tls-server-name", 0, TD_FLAG_TEXT, "NAME",
+     "the name that the daemon's certificate must have (HOST)", TD_CLI_FIELD(tls_server_name)},
     {"timeout", 0, TD_FLAG_DURATION, "TIME", "give up on a step or a wait after this long",
      TD_CLI_FIELD(timeout)},
+    {"reconnect", 0, TD_FLAG_DURATION, "TIME",
+     "retry a lost connection this long; 0: never (--timeout, or 10s)", TD_CLI_FIELD(reconnect)},
+    {"wait-for-daemon", 0, TD_FLAG_SWITCH, NULL, "retry the first connection too",
+     TD_CLI_FIELD(wait_for_daemon)},
+    {"keepalive", 0, TD_FLAG_DURATION, "TIME",
+     "take a host that is silent this long for dead (30s)", TD_CLI_FIELD(keepalive), .least = 1000},
     {"json", 0, TD_FLAG_SWITCH, NULL, "print results and errors as JSON", TD_CLI_FIELD(json)},
     {"quiet", 'q', TD_FLAG_SWITCH, NULL, "no progress bar and no confirmations",
      TD_CLI_FIELD(quiet)},
@@ -34,17 +51,21 @@ static const struct {
   const char *meaning;
 } exits[] = {
     {TD_OK, 0, "success"},
-    {TD_UNKNOWN, 1, "any other failure"},
+    {TD_INTERNAL, 1, "any other failure"},
     {TD_INVALID_ARGUMENT, 2, "bad usage or bad input"},
     {TD_NOT_FOUND, 3, "no such bundle, tensor or file"},
     {TD_UNAVAILABLE, 4, "the daemon cannot be reached, or the connection was lost"},
     {TD_DEADLINE_EXCEEDED, 5, "timed out"},
     {TD_RESOURCE_EXHAUSTED, 6, "out of memory or space"},
     {TD_ABORTED, 7, "the condition of a send did not hold"},
-    {TD_DATA_LOSS, 8, "a bundle is damaged"},
+    {TD_DATA_LOSS, 8, "a bundle is damaged, or was taken and lost"},
+    {TD_UNAUTHENTICATED, 9, "access was refused, or the daemon's certificate is bad"},
+    {TD_UNKNOWN, 10, "no answer came to a change, which may or may not have been made"},
 };
 
-static int exit_status(td_code code) {
+static int exit_status(const td_cli *cli, td_code code) {
+  if (code == TD_UNKNOWN && !cli->is_in_doubt) code = TD_INTERNAL;
+  if (code == TD_PERMISSION_DENIED) code = TD_UNAUTHENTICATED;
   if (code == TD_ALREADY_EXISTS) code = TD_ABORTED;
   if (code == TD_OUT_OF_RANGE) code = TD_INVALID_ARGUMENT;
   for (size_t i = 0; i < TD_COUNT_OF(exits); i++) {
@@ -63,7 +84,7 @@ static void print_overview(FILE *stream) {
   td_flags_print(common_flags, stream);
   fputs("\nExit codes:\n", stream);
   for (size_t i = 0; i < TD_COUNT_OF(exits); i++)
-    fprintf(stream, "  %d  %s\n", exits[i].status, exits[i].meaning);
+    fprintf(stream, "  %-2d %s\n", exits[i].status, exits[i].meaning);
   fputs("\nFor more on a command: tensorctl COMMAND --help\n", stream);
 }
 
@@ -128,11 +149,11 @@ static td_code run(td_cli *cli, int argc, char **argv, td_error *error) {
 int main(int argc, char **argv) {
   setlocale(LC_CTYPE, "C.UTF-8"); // Names are UTF-8, and tables need their widths.
   signal(SIGXFSZ, SIG_IGN);       // So that a file-size limit is an error like any other.
-  td_cli cli = {0};
+  td_cli cli = {.reconnect = TD_CLI_UNSET};
   td_error error;
   td_code code = run(&cli, argc, argv, &error);
   if (code) td_cli_report(&cli, code, &error);
   td_client_close(cli.client);
   td_arena_fini(&cli.arena);
-  return exit_status(code);
+  return exit_status(&cli, code);
 }

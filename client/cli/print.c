@@ -1,5 +1,6 @@
 #include "client/cli/print.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 #include <time.h>
@@ -7,6 +8,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "base/units.h"
 
 enum { JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY };
 
@@ -106,6 +108,27 @@ json_t *td_bundle_json(const td_bundle_info *info) {
                    (json_int_t)info->count, "size", (json_int_t)info->size, "expires",
                    info->expires ? json_string(td_format_time(info->expires).text) : NULL,
                    "damaged", info->is_damaged);
+}
+
+json_t *td_device_json(const td_device_info *info) {
+  return json_pack("{s:s, s:I, s:I, s:I, s:I}", "name", info->name, "bundle_count",
+                   (json_int_t)info->bundle_count, "size", (json_int_t)info->size, "used",
+                   (json_int_t)info->used, "limit", (json_int_t)info->limit);
+}
+
+td_table td_device_table(void) {
+  td_table table = {.alignment = "lrrrrl"};
+  td_table_add_titles(&table, "DEVICE,BUNDLES,SIZE,USED,LIMIT,FULL NAME");
+  return table;
+}
+
+void td_table_add_device(td_table *table, const td_device_info *info) {
+  td_table_add(table, td_short_device_name(info->name));
+  td_table_addf(table, "%" PRIu64, info->bundle_count);
+  td_table_add(table, td_format_size(info->size).text);
+  td_table_add(table, td_format_size(info->used).text);
+  td_table_add(table, td_format_size(info->limit).text);
+  td_table_add(table, info->name);
 }
 
 const char *td_short_device_name(const char *name) {

@@ -44,6 +44,11 @@ td_phrase td_format_time(uint64_t microseconds);
 // The fields that every command shows of a bundle.
 json_t *td_bundle_json(const td_bundle_info *info);
 
+// A device, in JSON and as a row of the table that starts with its titles.
+json_t *td_device_json(const td_device_info *info);
+td_table td_device_table(void);
+void td_table_add_device(td_table *table, const td_device_info *info);
+
 // "CPU:0" from a full name.
 const char *td_short_device_name(const char *name);
 

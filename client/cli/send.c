@@ -14,11 +14,14 @@ struct sending {
   td_files files;
   td_progress progress;
   void *piece;
+  size_t index; // Of the tensor that was last read.
 };
 
 static td_code read_piece(void *context, size_t index, uint64_t offset, const void **out_data,
                           size_t *out_size, td_error *error) {
   struct sending *self = context;
+  if (offset == 0 && index <= self->index) td_progress_restart(&self->progress); // A retry.
+  self->index = index;
   *out_data = self->piece;
   *out_size = td_min(PIECE_SIZE, td_files_contents(&self->files).tensors[index].size - offset);
   td_progress_add(&self->progress, *out_size);
@@ -67,10 +70,11 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
                   .source_context = self,
                   .if_absent = cli->if_absent,
                   .if_version = cli->if_version,
-                  .ttl_ms = cli->ttl};
+                  .ttl_ms = cli->ttl,
+                  .source_can_restart = !self->files.has_stream};
   uint64_t version;
   self->progress = td_progress_start(cli, size);
-  td_code code = td_client_send(cli->client, &send, &version, error);
+  td_code code = td_cli_note_change(cli, td_client_send(cli->client, &send, &version, error));
   td_progress_end(&self->progress);
   if (code == TD_OK) confirm(cli, contents.count, size, version);
   return code;

@@ -1,6 +1,5 @@
 #include "client/lib/channel.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -9,7 +8,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "client/lib/dial.h"
 
 enum {
   LARGEST_COPY = 8 << 10,
@@ -19,14 +17,9 @@ enum {
   SLICE_MICROSECONDS = 250000,
 };
 
-void td_channel_init(td_channel *channel, int socket) {
-  channel->socket = socket;
-  channel->deadline = TD_NO_DEADLINE;
-  channel->input = (td_bytes){0};
-  channel->input_taken = 0;
-  channel->transmissions = 0;
-  channel->output_size = 0;
-  channel->has_slices = false;
+void td_channel_init(td_channel *channel) {
+  memset(channel, 0, offsetof(td_channel, output));
+  channel->socket = -1;
 }
 
 void td_channel_fini(td_channel *channel) {
@@ -34,113 +27,146 @@ void td_channel_fini(td_channel *channel) {
   td_bytes_fini(&channel->input);
 }
 
+void td_channel_open(td_channel *channel, int socket, td_tls_client *tls) {
+  td_channel_abandon(channel);
+  channel->socket = socket;
+  channel->tls = tls;
+  channel->has_slices = false;
+}
+
 void td_channel_close(td_channel *channel) {
-  if (channel->socket >= 0) close(channel->socket);
+  td_tls_client_destroy(channel->tls);
+  if (td_channel_is_open(channel)) close(channel->socket);
   channel->socket = -1;
+  channel->tls = NULL;
   channel->output_size = 0;
 }
 
-static td_code fail_lost(td_channel *channel, int errnum, td_error *error) {
-  td_error_set(error, "the connection to the daemon was lost: %s",
-               errnum ? strerror(errnum) : "it hung up");
+void td_channel_abandon(td_channel *channel) {
   td_channel_close(channel);
-  return TD_UNAVAILABLE;
+  channel->input_taken = channel->input.size;
 }
 
-static td_code fail_late(td_channel *channel, td_error *error) {
-  td_channel_close(channel);
+static td_code close_on_failure(td_channel *channel, td_code code) {
+  if (code) td_channel_close(channel);
+  return code;
+}
+
+static td_code fail_late(td_error *error) {
   return td_fail(error, TD_DEADLINE_EXCEEDED, "timed out waiting for the daemon");
+}
+
+static td_code check_open(const td_channel *channel, td_error *error) {
+  return td_channel_is_open(channel) ? TD_OK : td_fail_lost("an earlier call failed", error);
+}
+
+// May read nothing.
+static td_code receive_some(td_channel *channel, void *data, size_t capacity, bool may_block,
+                            size_t *out_size, td_error *error) {
+  return channel->tls
+             ? td_tls_client_receive(channel->tls, data, capacity, may_block, out_size, error)
+             : td_socket_receive(channel->socket, data, capacity, may_block, out_size, error);
+}
+
+static bool await_input(const td_channel *channel) {
+  return (channel->tls && td_tls_client_has_input(channel->tls)) ||
+         td_await(channel->socket, POLLIN, channel->deadline);
 }
 
 // Reads at least one byte.
 static td_code receive(td_channel *channel, void *data, size_t capacity, size_t *out_size,
                        td_error *error) {
-  if (channel->socket < 0) return fail_lost(channel, ENOTCONN, error);
+  TD_TRY(check_open(channel, error));
   if (channel->deadline != TD_NO_DEADLINE && !channel->has_slices) {
     struct timeval slice = {.tv_usec = SLICE_MICROSECONDS};
     channel->has_slices =
         setsockopt(channel->socket, SOL_SOCKET, SO_RCVTIMEO, &slice, sizeof slice) == 0;
   }
-  for (;;) {
+  do {
     bool is_near = channel->deadline != TD_NO_DEADLINE &&
                    td_steady_now() + 2 * (uint64_t)SLICE_MICROSECONDS > channel->deadline;
-    if (is_near && !td_await(channel->socket, POLLIN, channel->deadline))
-      return fail_late(channel, error);
-    ssize_t size = recv(channel->socket, data, capacity, 0);
-    *out_size = (size_t)size;
-    if (size > 0) return TD_OK;
-    if (size == 0 || (errno != EAGAIN && errno != EINTR))
-      return fail_lost(channel, size ? errno : 0, error);
-  }
+    if (is_near && !await_input(channel)) return fail_late(error);
+    TD_TRY(receive_some(channel, data, capacity, !is_near, out_size, error));
+  } while (*out_size == 0);
+  return TD_OK;
 }
 
 static size_t buffered(const td_channel *channel) {
   return channel->input.size - channel->input_taken;
 }
 
-// Reads once into the buffer, with room for at least `wanted` more bytes.
-static td_code fill(td_channel *channel, size_t wanted, td_error *error) {
+// Reads once into the buffer. If `wanted` is 0, it does not wait; otherwise it makes room for that
+// many more bytes, and waits for the first.
+static td_code fill(td_channel *channel, size_t wanted, size_t *out_size, td_error *error) {
   td_bytes *input = &channel->input;
   if (channel->input_taken > 0 && channel->input_taken >= buffered(channel)) {
     input->size = buffered(channel);
     memmove(input->data, input->data + channel->input_taken, input->size);
     channel->input_taken = 0;
   }
-  size_t size = td_max(wanted, READ_SIZE);
-  if (td_bytes_reserve(input, size, error)) {
-    td_channel_close(channel);
-    return TD_RESOURCE_EXHAUSTED;
-  }
-  TD_TRY(receive(channel, input->data + input->size, size, &size, error));
-  input->size += size;
+  size_t room = td_max(wanted, READ_SIZE);
+  TD_TRY(td_bytes_reserve(input, room, error));
+  uint8_t *end = input->data + input->size;
+  TD_TRY(wanted ? receive(channel, end, room, out_size, error)
+                : receive_some(channel, end, room, false, out_size, error));
+  input->size += *out_size;
   return TD_OK;
+}
+
+td_code td_channel_look(td_channel *channel, bool *out_has_input, td_error *error) {
+  td_code code = buffered(channel) > 0 ? TD_OK : fill(channel, 0, &(size_t){0}, error);
+  *out_has_input = buffered(channel) > 0;
+  return close_on_failure(channel, code);
 }
 
 static td_code await_room(td_channel *channel, td_error *error) {
   int events = td_await(channel->socket, POLLIN | POLLOUT, channel->deadline);
-  if (events == 0) return fail_late(channel, error);
-  return events & POLLIN ? fill(channel, 0, error) : TD_OK;
+  if (events == 0) return fail_late(error);
+  return events & POLLIN ? fill(channel, 0, &(size_t){0}, error) : TD_OK;
 }
 
-static bool is_readable(const td_channel *channel) {
-  struct pollfd watched = {.fd = channel->socket, .events = POLLIN};
-  return poll(&watched, 1, 0) > 0 && (watched.revents & POLLIN);
+// Takes in what a peer sent before it hung up, which may say why. Returns the better explanation.
+static td_code salvage(td_channel *channel, td_code code, td_error *error) {
+  td_error cause;
+  td_code last = TD_OK;
+  for (size_t size = 1; size > 0 && last == TD_OK;)
+    last = fill(channel, 0, &size, &cause);
+  return last == TD_UNAUTHENTICATED ? td_fail(error, last, "%s", cause.message) : code;
 }
 
-bool td_channel_has_input(const td_channel *channel) {
-  return buffered(channel) > 0 || is_readable(channel);
+static void advance(td_channel *channel, struct iovec parts[2], size_t size) {
+  channel->written += size;
+  for (struct iovec *part = parts; part < parts + 2 && size > 0; part++) {
+    size_t done = td_min(size, part->iov_len);
+    *part = (struct iovec){(char *)part->iov_base + done, part->iov_len - done};
+    size -= done;
+  }
 }
 
-// The peer may have said why it hung up.
-static td_code fail_writing(td_channel *channel, int errnum, td_error *error) {
-  if (is_readable(channel)) fill(channel, 0, NULL);
-  return fail_lost(channel, errnum, error);
+static td_code send_all(td_channel *channel, struct iovec parts[2], td_error *error) {
+  size_t count = parts[1].iov_len > 0 ? 2 : 1;
+  for (;;) {
+    size_t size;
+    td_code code = channel->tls
+                       ? td_tls_client_send(channel->tls, parts, count, &size, error)
+                       : td_socket_send(channel->socket, parts, count, false, &size, error);
+    advance(channel, parts, size);
+    if (code || parts[0].iov_len + parts[1].iov_len == 0) return code;
+    TD_TRY(await_room(channel, error));
+  }
 }
 
 // Writes what has gathered, and then `data`.
 static td_code transmit(td_channel *channel, const void *data, size_t size, td_error *error) {
   struct iovec parts[] = {{channel->output, channel->output_size}, {(void *)data, size}};
   channel->output_size = 0;
-  channel->transmissions++;
-  while (parts[0].iov_len + parts[1].iov_len > 0) {
-    int flags = MSG_NOSIGNAL | MSG_DONTWAIT;
-    ssize_t result =
-        size ? sendmsg(channel->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, flags)
-             : send(channel->socket, parts[0].iov_base, parts[0].iov_len, flags);
-    if (result < 0 && errno != EAGAIN && errno != EINTR) return fail_writing(channel, errno, error);
-    size_t left = result < 0 ? 0 : (size_t)result;
-    for (struct iovec *part = parts; part < parts + 2 && left > 0; part++) {
-      size_t written = td_min(left, part->iov_len);
-      *part = (struct iovec){(char *)part->iov_base + written, part->iov_len - written};
-      left -= written;
-    }
-    if (parts[0].iov_len + parts[1].iov_len > 0) TD_TRY(await_room(channel, error));
-  }
-  return TD_OK;
+  td_code code = send_all(channel, parts, error);
+  if (code == TD_UNAVAILABLE) code = salvage(channel, code, error);
+  return close_on_failure(channel, code);
 }
 
 td_code td_channel_flush(td_channel *channel, td_error *error) {
-  return transmit(channel, NULL, 0, error);
+  return channel->output_size > 0 ? transmit(channel, NULL, 0, error) : TD_OK;
 }
 
 td_code td_channel_write(td_channel *channel, const void *data, size_t size, td_error *error) {
@@ -151,11 +177,14 @@ td_code td_channel_write(td_channel *channel, const void *data, size_t size, td_
   return TD_OK;
 }
 
+// A flush that fails may still have brought in what we wait for.
 static td_code await_buffered(td_channel *channel, size_t size, td_error *error) {
-  TD_TRY(td_channel_flush(channel, error));
-  while (buffered(channel) < size)
-    TD_TRY(fill(channel, size - buffered(channel), error));
-  return TD_OK;
+  td_code code = td_channel_flush(channel, error);
+  while (code == TD_OK && buffered(channel) < size)
+    code = fill(channel, size - buffered(channel), &(size_t){0}, error);
+  if (buffered(channel) >= size) return TD_OK;
+  td_channel_abandon(channel);
+  return td_failure(code);
 }
 
 td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_data,
@@ -169,12 +198,13 @@ td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_da
 td_code td_channel_read(td_channel *channel, void *data, size_t size, td_error *error) {
   size_t done = size <= LARGEST_COPY ? size : td_min(size, buffered(channel));
   if (done > 0) {
-    TD_TRY(await_buffered(channel, done, error));
-    memcpy(data, channel->input.data + channel->input_taken, done);
-    channel->input_taken += done;
+    const uint8_t *taken;
+    TD_TRY(td_channel_take(channel, done, &taken, error));
+    memcpy(data, taken, done);
   }
   if (done < size) TD_TRY(td_channel_flush(channel, error));
   for (size_t received; done < size; done += received)
-    TD_TRY(receive(channel, (char *)data + done, size - done, &received, error));
+    TD_TRY(close_on_failure(channel,
+                            receive(channel, (char *)data + done, size - done, &received, error)));
   return TD_OK;
 }

@@ -1,42 +1,54 @@
-// A buffered socket with a deadline. Any failure closes it.
+// A buffered connection with a deadline, in cleartext or over TLS. Any failure closes it.
 #ifndef TD_CLIENT_CHANNEL_H
 #define TD_CLIENT_CHANNEL_H
 
 #include <stdbool.h>
 
 #include "base/bytes.h"
+#include "client/lib/socket.h"
+#include "client/lib/tls.h"
 
 enum { TD_CHANNEL_OUTPUT_SIZE = 32 << 10 };
 
 typedef struct td_channel {
-  int socket; // -1 once closed.
+  int socket;         // -1 while closed.
+  td_tls_client *tls; // NULL in cleartext.
   uint64_t deadline;
   bool has_slices; // Whether a blocking read times out.
   td_bytes input;
   size_t input_taken;
-  uint64_t transmissions; // Counts the times that output went to the socket.
+  uint64_t written; // The bytes that have gone to this socket and to those before it.
   size_t output_size;
   uint8_t output[TD_CHANNEL_OUTPUT_SIZE];
 } td_channel;
 
-// Takes over a blocking socket.
-void td_channel_init(td_channel *channel, int socket);
+// It starts closed.
+void td_channel_init(td_channel *channel);
 void td_channel_fini(td_channel *channel);
 
-// Input that has arrived can still be read.
+// Takes over a blocking socket and, unless it is NULL, the TLS on it.
+void td_channel_open(td_channel *channel, int socket, td_tls_client *tls);
+
+static inline bool td_channel_is_open(const td_channel *channel) {
+  return channel->socket >= 0;
+}
+
+// After the first, input that has arrived can still be read. The second drops that too.
 void td_channel_close(td_channel *channel);
+void td_channel_abandon(td_channel *channel);
 
 // Small writes are gathered; a large one goes out at once, with no copy. While either waits it
-// takes in what the peer sends, so the two sides cannot wait for each other.
+// takes in what the peer sends, so the two sides cannot wait for each other. A failure means that
+// not all was written, and keeps what the peer sent before it.
 TD_MUST_USE td_code td_channel_write(td_channel *channel, const void *data, size_t size,
                                      td_error *error);
 TD_MUST_USE td_code td_channel_flush(td_channel *channel, td_error *error);
 
-// Whether the peer has sent anything that has not been read.
-bool td_channel_has_input(const td_channel *channel);
+// Tells, without waiting, whether the peer has sent anything that has not been read.
+TD_MUST_USE td_code td_channel_look(td_channel *channel, bool *out_has_input, td_error *error);
 
 // Both flush before they wait. The first points into the buffer, until the next call; the second
-// reads a large size straight into `data`.
+// reads a large size straight into `data`. After a failure, no input is left.
 TD_MUST_USE td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_data,
                                     td_error *error);
 TD_MUST_USE td_code td_channel_read(td_channel *channel, void *data, size_t size, td_error *error);

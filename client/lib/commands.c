@@ -1,11 +1,15 @@
 // The calls whose answer is only a verdict: remove, copy, verify and unshare.
 #include "base/options.h"
-#include "client/lib/client.h"
+#include "client/lib/exchange.h"
 
 static td_code command(td_client *client, uint32_t kind, td_body *body, const void *subject,
                        uint64_t *out_version, td_error *error) {
-  TD_TRY(td_client_request(client, kind, body, subject, error));
-  return td_client_read_version(client, out_version, error);
+  td_exchange exchange = {.kind = kind,
+                          .body = body,
+                          .subject = subject,
+                          .listen = td_listen_for_version,
+                          .answer = out_version};
+  return td_client_exchange(client, &exchange, error);
 }
 
 static bool put_remove(pb_ostream_t *stream, const void *name) {
@@ -29,7 +33,12 @@ static bool put_unshare(pb_ostream_t *stream, const void *version) {
 }
 
 td_code td_client_unshare(td_client *client, uint64_t version, td_error *error) {
-  return command(client, tensord_v1_Request_unshare_tag, put_unshare, &version, NULL, error);
+  td_code code =
+      command(client, tensord_v1_Request_unshare_tag, put_unshare, &version, NULL, error);
+  // A connection that has ended has let go of them all.
+  if (client->shares == 0 || (code && td_channel_is_open(&client->channel))) return code;
+  client->shares--;
+  return TD_OK;
 }
 
 static bool put_copy(pb_ostream_t *stream, const void *subject) {

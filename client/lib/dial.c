@@ -1,39 +1,33 @@
 #include "client/lib/dial.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/address.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "base/text.h"
+#include "client/lib/socket.h"
 
-#define SERVICE_SOCKET "/run/tensord/tensord.sock"
+enum { LONGEST_PROBE_SECONDS = 32767 }; // Linux's limit.
 
-const char *td_default_address(void) {
-  const char *address = getenv("TENSORD_ADDR");
-  if (!td_is_empty(address)) return address;
-  return access(SERVICE_SOCKET, F_OK) == 0 ? "unix:" SERVICE_SOCKET : TD_DEFAULT_ADDRESS;
+static void set_option(int socket, int level, int name, uint64_t value) {
+  setsockopt(socket, level, name, &(int){(int)td_min(value, INT_MAX)}, sizeof(int));
 }
 
-int td_await(int socket, short events, uint64_t deadline) {
-  struct pollfd watched = {.fd = socket, .events = events};
-  for (uint64_t now; (now = td_steady_now()) < deadline;) {
-    int milliseconds = (int)td_min((deadline - now) / 1000 + 1, INT_MAX);
-    int ready = poll(&watched, 1, milliseconds);
-    if (ready > 0) return watched.revents;
-    if (ready < 0 && errno != EINTR) return POLLERR;
-  }
-  return 0;
+// Probes draw an answer from an idle peer. The user timeout then decides when it is dead, both for
+// those and for data that it does not acknowledge.
+static void tune_tcp(int socket, uint64_t keepalive_ms) {
+  uint64_t seconds = td_min(td_max(keepalive_ms / 3000, 1), LONGEST_PROBE_SECONDS);
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, true);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, true);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, td_max(seconds / 2, 1));
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, keepalive_ms);
 }
 
 // Returns 0 or an errno. A blocking connect obeys the send timeout, and unlike poll that also
@@ -51,18 +45,17 @@ static int connect_by(int socket, const struct sockaddr *address, socklen_t size
   return ETIME;
 }
 
-static td_code dial_one(const struct sockaddr *address, socklen_t size, uint64_t deadline,
-                        int *out_socket, td_error *error) {
-  int dialled = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  int errnum = dialled < 0 ? errno : connect_by(dialled, address, size, deadline);
-  if (errnum == 0) {
-    int on = 1;
-    if (address->sa_family != AF_UNIX)
-      setsockopt(dialled, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    *out_socket = dialled;
-    return TD_OK;
-  }
-  if (dialled >= 0) close(dialled);
+// Returns 0 or an errno.
+static int dial_one(const struct sockaddr *address, socklen_t size, uint64_t deadline,
+                    int *out_socket) {
+  *out_socket = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (*out_socket < 0) return errno;
+  int errnum = connect_by(*out_socket, address, size, deadline);
+  if (errnum) close(*out_socket);
+  return errnum;
+}
+
+static td_code fail_dialling(int errnum, td_error *error) {
   if (errnum == ETIME) return td_fail(error, TD_DEADLINE_EXCEEDED, "timed out");
   bool is_absent = errnum == ECONNREFUSED || errnum == ENOENT;
   return td_fail(error, TD_UNAVAILABLE, "%s%s", strerror(errnum),
@@ -72,7 +65,11 @@ static td_code dial_one(const struct sockaddr *address, socklen_t size, uint64_t
 static td_code dial_unix(const char *path, uint64_t deadline, int *out_socket, td_error *error) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   memcpy(address.sun_path, path, strlen(path));
-  return dial_one((struct sockaddr *)&address, sizeof address, deadline, out_socket, error);
+  int errnum = dial_one((struct sockaddr *)&address, sizeof address, deadline, out_socket);
+  if (errnum != EACCES) return errnum ? fail_dialling(errnum, error) : TD_OK;
+  bool is_service = strcmp(path, TD_SERVICE_SOCKET) == 0;
+  return td_fail(error, TD_PERMISSION_DENIED, "%s; join %s, and log in again", strerror(errnum),
+                 is_service ? "the group tensord" : "the socket's group");
 }
 
 static td_code dial_tcp(const td_address *address, uint64_t deadline, int *out_socket,
@@ -81,17 +78,17 @@ static td_code dial_tcp(const td_address *address, uint64_t deadline, int *out_s
   struct addrinfo *found;
   int status = getaddrinfo(address->host, address->port, &hints, &found);
   if (status != 0) return td_fail(error, TD_UNAVAILABLE, "%s", gai_strerror(status));
-  td_code code = TD_UNAVAILABLE;
-  for (const struct addrinfo *at = found; at && code == TD_UNAVAILABLE; at = at->ai_next)
-    code = dial_one(at->ai_addr, at->ai_addrlen, deadline, out_socket, error);
+  int errnum = EADDRNOTAVAIL;
+  for (const struct addrinfo *at = found; at && errnum; at = at->ai_next)
+    errnum = dial_one(at->ai_addr, at->ai_addrlen, deadline, out_socket);
   freeaddrinfo(found);
-  return code;
+  return errnum ? fail_dialling(errnum, error) : TD_OK;
 }
 
-td_code td_dial(const char *address, uint64_t deadline, int *out_socket, td_error *error) {
-  td_address parsed;
-  TD_TRY(td_address_parse(address, &parsed, error));
-  td_code code = parsed.is_unix ? dial_unix(parsed.path, deadline, out_socket, error)
-                                : dial_tcp(&parsed, deadline, out_socket, error);
-  return code ? td_wrap(error, code, "cannot connect to %s", td_quote(address).text) : TD_OK;
+td_code td_dial(const td_address *address, uint64_t keepalive_ms, uint64_t deadline,
+                int *out_socket, td_error *error) {
+  if (address->is_unix) return dial_unix(address->path, deadline, out_socket, error);
+  TD_TRY(dial_tcp(address, deadline, out_socket, error));
+  tune_tcp(*out_socket, keepalive_ms);
+  return TD_OK;
 }

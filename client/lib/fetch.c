@@ -12,7 +12,7 @@
 #include "base/numbers.h"
 #include "base/options.h"
 #include "base/units.h"
-#include "client/lib/client.h"
+#include "client/lib/exchange.h"
 #include "client/lib/info.h"
 
 static bool put_rows(pb_ostream_t *stream, const void *subject) {
@@ -92,41 +92,81 @@ static td_code read_tensors(td_client *client, const td_fetch *fetch, td_info *i
   return TD_OK;
 }
 
-// One for each public call.
-typedef td_code exchange(td_client *client, const td_fetch *fetch, td_info *info, td_error *error);
-
-static td_code describe(td_client *client, uint32_t kind, const td_fetch *fetch, td_info *info,
-                        td_error *error) {
-  if (fetch->take && kind != tensord_v1_Request_take_tag)
-    return td_fail(error, TD_INVALID_ARGUMENT, "only a fetch can take");
-  TD_TRY(td_client_request(client, kind, put_fetch, fetch, error));
-  td_client_allow_wait(client, fetch->wait_ms);
-  TD_TRY(read_description(client, info, error));
-  return fetch->wait_ms ? td_client_enter(client, error) : TD_OK;
+// The data of a take cannot be asked for again.
+static td_code fail_taken(td_error *error) {
+  return td_wrap(error, TD_DATA_LOSS, "the data of the take did not all arrive");
 }
 
-static td_code stat_bundle(td_client *client, const td_fetch *fetch, td_info *info,
-                           td_error *error) {
-  return describe(client, tensord_v1_Request_stat_tag, fetch, info, error);
-}
+// One public call.
+struct getting {
+  td_fetch fetch;
+  td_info *info;
+};
 
-static td_code begin_fetch(td_client *client, const td_fetch *fetch, td_info *info,
-                           td_error *error) {
-  uint32_t kind = fetch->take ? tensord_v1_Request_take_tag : tensord_v1_Request_fetch_tag;
-  TD_TRY(describe(client, kind, fetch, info, error));
-  client->fetch_left = info->bundle.size;
+static td_code listen_for_description(td_client *client, void *answer, td_error *error) {
+  struct getting *self = answer;
+  td_info_fini(self->info); // An earlier attempt may have begun on another version.
+  TD_TRY(read_description(client, self->info, error));
+  if (self->fetch.wait_ms) td_client_enter(client);
   return TD_OK;
 }
 
-static td_code fetch_whole(td_client *client, const td_fetch *fetch, td_info *info,
-                           td_error *error) {
-  TD_TRY(begin_fetch(client, fetch, info, error));
-  return read_tensors(client, fetch, info, error);
+static td_code listen_for_start(td_client *client, void *answer, td_error *error) {
+  struct getting *self = answer;
+  TD_TRY(listen_for_description(client, self, error));
+  client->fetch_left = self->info->bundle.size;
+  return TD_OK;
 }
 
-static td_code locate(td_client *client, uint32_t kind, const td_fetch *fetch, td_info *info,
-                      td_error *error) {
-  TD_TRY(describe(client, kind, fetch, info, error));
+static td_code listen_for_whole(td_client *client, void *answer, td_error *error) {
+  struct getting *self = answer;
+  TD_TRY(listen_for_start(client, self, error));
+  return read_tensors(client, &self->fetch, self->info, error);
+}
+
+static td_code ask(td_client *client, uint32_t kind, td_listener *listen, struct getting *self,
+                   td_error *error) {
+  if (self->fetch.take && kind != tensord_v1_Request_fetch_tag)
+    return td_fail(error, TD_INVALID_ARGUMENT, "only a fetch can take");
+  td_exchange exchange = {.kind = self->fetch.take ? tensord_v1_Request_take_tag : kind,
+                          .body = put_fetch,
+                          .subject = &self->fetch,
+                          .wait_ms = &self->fetch.wait_ms,
+                          .listen = listen,
+                          .answer = self};
+  td_code code = td_client_exchange(client, &exchange, error);
+  bool is_lost = self->fetch.take && self->info->bundle.name;
+  return code && is_lost ? fail_taken(error) : code;
+}
+
+// One for each public call.
+typedef td_code getter(td_client *client, struct getting *self, td_error *error);
+
+static td_code stat_bundle(td_client *client, struct getting *self, td_error *error) {
+  return ask(client, tensord_v1_Request_stat_tag, listen_for_description, self, error);
+}
+
+static td_code fetch_whole(td_client *client, struct getting *self, td_error *error) {
+  client->refetch.size = 0;
+  return ask(client, tensord_v1_Request_fetch_tag, listen_for_whole, self, error);
+}
+
+static td_code begin_fetch(td_client *client, struct getting *self, td_error *error) {
+  client->refetch.size = 0;
+  TD_TRY(ask(client, tensord_v1_Request_fetch_tag, listen_for_start, self, error));
+  if (self->fetch.take) return TD_OK;
+  self->fetch.if_version = self->info->bundle.version;
+  self->fetch.wait_ms = 0;
+  size_t size = td_body_size(put_fetch, &self->fetch);
+  TD_TRY(td_bytes_reserve(&client->refetch, size, error));
+  pb_ostream_t stream = pb_ostream_from_buffer(client->refetch.data, size);
+  if (put_fetch(&stream, &self->fetch)) client->refetch.size = size;
+  return TD_OK;
+}
+
+static td_code locate(td_client *client, uint32_t kind, struct getting *self, td_error *error) {
+  TD_TRY(ask(client, kind, listen_for_description, self, error));
+  td_info *info = self->info;
   info->bundle.offsets = info->offsets;
   bool is_sound = kind == tensord_v1_Request_map_tag ? info->bundle.path : info->bundle.ipc_handle;
   for (size_t i = 0; i < info->bundle.count; i++)
@@ -134,9 +174,10 @@ static td_code locate(td_client *client, uint32_t kind, const td_fetch *fetch, t
   return is_sound ? TD_OK : td_client_bad_reply(client, error);
 }
 
-static td_code share_bundle(td_client *client, const td_fetch *fetch, td_info *info,
-                            td_error *error) {
-  return locate(client, tensord_v1_Request_share_tag, fetch, info, error);
+static td_code share_bundle(td_client *client, struct getting *self, td_error *error) {
+  TD_TRY(locate(client, tensord_v1_Request_share_tag, self, error));
+  client->shares++;
+  return TD_OK;
 }
 
 static td_code map_file(td_info *info, td_error *error) {
@@ -160,33 +201,32 @@ static td_code map_file(td_info *info, td_error *error) {
 
 // A replace may unlink the file before we open it. But the daemon checks the file before it
 // answers, so if it names the same one twice, that is there and we cannot see it.
-static td_code map_bundle(td_client *client, const td_fetch *fetch, td_info *info,
-                          td_error *error) {
-  uint64_t deadline = td_add(td_steady_now(), td_multiply(client->timeout_ms, 1000));
-  for (uint64_t missed = 0;; td_info_fini(info)) {
-    TD_TRY(locate(client, tensord_v1_Request_map_tag, fetch, info, error));
-    td_code code = map_file(info, error);
+static td_code map_bundle(td_client *client, struct getting *self, td_error *error) {
+  td_client_enter(client);
+  uint64_t deadline = self->fetch.wait_ms ? TD_NO_DEADLINE : client->channel.deadline;
+  for (uint64_t missed = 0;; missed = self->info->bundle.version) {
+    TD_TRY(locate(client, tensord_v1_Request_map_tag, self, error));
+    td_code code = map_file(self->info, error);
     if (code != TD_NOT_FOUND) return code;
-    if (info->bundle.version == missed)
+    if (self->info->bundle.version == missed)
       return td_wrap(error, TD_FAILED_PRECONDITION,
                      "the daemon's files are not visible here, so fetch the bundle");
-    missed = info->bundle.version;
-    if (client->timeout_ms && !fetch->wait_ms && td_steady_now() > deadline)
+    if (td_steady_now() > deadline)
       return td_wrap(error, TD_ABORTED, "the bundle is replaced faster than it can be mapped");
   }
 }
 
-static td_code get(td_client *client, const td_fetch *given, exchange *run,
-                   td_bundle_info **out_info, td_error *error) {
-  td_fetch fetch;
-  TD_TRY(td_options_copy(given, &fetch, sizeof fetch, error));
-  td_info *info = td_allocate_zeroed(NULL, sizeof *info, error);
-  if (!info) return TD_RESOURCE_EXHAUSTED;
-  td_code code = run(client, &fetch, info, error);
+static td_code get(td_client *client, const td_fetch *fetch, getter *run, td_bundle_info **out_info,
+                   td_error *error) {
+  struct getting self;
+  TD_TRY(td_options_copy(fetch, &self.fetch, sizeof self.fetch, error));
+  self.info = td_allocate_zeroed(NULL, sizeof *self.info, error);
+  if (!self.info) return TD_RESOURCE_EXHAUSTED;
+  td_code code = run(client, &self, error);
   if (code)
-    td_bundle_info_free(&info->bundle);
+    td_bundle_info_free(&self.info->bundle);
   else
-    *out_info = &info->bundle;
+    *out_info = &self.info->bundle;
   return code;
 }
 
@@ -215,10 +255,53 @@ td_code td_client_share(td_client *client, const td_fetch *fetch, td_bundle_info
   return get(client, fetch, share_bundle, out_info, error);
 }
 
+// The read that a lost connection cut short.
+struct piece {
+  void *data;
+  size_t size;
+  uint64_t fetch_left; // At its start.
+};
+
+static bool put_bytes(pb_ostream_t *stream, const void *subject) {
+  const td_bytes *bytes = subject;
+  return pb_write(stream, bytes->data, bytes->size);
+}
+
+static td_code listen_for_piece(td_client *client, void *answer, td_error *error) {
+  const struct piece *piece = answer;
+  td_info info = {0};
+  td_code code = read_description(client, &info, error);
+  uint64_t size = info.bundle.size;
+  td_info_fini(&info);
+  if (code) return code;
+  if (size < piece->fetch_left) return td_client_bad_reply(client, error);
+  client->fetch_left = size;
+  TD_TRY(td_client_skip_data(client, size - piece->fetch_left, error));
+  return td_client_read_data(client, piece->data, piece->size, error);
+}
+
+static td_code refetch(td_client *client, struct piece *piece, td_error *error) {
+  td_exchange exchange = {.kind = tensord_v1_Request_fetch_tag,
+                          .body = put_bytes,
+                          .subject = &client->refetch,
+                          .listen = listen_for_piece,
+                          .answer = piece};
+  td_code code = td_client_continue(client, &exchange, error);
+  if (code != TD_ABORTED && code != TD_NOT_FOUND) return code;
+  return td_wrap(error, TD_ABORTED, "the connection was lost, and that version is gone");
+}
+
 td_code td_client_fetch_read(td_client *client, void *data, size_t size, td_error *error) {
-  TD_TRY(td_client_enter(client, error));
   if (size > client->fetch_left)
     return td_fail(error, TD_OUT_OF_RANGE, "cannot read %zu bytes: the fetch has %" PRIu64 " left",
                    size, client->fetch_left);
-  return td_client_read_data(client, data, size, error);
+  td_client_enter(client);
+  struct piece piece = {data, size, client->fetch_left};
+  td_code code = td_client_read_data(client, data, size, error);
+  if (code && client->refetch.size == 0)
+    code = fail_taken(error);
+  else if (td_client_may_retry(client, code))
+    code = refetch(client, &piece, error);
+  if (code) client->fetch_left = 0;
+  return code;
 }

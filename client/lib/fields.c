@@ -29,6 +29,12 @@ bool td_put_text(pb_ostream_t *stream, uint32_t tag, const char *text) {
   return td_put_head(stream, tag, size) && pb_write(stream, (const pb_byte_t *)text, size);
 }
 
+bool td_put_nothing(pb_ostream_t *stream, const void *subject) {
+  (void)stream;
+  (void)subject;
+  return true;
+}
+
 uint64_t td_body_size(td_body *body, const void *subject) {
   pb_ostream_t sizing = PB_OSTREAM_SIZING;
   body(&sizing, subject);

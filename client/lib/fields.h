@@ -22,6 +22,9 @@ bool td_put_head(pb_ostream_t *stream, uint32_t tag, uint64_t size);
 // Writes the fields of a message. It is called once to measure them, and again to write them.
 typedef bool td_body(pb_ostream_t *stream, const void *subject);
 
+// The body of an empty message.
+bool td_put_nothing(pb_ostream_t *stream, const void *subject);
+
 uint64_t td_body_size(td_body *body, const void *subject);
 bool td_put_message(pb_ostream_t *stream, uint32_t tag, td_body *body, const void *subject);
 

@@ -136,7 +136,7 @@ bool td_info_merge(td_info *info, pb_istream_t *message) {
 
 td_code td_info_fail(const td_info *info, td_client *client, td_error *error) {
   if (!info->is_out_of_memory) return td_client_bad_reply(client, error);
-  td_channel_close(&client->channel);
+  td_channel_abandon(&client->channel);
   return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for the daemon's reply");
 }
 

@@ -17,8 +17,8 @@ static bool read_message(pb_istream_t *bytes, td_error *error) {
 
 static bool visit(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
   td_verdict *verdict = context;
-  if (tag == tensord_v1_Reply_code_tag)
-    verdict->code = number <= TD_UNAUTHENTICATED ? (td_code)number : TD_UNKNOWN;
+  if (tag == tensord_v1_Reply_code_tag) verdict->code = td_code_of_number(number);
+  if (tag == tensord_v1_Reply_closing_tag) verdict->is_closing = number;
   if (tag == tensord_v1_Reply_version_tag) verdict->version = number;
   return tag != tensord_v1_Reply_message_tag || read_message(bytes, verdict->error);
 }

@@ -182,6 +182,7 @@ def test_every_command_has_help():
         "watch",
         "verify",
         "devices",
+        "status",
         "bench",
     ):
         assert f"\n  {command} " in overview
@@ -192,7 +193,8 @@ def test_every_command_has_help():
 def test_a_get_that_loses_the_daemon_keeps_the_old_file():
     Path("a.npy").write_text("old")
     with impostor(description(8 * MIB) + frame_header(DATA, 8 * MIB) + bytes(3 * MIB)) as address:
-        assert "lost" in run(TENSORCTL, "-s", address, "get", "a", "-o", "a.npy", status=4).stderr
+        get = "get", "a", "-o", "a.npy", "--reconnect=0"
+        assert "lost" in run(TENSORCTL, "-s", address, *get, status=4).stderr
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"a.npy": "old"}
 
 

@@ -75,7 +75,7 @@ def test_the_libraries_export_what_the_headers_declare_and_no_more(prefix):
     exported = run("nm", "-Dj", "--defined-only", *(prefix / "lib").glob("*.so")).stdout.decode()
     assert {word for word in exported.split() if not word.endswith(":")} == declared
     needed = run("objdump", "-p", prefix / "lib" / "libtensord-client.so").stdout.decode()
-    assert re.findall(r"NEEDED\s+(lib\w+)", needed) == ["libc"]
+    assert re.findall(r"NEEDED\s+(lib\w+)", needed) == ["libssl", "libcrypto", "libc"]
 
 
 @plain_build_only

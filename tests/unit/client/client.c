@@ -169,14 +169,11 @@ static void test_a_source_that_fails_leaves_the_old_version(void **state) {
   assert_ok(send_filled(self->client, 1, 0));
   send.source = fail_halfway;
   assert_fails(td_client_send(self->client, &send, NULL, &last_error), TD_DATA_LOSS, "disk died");
-  assert_fails(td_client_remove(self->client, "a", &last_error), TD_UNAVAILABLE, "earlier failure");
 
-  td_client *other = td_test_daemon_connect(&self->daemon);
   td_bundle_info *info;
-  assert_ok(td_client_stat(other, &fetch_a, &info, &last_error));
+  assert_ok(td_client_stat(self->client, &fetch_a, &info, &last_error));
   assert_int_equal(info->size, 1);
   td_bundle_info_free(info);
-  td_client_close(other);
 }
 
 static void test_deadlines_cover_reading_and_writing(void **state) {
@@ -187,7 +184,7 @@ static void test_deadlines_cover_reading_and_writing(void **state) {
   kill(self->daemon.pid, SIGSTOP);
   waitpid(self->daemon.pid, NULL, WUNTRACED);
   td_code writing = send_filled(writer, 64 * TD_MIB, 0);
-  td_code reading = td_client_remove(self->client, "a", &last_error);
+  td_code reading = td_client_verify(self->client, "a", &last_error);
   kill(self->daemon.pid, SIGCONT);
   td_client_close(writer);
   assert_fails(writing, TD_DEADLINE_EXCEEDED, "timed out");
@@ -199,6 +196,7 @@ static void test_a_lost_daemon_is_an_error_and_no_signal(void **state) {
   assert_true(td_test_daemon_stop(&self->daemon));
   self->daemon.pid = 0;
   signal(SIGPIPE, SIG_DFL);
+  td_client_set_timeout(self->client, 100);
   assert_fails(send_filled(self->client, 16 * TD_MIB, 0), TD_UNAVAILABLE, "lost");
   td_client_options options = {.struct_size = sizeof options, .address = self->daemon.address};
   assert_fails(td_client_connect(&options, &(td_client *){NULL}, &last_error), TD_UNAVAILABLE,

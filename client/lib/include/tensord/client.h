@@ -1,14 +1,26 @@
 // A blocking client for tensord.
 //
-// A client is one connection, for one thread at a time. It never raises SIGPIPE. A call can fail
-// with the daemon's own code, after which the connection is still good, or with one of these, after
-// which it is closed and every later call is TD_UNAVAILABLE:
+// A client has one connection at a time, and is for one thread at a time. It never raises SIGPIPE.
 //
-//   TD_UNAVAILABLE        the connection could not be made, or was lost
-//   TD_DEADLINE_EXCEEDED  the call took longer than the timeout (not: a wait ended in vain)
-//   TD_INTERNAL           the peer does not speak the protocol
+// When the connection is lost, the call that notices makes a new one, with back-off, and tries
+// again if that is safe. It always is for a read. For a change (a send, a take, a remove, a copy or
+// a move) it is safe only if the request was not written whole, or the daemon said that it did
+// nothing: otherwise a second try could undo what others have done since the first.
 //
-// A send that fails in one of those ways may or may not have been placed, but never in part.
+// A call can fail with the daemon's own code, or with one of these:
+//
+//   TD_UNKNOWN              a change was written whole and no answer came, whether the connection
+//                           was lost or the time ran out. It may have been made, or may yet be,
+//                           but never in part. After each code below, it was not made.
+//   TD_UNAVAILABLE          no connection could be made, or kept, in the time allowed
+//   TD_DEADLINE_EXCEEDED    the call took longer than the timeout
+//   TD_UNAUTHENTICATED      the daemon does not admit this client, or its own certificate is bad
+//   TD_PERMISSION_DENIED    the token is read-only, or the Unix socket is closed to this user
+//   TD_INVALID_ARGUMENT     a token, certificate or key cannot be read
+//   TD_FAILED_PRECONDITION  the peer does not speak TLS
+//   TD_INTERNAL             the peer does not speak the protocol
+//
+// The client stays usable after any failure: the next call connects again if it has to.
 #ifndef TENSORD_CLIENT_H
 #define TENSORD_CLIENT_H
 
@@ -20,18 +32,42 @@ extern "C" {
 
 typedef struct td_client td_client;
 
-// Set `struct_size` to sizeof the struct, and leave zero what you do not need.
+#define TD_NEVER_RECONNECT (-1)
+
+// Set `struct_size` to sizeof the struct, and leave zero what you do not need. The texts are
+// copied. The files are read anew for each connection, so they can be rotated.
 typedef struct td_client_options {
   size_t struct_size;
-  // HOST:PORT, [V6]:PORT or unix:PATH. If NULL: $TENSORD_ADDR, or else the system service's socket
-  // if it exists, or else 127.0.0.1:2222.
+  // HOST:PORT, [V6]:PORT, tls:HOST:PORT or unix:PATH. If NULL: $TENSORD_ADDR, or else the system
+  // service's socket if it exists, or else 127.0.0.1:2222.
   const char *address;
-  // The longest that any one call may take, connecting included; 0 for no limit. Looking up a
-  // host's name is not covered.
+  // The longest that any one call may take, connecting and retrying included; 0 for no limit.
+  // Looking up a host's name is not covered.
   uint64_t timeout_ms;
   // When the daemon refuses a send before all of it is written, close the connection rather than
   // write the rest.
   bool hang_up_on_refusal;
+
+  // The token, or else a file that holds it alone ($TENSORD_TOKEN_FILE). It is presented only over
+  // TLS, loopback or a Unix socket.
+  const char *token;
+  const char *token_file;
+
+  // For a tls: address, and an error with any other. The files are PEM. The daemon's certificate is
+  // always verified. A library built without OpenSSL fails with TD_UNIMPLEMENTED.
+  const char *tls_ca_file;     // Whom to trust ($TENSORD_TLS_CA, or else the system's CAs).
+  const char *tls_cert_file;   // This client's certificate, if it has one ($TENSORD_TLS_CERT).
+  const char *tls_key_file;    // Its unencrypted key ($TENSORD_TLS_KEY, or else in that file).
+  const char *tls_server_name; // The name or IP address to verify, if not the address's host.
+
+  // How long a call keeps trying once it has lost its connection, within the timeout. 0 is the
+  // timeout, or 10 s if there is none. With TD_NEVER_RECONNECT, a client has only its first.
+  int64_t reconnect_ms;
+  // Over TCP, the connection counts as lost when the daemon's host has not answered, or has taken
+  // none of a request, for this long. 0 is 30 s.
+  uint64_t keepalive_ms;
+  // Have td_client_connect keep trying too, rather than fail at once if nothing listens.
+  bool wait_for_daemon;
 } td_client_options;
 
 // `options` may be NULL. The caller closes the result.
@@ -46,7 +82,8 @@ TD_API void td_client_set_timeout(td_client *client, uint64_t timeout_ms);
 
 // Sending
 
-// Returns once the daemon has placed the bundle. `out_version` may be NULL.
+// Returns once the daemon has placed the bundle. One with a `source` is tried again only if that
+// can restart. `out_version` may be NULL.
 TD_API TD_MUST_USE td_code td_client_send(td_client *client, const td_send *send,
                                           uint64_t *out_version, td_error *error);
 
@@ -54,13 +91,16 @@ TD_API TD_MUST_USE td_code td_client_send(td_client *client, const td_send *send
 // sends are gathered, and go out when enough have gathered or the client has to wait.
 //
 // Collect the result of each successful post. Until then every call but these three and
-// td_client_close fails with TD_FAILED_PRECONDITION.
+// td_client_close fails with TD_FAILED_PRECONDITION. A post that succeeded is never sent again, and
+// while any is uncollected a lost connection is not replaced: further posts are TD_UNAVAILABLE.
 TD_API TD_MUST_USE td_code td_client_post(td_client *client, const td_send *send, td_error *error);
 
 // Writes out the posts that have gathered.
 TD_API TD_MUST_USE td_code td_client_flush(td_client *client, td_error *error);
 
-// Waits for the result of the oldest post. `out_version` may be NULL.
+// Waits for the result of the oldest post. After a lost connection, that is the daemon's answer if
+// it came, TD_UNAVAILABLE if the send is sure not to have been placed, and otherwise TD_UNKNOWN.
+// `out_version` may be NULL.
 TD_API TD_MUST_USE td_code td_client_collect(td_client *client, uint64_t *out_version,
                                              td_error *error);
 
@@ -87,12 +127,13 @@ typedef struct td_fetch {
   int64_t end_row;
   // Only a version above this will do; with no wait, another is TD_FAILED_PRECONDITION.
   uint64_t newer_than;
-  // How long to wait for one, on top of the timeout, before TD_DEADLINE_EXCEEDED.
+  // How long to wait for one, on top of the timeout, before TD_DEADLINE_EXCEEDED. A new connection
+  // waits for what is left.
   int64_t wait_ms;
   uint64_t if_version; // Unless 0, fail with TD_ABORTED if the name is at another version.
   // For a fetch of a whole bundle: remove it too. Of all who try, exactly one gets each version,
-  // and it is lost if that connection then is. If `buffer` is too small, the library's memory is
-  // used.
+  // and it is lost, with TD_DATA_LOSS, if its data then does not all arrive. If `buffer` is too
+  // small, the library's memory is used.
   bool take;
 } td_fetch;
 
@@ -134,7 +175,8 @@ TD_API TD_MUST_USE td_code td_client_fetch_begin(td_client *client, const td_fet
                                                  td_bundle_info **out_info, td_error *error);
 
 // Reads the next `size` bytes of the tensors, which follow one another with no gaps. Fails with
-// TD_OUT_OF_RANGE if fewer are left.
+// TD_OUT_OF_RANGE if fewer are left; any other failure ends the fetch. On a new connection it
+// fetches the same version again and skips to its place, or fails with TD_ABORTED if that is gone.
 TD_API TD_MUST_USE td_code td_client_fetch_read(td_client *client, void *data, size_t size,
                                                 td_error *error);
 
@@ -150,10 +192,13 @@ TD_API TD_MUST_USE td_code td_client_map(td_client *client, const td_fetch *fetc
 // Describes a bundle on a GPU, with a handle for cuIpcOpenMemHandle. The client must be on a Unix
 // socket. The daemon keeps that version until td_client_unshare or the connection's end; close the
 // handle before either, and do not write through it. The caller frees the result.
+//
+// So that no share dies unnoticed, a lost connection is not replaced until each has been unshared.
+// Until then, other calls are TD_UNAVAILABLE.
 TD_API TD_MUST_USE td_code td_client_share(td_client *client, const td_fetch *fetch,
                                            td_bundle_info **out_info, td_error *error);
 
-// Lets go of one share of a version. Fails with TD_NOT_FOUND.
+// Lets go of one share of a version, also after its connection is lost. Fails with TD_NOT_FOUND.
 TD_API TD_MUST_USE td_code td_client_unshare(td_client *client, uint64_t version, td_error *error);
 
 // The rest
@@ -199,6 +244,9 @@ typedef struct td_watch {
 // Visits the current versions and then each new one, as in a listing, until the visitor says stop
 // or a wait ends with TD_DEADLINE_EXCEEDED. With a `wait_ms` of 0 it returns once none is left. A
 // slow visitor skips to each name's latest. It may use the client for anything but another watch.
+//
+// On a new connection it goes on with the current versions that it has not visited. Only a watch
+// that has seen over 100,000 names may then visit one twice.
 TD_API TD_MUST_USE td_code td_client_watch(td_client *client, const td_watch *watch,
                                            td_bundle_visitor *visit, void *context,
                                            td_error *error);
@@ -217,6 +265,33 @@ typedef bool td_device_visitor(void *context, const td_device_info *info);
 
 TD_API TD_MUST_USE td_code td_client_devices(td_client *client, td_device_visitor *visit,
                                              void *context, td_error *error);
+
+// How many requests of one kind have ended with one code.
+typedef struct td_op_total {
+  const char *op; // Such as "send" or "fetch".
+  td_code code;
+  uint64_t count;
+} td_op_total;
+
+// Only the library makes these, and it may add fields at the end.
+typedef struct td_daemon_status {
+  const char *version; // Such as "0.1.0".
+  uint64_t uptime_ms;
+  uint64_t connections;
+  uint64_t connection_limit;
+  uint64_t memory_used;
+  uint64_t memory_limit;
+  bool may_write;         // Whether this client may change anything.
+  const td_op_total *ops; // Since the daemon started.
+  size_t op_count;
+} td_daemon_status;
+
+// The caller frees the result.
+TD_API TD_MUST_USE td_code td_client_status(td_client *client, td_daemon_status **out_status,
+                                            td_error *error);
+
+// Accepts NULL.
+TD_API void td_daemon_status_free(td_daemon_status *status);
 
 #ifdef __cplusplus
 }

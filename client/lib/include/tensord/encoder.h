@@ -33,6 +33,8 @@ typedef struct td_send {
   bool if_absent;      // Fail with TD_ALREADY_EXISTS if the name has a bundle.
   uint64_t if_version; // Unless 0, fail with TD_ABORTED if the name is not at this version.
   uint64_t ttl_ms;     // Unless 0, the bundle expires this long after it is placed.
+  // `source` may be asked for everything again, from the start, if a client has to retry the send.
+  bool source_can_restart;
 } td_send;
 
 // Writes the frames of one send. Tensor data goes to `sink` straight from where it lies.

@@ -1,0 +1,102 @@
+#include "client/lib/exchange.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "client/lib/connection.h"
+
+enum {
+  // After this long we look whether the connection has ended. A busy client is spared that call.
+  IDLE_MICROSECONDS = 1000,
+  // A wait that went on for this long had got through, and its loss is a new one.
+  SETTLED_MICROSECONDS = 1000000,
+};
+
+// Done a second time, these could undo what others did in between.
+static bool is_change(const td_exchange *exchange) {
+  return exchange->speak || exchange->kind == tensord_v1_Request_take_tag ||
+         exchange->kind == tensord_v1_Request_remove_tag ||
+         exchange->kind == tensord_v1_Request_copy_tag;
+}
+
+// Throws away the rest of a fetch, and closes a connection that ended while it was idle: a change
+// written to that would have an unknown outcome, for no reason.
+static td_code tidy(td_client *client, td_error *error) {
+  td_channel *channel = &client->channel;
+  if (!td_channel_is_open(channel)) return TD_OK;
+  td_code code =
+      client->fetch_left ? td_client_skip_data(client, client->fetch_left, error) : TD_OK;
+  if (!td_channel_is_open(channel)) return code == TD_UNAVAILABLE ? TD_OK : code;
+  uint64_t now = td_steady_now();
+  if (now - client->last_used >= IDLE_MICROSECONDS && td_socket_has_ended(channel->socket))
+    td_channel_abandon(channel);
+  client->last_used = now;
+  return TD_OK;
+}
+
+static td_code write_request(td_client *client, const td_exchange *exchange, td_error *error) {
+  TD_TRY(exchange->speak
+             ? exchange->speak(client, exchange->subject, error)
+             : td_client_request(client, exchange->kind, exchange->body, exchange->subject, error));
+  return exchange->listen ? td_channel_flush(&client->channel, error) : TD_OK;
+}
+
+// Sets `out_is_safe` to whether another attempt could do no harm.
+static td_code attempt(td_client *client, const td_exchange *exchange, bool *out_is_safe,
+                       td_error *error) {
+  *out_is_safe = true;
+  client->standing = TD_UNANSWERED;
+  td_code code = write_request(client, exchange, error);
+  if (code || !exchange->listen) return td_client_explain(client, code, error);
+  code = exchange->listen(client, exchange->answer, error);
+  if (!is_change(exchange)) return code;
+  *out_is_safe = client->standing == TD_DISMISSED;
+  return client->standing == TD_UNANSWERED ? td_fail_unknown(error) : code;
+}
+
+bool td_client_may_retry(const td_client *client, td_code code) {
+  return code == TD_UNAVAILABLE && !td_channel_is_open(&client->channel) &&
+         td_client_check_reconnect(client, NULL) == TD_OK;
+}
+
+// Never 0, which would mean no wait, with another error.
+static int64_t wait_left(int64_t wait_ms, uint64_t elapsed) {
+  return elapsed / 1000 < (uint64_t)wait_ms ? wait_ms - (int64_t)(elapsed / 1000) : 1;
+}
+
+static td_code persist(td_client *client, const td_exchange *exchange, td_error *error) {
+  int64_t wait_ms = exchange->wait_ms ? *exchange->wait_ms : 0;
+  uint64_t started = wait_ms ? td_steady_now() : 0;
+  // The daemon's own answer at the end of the wait should come first, so that the connection lives.
+  uint64_t deadline = td_add(client->channel.deadline, td_multiply((uint64_t)wait_ms, 1000));
+  td_backoff backoff = td_client_backoff(client, deadline);
+  for (;;) {
+    if (!td_channel_is_open(&client->channel)) TD_TRY(td_client_reconnect(client, &backoff, error));
+    client->channel.deadline = deadline;
+    uint64_t asked = wait_ms ? td_steady_now() : 0;
+    if (wait_ms > 0) *exchange->wait_ms = wait_left(wait_ms, asked - started);
+    bool is_safe;
+    td_code code = attempt(client, exchange, &is_safe, error);
+    if (!is_safe || !td_client_may_retry(client, code)) return code;
+    if (exchange->is_unrepeatable)
+      return td_wrap(error, code, "nothing was placed, and the data cannot be read again");
+    if (wait_ms && td_steady_now() - asked >= SETTLED_MICROSECONDS) td_backoff_reset(&backoff);
+    if (!td_backoff_pause(&backoff)) return code;
+  }
+}
+
+td_code td_client_continue(td_client *client, const td_exchange *exchange, td_error *error) {
+  if (client->posted > 0)
+    return td_fail(error, TD_FAILED_PRECONDITION, "collect the %zu posted sends first",
+                   client->posted);
+  TD_TRY(tidy(client, error));
+  return persist(client, exchange, error);
+}
+
+td_code td_client_exchange(td_client *client, const td_exchange *exchange, td_error *error) {
+  td_client_enter(client);
+  return td_client_continue(client, exchange, error);
+}
+
+td_code td_listen_for_version(td_client *client, void *answer, td_error *error) {
+  return td_client_read_version(client, answer, error);
+}

@@ -1,0 +1,63 @@
+#include "client/lib/socket.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+int td_await(int socket, short events, uint64_t deadline) {
+  struct pollfd watched = {.fd = socket, .events = events};
+  for (uint64_t now; (now = td_steady_now()) < deadline;) {
+    int milliseconds = (int)td_min((deadline - now) / 1000 + 1, INT_MAX);
+    int ready = poll(&watched, 1, milliseconds);
+    if (ready > 0) return watched.revents;
+    if (ready < 0 && errno != EINTR) return POLLERR;
+  }
+  return 0;
+}
+
+static td_code count_moved(ssize_t result, size_t *out_size, td_error *error) {
+  *out_size = result < 0 ? 0 : (size_t)result;
+  if (result >= 0 || errno == EAGAIN || errno == EINTR) return TD_OK;
+  return td_fail_lost(strerror(errno), error);
+}
+
+td_code td_socket_send(int socket, struct iovec *parts, size_t count, bool has_more,
+                       size_t *out_size, td_error *error) {
+  int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (has_more ? MSG_MORE : 0);
+  ssize_t result =
+      count == 1 ? send(socket, parts->iov_base, parts->iov_len, flags)
+                 : sendmsg(socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, flags);
+  return count_moved(result, out_size, error);
+}
+
+td_code td_socket_receive(int socket, void *data, size_t capacity, bool may_block, size_t *out_size,
+                          td_error *error) {
+  ssize_t result = recv(socket, data, capacity, may_block ? 0 : MSG_DONTWAIT);
+  TD_TRY(count_moved(result, out_size, error));
+  return result == 0 ? td_fail_lost("it hung up", error) : TD_OK;
+}
+
+bool td_socket_has_ended(int socket) {
+  return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
+}
+
+bool td_socket_stays_here(int socket) {
+  union {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+  } peer = {.v6 = {0}};
+  if (getpeername(socket, &peer.any, &(socklen_t){sizeof peer}) != 0) return false;
+  if (peer.any.sa_family == AF_INET)
+    return ntohl(peer.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  if (peer.any.sa_family != AF_INET6) return peer.any.sa_family == AF_UNIX;
+  const struct in6_addr *v6 = &peer.v6.sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(v6) ||
+         (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+}
