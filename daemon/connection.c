@@ -1,58 +1,45 @@
 // libuv tells us when the socket is ready, and we make the system calls. Its streams cannot read
 // into two places at once, and would queue writes without bound.
-#include "daemon/connection.h"
-
-#include <errno.h>
-#include <linux/sockios.h>
 #include <poll.h>
-#include <stdatomic.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/allocator.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/numbers.h"
 #include "base/pool.h"
-#include "service/session.h"
+#include "daemon/connection_internal.h"
 
 enum {
   TURN_SIZE = 4 << 20, // What one connection may read, and write, before the others have a turn.
   // After a large tensor there is likely another, and what we read ahead of its head gets copied.
   READ_AHEAD_SIZE = 4 << 10,
-};
-
-struct td_connection {
-  LIST_ENTRY(td_connection) link;
-  LIST_ENTRY(td_connection) woken_link; // This and the next are under the group's lock.
-  bool is_woken;
-  td_connections *group;
-  td_session *session; // NULL once all has been said.
-  int socket;
-  int events;
-  int references; // The handles that are not yet closed, and the work under way.
-  atomic_bool is_closing;
-  bool is_working;
-  int unsent; // What the kernel still held for the peer when the stall timer started.
-  uv_poll_t poll;
-  uv_timer_t timer; // For a stall, or for the deadline of a wait.
-  uv_work_t work;
+  GRACE_SIZE = 8 << 20,  // More than can have been waiting in a socket when a drain began.
+  LOBBY_CAPACITY = 2048, // Of all the loops together.
+  LAST_WORDS_MILLISECONDS = 5,
 };
 
 static void on_ready(uv_poll_t *poll, int status, int events);
-static void settle(struct td_connection *self);
+static void settle(td_connection *self);
 
 static td_allocator *allocator_of(const td_connections *group) {
-  return td_pool_overdraft_allocator(group->service->pool);
+  return td_pool_overdraft_allocator(group->daemon->service.pool);
 }
 
-static void release(struct td_connection *self) {
+static void trace(const td_connection *self, const char *event) {
+  td_logger *logger = &self->group->daemon->logger;
+  if (td_is_logged(logger, TD_LOG_DEBUG))
+    td_log_rationed(logger, TD_LOG_DEBUG, "%s %s", td_link_name(&self->link).text, event);
+}
+
+// Closing
+
+static void release(td_connection *self) {
   if (--self->references > 0) return;
   td_session_destroy(self->session);
   pthread_mutex_lock(&self->group->lock);
   if (self->is_woken) LIST_REMOVE(self, woken_link);
   pthread_mutex_unlock(&self->group->lock);
-  close(self->socket);
+  td_link_fini(&self->link);
   td_deallocate(allocator_of(self->group), self, sizeof *self);
 }
 
@@ -61,99 +48,122 @@ static void on_handle_closed(uv_handle_t *handle) {
 }
 
 // Its memory is freed at once, since hundreds of connections may close in one turn of the loop.
-static void end_session(struct td_connection *self) {
+static void end_session(td_connection *self) {
   if (self->is_working) return;
   td_session_destroy(self->session);
   self->session = NULL;
 }
 
-static void close_connection(struct td_connection *self) {
+static void close_connection(td_connection *self) {
   if (self->is_closing) return;
   self->is_closing = true;
+  trace(self, "is gone");
   end_session(self);
-  LIST_REMOVE(self, link);
+  td_connection_dismiss(self);
+  LIST_REMOVE(self, open_link);
+  td_connections *group = self->group;
+  if (group->is_draining && LIST_EMPTY(&group->open) && group->doorbell)
+    uv_async_send(group->doorbell);
   uv_close((uv_handle_t *)&self->poll, on_handle_closed);
   uv_close((uv_handle_t *)&self->timer, on_handle_closed);
 }
 
-static bool wants(const struct td_connection *self, unsigned what) {
+static void watch(td_connection *self, int events) {
+  if (events == self->events || self->is_closing) return;
+  self->events = events;
+  if (uv_poll_start(&self->poll, events, on_ready) != 0) close_connection(self);
+}
+
+// Reading and writing
+
+static bool wants(const td_connection *self, unsigned what) {
   return !self->is_closing && self->session && (td_session_wants(self->session) & what);
 }
 
-// Returns how much a system call moved, and closes the connection if it failed for good.
-static size_t moved(struct td_connection *self, ssize_t result) {
-  if (result < 0 && errno != EAGAIN && errno != EINTR) close_connection(self);
-  return result < 0 ? 0 : (size_t)result;
+// Returns how much the link moved, and closes the connection if it failed for good.
+static size_t moved(td_connection *self, ssize_t result, td_counter *counter) {
+  if (result == TD_LINK_BROKEN) close_connection(self);
+  if (result <= 0) return 0;
+  td_count(counter, (size_t)result);
+  return (size_t)result;
+}
+
+static size_t read_into(td_connection *self, struct iovec parts[2]) {
+  ssize_t result = td_link_read(&self->link, parts);
+  if (result == 0 && self->session) td_session_end_input(self->session);
+  if (result == 0 && !self->session) close_connection(self);
+  size_t size = moved(self, result, &self->peer.meter->bytes_received);
+  self->grace -= td_min(self->grace, size);
+  return size;
+}
+
+static size_t read_shared(td_connection *self) {
+  return read_into(self, (struct iovec[]){{0}, {self->group->input, sizeof self->group->input}});
 }
 
 // This and write_once return what they moved, or 0 if it is no use trying again at once.
-static size_t read_once(struct td_connection *self) {
+static size_t read_once(td_connection *self) {
   struct iovec parts[2] = {{0}, {self->group->input, sizeof self->group->input}};
   parts[0].iov_base = td_session_window(self->session, &parts[0].iov_len);
   if (parts[0].iov_len > sizeof self->group->input / 4) parts[1].iov_len = READ_AHEAD_SIZE;
-  ssize_t result =
-      parts[0].iov_len
-          ? recvmsg(self->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0)
-          : recv(self->socket, parts[1].iov_base, parts[1].iov_len, 0);
-  if (result == 0) td_session_end_input(self->session);
-  size_t size = moved(self, result);
+  size_t size = read_into(self, parts);
   size_t direct = td_min(size, parts[0].iov_len);
   if (direct > 0) td_session_receive(self->session, parts[0].iov_base, direct);
   if (size > direct) td_session_receive(self->session, parts[1].iov_base, size - direct);
   return size == parts[0].iov_len + parts[1].iov_len ? size : 0;
 }
 
-static size_t write_once(struct td_connection *self) {
+static size_t write_once(td_connection *self) {
   td_span spans[TD_OUTBOX_SPANS];
   td_session_output(self->session, spans);
   struct iovec parts[] = {{(void *)spans[0].data, spans[0].size},
                           {(void *)spans[1].data, td_min(spans[1].size, TURN_SIZE)}};
-  ssize_t result =
-      parts[1].iov_len
-          ? sendmsg(self->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL)
-          : send(self->socket, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL);
-  size_t size = moved(self, result);
+  size_t size = moved(self, td_link_write(&self->link, parts), &self->peer.meter->bytes_sent);
   if (size > 0) td_session_wrote(self->session, size);
   return size == parts[0].iov_len + parts[1].iov_len ? size : 0;
 }
 
-static void take_turn(struct td_connection *self, unsigned want,
-                      size_t (*move_once)(struct td_connection *)) {
+static void take_turn(td_connection *self, unsigned want, size_t (*move_once)(td_connection *)) {
   for (size_t total = 0, size = 1; size > 0 && total < TURN_SIZE && wants(self, want);
        total += size)
     size = move_once(self);
 }
 
-static void watch(struct td_connection *self, int events) {
-  if (events == self->events) return;
-  self->events = events;
-  if (uv_poll_start(&self->poll, events, on_ready) != 0) close_connection(self);
-}
+// Time
 
-static int unsent_size(const struct td_connection *self) {
-  int size = 0;
-  ioctl(self->socket, SIOCOUTQ, &size);
-  return size;
-}
-
-static void on_stalled(uv_timer_t *timer) {
-  struct td_connection *self = timer->data;
-  // A slow reader can go a long time without making the socket writable.
-  if (wants(self, TD_WANTS_OUTPUT) && unsent_size(self) < self->unsent) {
-    settle(self);
-    return;
-  }
-  if (self->session) td_session_time_out(self->session, self->group->stall_timeout);
+static void drop(td_connection *self, td_drop reason, const td_error *cause) {
+  if (self->phase != TD_LINGERING) td_connection_report(self, reason, cause);
+  if (self->session) td_session_give_up(self->session, cause);
   take_turn(self, TD_WANTS_OUTPUT, write_once);
   close_connection(self);
 }
 
-static void restart_stall_timer(struct td_connection *self) {
-  if (wants(self, TD_WANTS_OUTPUT)) self->unsent = unsent_size(self);
-  uv_timer_start(&self->timer, on_stalled, self->group->stall_timeout, 0);
+static void expel(void *connection, const td_error *cause) {
+  drop(connection, TD_DROP_HANDSHAKE, cause);
 }
 
-static void resume(struct td_connection *self) {
+static void on_stalled(uv_timer_t *timer) {
+  td_connection *self = timer->data;
+  // A slow reader can go a long time without making the socket writable.
+  bool is_writing = wants(self, TD_WANTS_OUTPUT);
+  if (is_writing && td_link_unsent(&self->link) < self->unsent) {
+    settle(self);
+    return;
+  }
+  td_error cause;
+  td_error_set(&cause,
+               is_writing ? "the reply stalled: no more of it was read for %g s"
+                          : "the request stalled: no more of it came for %g s",
+               (double)self->group->daemon->config.stall_timeout / 1000);
+  drop(self, TD_DROP_STALL, &cause);
+}
+
+static void restart_stall_timer(td_connection *self) {
+  if (wants(self, TD_WANTS_OUTPUT)) self->unsent = td_link_unsent(&self->link);
+  uv_timer_start(&self->timer, on_stalled, self->group->daemon->config.stall_timeout, 0);
+}
+
+static void resume(td_connection *self) {
   td_session_resume(self->session);
   settle(self);
 }
@@ -162,10 +172,9 @@ static void on_deadline(uv_timer_t *timer) {
   resume(timer->data);
 }
 
-static void set_timer(struct td_connection *self) {
-  uint64_t deadline =
-      wants(self, TD_WANTS_WAKING) ? td_session_deadline(self->session) : UINT64_MAX;
-  if (td_session_is_busy(self->session))
+static void set_timer(td_connection *self, unsigned next) {
+  uint64_t deadline = td_session_deadline(self->session);
+  if (next & TD_WANTS_PROGRESS)
     restart_stall_timer(self);
   else if (deadline == UINT64_MAX)
     uv_timer_stop(&self->timer);
@@ -174,42 +183,42 @@ static void set_timer(struct td_connection *self) {
                    (deadline - td_min(deadline, td_steady_now())) / 1000 + 1, 0);
 }
 
-// Half of the overdraft is kept for peers that read their replies.
-static bool is_hogging(const struct td_connection *self) {
-  td_pool *pool = self->group->service->pool;
-  return td_session_has_backlog(self->session) &&
-         td_pool_used(pool) > td_pool_limit(pool) + TD_POOL_OVERDRAFT / 2;
+// An idle peer would not hang up, so a drain waits only until our last words have reached its host.
+static void close_once_heard(uv_timer_t *timer) {
+  td_connection *self = timer->data;
+  if (self->peer.is_local || td_link_unsent(&self->link) == 0)
+    close_connection(self);
+  else
+    uv_timer_start(timer, close_once_heard, LAST_WORDS_MILLISECONDS, 0);
 }
 
 // Closing a socket with unread input resets it, and the peer might lose our last reply. So we read
 // on, into nothing, until it hangs up or the stall timer fires.
-static void linger(struct td_connection *self) {
+static void linger(td_connection *self) {
+  self->phase = TD_LINGERING;
   end_session(self);
-  shutdown(self->socket, SHUT_WR);
+  td_link_end_output(&self->link);
   restart_stall_timer(self);
   watch(self, UV_READABLE);
+  if (self->group->is_draining) close_once_heard(&self->timer);
 }
 
-static void discard_input(struct td_connection *self) {
-  ssize_t result = recv(self->socket, self->group->input, sizeof self->group->input, 0);
-  if (result == 0) close_connection(self);
-  moved(self, result);
-}
+// Other threads
 
 static void do_work(uv_work_t *work) {
-  td_session_work(((struct td_connection *)work->data)->session);
+  td_session_work(((td_connection *)work->data)->session);
 }
 
 static void on_work_done(uv_work_t *work, int status) {
   (void)status;
-  struct td_connection *self = work->data;
+  td_connection *self = work->data;
   self->is_working = false;
   if (!self->is_closing) resume(self);
   release(self);
 }
 
 // Until the work is done the session belongs to the worker, so no callback may fire.
-static void start_work(struct td_connection *self) {
+static void start_work(td_connection *self) {
   uv_timer_stop(&self->timer);
   watch(self, 0);
   self->is_working = true;
@@ -217,40 +226,8 @@ static void start_work(struct td_connection *self) {
   uv_queue_work(self->group->loop, &self->work, do_work, on_work_done);
 }
 
-// Writes what it can, and arranges for whatever the session wants next.
-static void settle(struct td_connection *self) {
-  take_turn(self, TD_WANTS_OUTPUT, write_once);
-  if (self->is_closing) return;
-  unsigned next = td_session_wants(self->session);
-  if (next & TD_WANTS_WORK) {
-    start_work(self);
-  } else if (next & TD_WANTS_CLOSE) {
-    linger(self);
-  } else if (is_hogging(self)) {
-    close_connection(self);
-  } else {
-    set_timer(self);
-    watch(self, (next & TD_WANTS_WAKING ? UV_DISCONNECT : 0) |
-                    (next & TD_WANTS_INPUT ? UV_READABLE : 0) |
-                    (next & TD_WANTS_OUTPUT ? UV_WRITABLE : 0));
-  }
-}
-
-static void on_ready(uv_poll_t *poll, int status, int events) {
-  struct td_connection *self = poll->data;
-  if (status < 0) {
-    close_connection(self);
-  } else if (!self->session) {
-    discard_input(self);
-  } else {
-    if (events & UV_DISCONNECT && wants(self, TD_WANTS_WAKING)) td_session_end_input(self->session);
-    if (events & UV_READABLE) take_turn(self, TD_WANTS_INPUT, read_once);
-    settle(self);
-  }
-}
-
-static void wake(void *context) {
-  struct td_connection *self = context;
+static void wake(void *connection) {
+  td_connection *self = connection;
   td_connections *group = self->group;
   pthread_mutex_lock(&group->lock);
   if (!self->is_woken) LIST_INSERT_HEAD(&group->woken, self, woken_link);
@@ -259,9 +236,168 @@ static void wake(void *context) {
   pthread_mutex_unlock(&group->lock);
 }
 
-static struct td_connection *take_woken(td_connections *group) {
+static bool is_gone(td_peer *peer) {
+  td_connection *self = (td_connection *)peer;
+  return self->is_closing || td_link_has_hung_up(&self->link);
+}
+
+// The steps of a connection's life
+
+// Requests that had reached us when the drain began count as in flight.
+static void drain_when_read(td_connection *self) {
+  if (self->is_drained || self->is_closing) return;
+  if (self->grace > 0 && !wants(self, TD_WANTS_WAKING) && td_link_has_input(&self->link)) return;
+  self->is_drained = true;
+  td_session_drain(self->session);
+}
+
+// Half of the overdraft is kept for peers that read their replies.
+static bool is_memory_short(const td_connections *group) {
+  td_pool *pool = group->daemon->service.pool;
+  return td_pool_used(pool) > td_pool_limit(pool) + TD_POOL_OVERDRAFT / 2;
+}
+
+// Writes what it can, and arranges for whatever the session wants next.
+static void settle(td_connection *self) {
+  if (self->group->is_draining) drain_when_read(self);
+  take_turn(self, TD_WANTS_OUTPUT, write_once);
+  if (self->is_closing) return;
+  unsigned next = td_session_wants(self->session);
+  if (next & TD_WANTS_WORK) {
+    start_work(self);
+  } else if (next & TD_WANTS_CLOSE) {
+    linger(self);
+  } else if (next & TD_WANTS_RELIEF && is_memory_short(self->group)) {
+    drop(self, TD_DROP_STALL, &(td_error){"its replies were unread, and memory was short"});
+  } else {
+    set_timer(self, next);
+    watch(self, (next & TD_WANTS_WAKING ? UV_DISCONNECT : 0) |
+                    (next & TD_WANTS_INPUT ? UV_READABLE : 0) |
+                    (next & TD_WANTS_OUTPUT ? UV_WRITABLE : 0));
+    if (next & TD_WANTS_INPUT && self->link.has_input_pending) wake(self);
+  }
+}
+
+static void start_session(td_connection *self, size_t size) {
+  td_span first = {self->group->input, size};
+  if (td_session_create(&self->group->daemon->service, &self->peer, first, &self->session, NULL)) {
+    close_connection(self);
+    return;
+  }
+  td_session_receive(self->session, first.data, first.size);
+  settle(self);
+}
+
+static void talk(td_connection *self, int events) {
+  if (self->session) {
+    if (events & UV_DISCONNECT && wants(self, TD_WANTS_WAKING)) td_session_end_input(self->session);
+    if (events & UV_READABLE) take_turn(self, TD_WANTS_INPUT, read_once);
+    settle(self);
+    return;
+  }
+  size_t size = read_shared(self);
+  if (size > 0 || (self->group->is_draining && !self->is_closing)) start_session(self, size);
+}
+
+static void shake_hands(td_connection *self) {
+  td_error cause;
+  int events;
+  if (td_link_handshake(&self->link, &events, &cause) != TD_OK) {
+    td_connection_report(self, TD_DROP_HANDSHAKE, &cause);
+    linger(self);
+    return;
+  }
+  watch(self, events & POLLOUT ? UV_WRITABLE : UV_READABLE);
+  if (events || self->is_closing) return;
+  self->phase = TD_TALKING;
+  td_connection_welcome(self);
+  talk(self, UV_READABLE);
+}
+
+static void hear_first_byte(td_connection *self) {
+  int first = td_link_peek(&self->link);
+  if (first == TD_LINK_BROKEN) close_connection(self);
+  if (first < 0) return;
+  if (first == TD_TLS_HANDSHAKE &&
+      td_link_start_tls(&self->link, td_gate_new_tls(&self->group->daemon->gate))) {
+    self->phase = TD_HANDSHAKING;
+    td_lobby_enter(&self->group->lobby, &self->guest);
+    shake_hands(self);
+  } else {
+    self->phase = TD_TALKING;
+    talk(self, UV_READABLE);
+  }
+}
+
+static void step(td_connection *self, int events) {
+  switch (self->phase) {
+  case TD_SILENT:
+    hear_first_byte(self);
+    break;
+  case TD_HANDSHAKING:
+    shake_hands(self);
+    break;
+  case TD_TALKING:
+    talk(self, events);
+    break;
+  case TD_LINGERING:
+    read_shared(self);
+    break;
+  }
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events) {
+  if (status < 0)
+    close_connection(poll->data);
+  else
+    step(poll->data, events);
+}
+
+void td_connection_open(td_connections *connections, td_link link) {
+  static const td_peer_ops ops = {wake, is_gone, td_make_pass, td_connection_admit};
+  td_count(&connections->meter->accepted, 1);
+  td_connection *self = td_allocate(allocator_of(connections), sizeof *self, NULL);
+  if (!self) {
+    td_link_fini(&link);
+    return;
+  }
+  *self = (td_connection){.peer = {&ops, .is_local = link.ip.size == 0, connections->meter},
+                          .group = connections,
+                          .link = link,
+                          .guest.owner = self,
+                          .references = 1};
+  if (uv_poll_init(connections->loop, &self->poll, link.socket) != 0) {
+    release(self);
+    return;
+  }
+  uv_timer_init(connections->loop, &self->timer);
+  self->references++;
+  self->poll.data = self->timer.data = self->work.data = self;
+  LIST_INSERT_HEAD(&connections->open, self, open_link);
+  trace(self, "has connected");
+  if (!link.needs_tls && !td_gate_offers_tls(&connections->daemon->gate)) self->phase = TD_TALKING;
+  td_connection_welcome(self);
+  watch(self, UV_READABLE);
+}
+
+// All of a loop's connections
+
+void td_connections_init(td_connections *connections, td_daemon *daemon, td_meter *meter,
+                         uv_async_t *doorbell) {
+  connections->daemon = daemon;
+  connections->meter = meter;
+  connections->loop = doorbell->loop;
+  connections->doorbell = doorbell;
+  connections->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  const td_config *config = &daemon->config;
+  uint64_t capacity = td_min(LOBBY_CAPACITY, td_file_limit() / 8);
+  td_lobby_init(&connections->lobby, doorbell->loop, td_max(capacity / config->threads, 1),
+                config->handshake_timeout, expel);
+}
+
+static td_connection *take_first(td_connections *group, struct td_woken *list) {
   pthread_mutex_lock(&group->lock);
-  struct td_connection *first = LIST_FIRST(&group->woken);
+  td_connection *first = LIST_FIRST(list);
   if (first) {
     LIST_REMOVE(first, woken_link);
     first->is_woken = false;
@@ -270,44 +406,36 @@ static struct td_connection *take_woken(td_connections *group) {
   return first;
 }
 
+// One that is woken again meanwhile waits for the loop's next turn.
 void td_connections_wake(td_connections *connections) {
-  for (struct td_connection *self; (self = take_woken(connections));) {
-    if (!self->is_working && wants(self, TD_WANTS_WAKING)) resume(self);
+  struct td_woken due = LIST_HEAD_INITIALIZER(due);
+  pthread_mutex_lock(&connections->lock);
+  for (td_connection *self; (self = LIST_FIRST(&connections->woken));) {
+    LIST_REMOVE(self, woken_link);
+    LIST_INSERT_HEAD(&due, self, woken_link);
+  }
+  pthread_mutex_unlock(&connections->lock);
+  for (td_connection *self; (self = take_first(connections, &due));) {
+    if (self->is_working || self->is_closing || !self->session) continue;
+    td_session_resume(self->session);
+    talk(self, self->link.has_input_pending ? UV_READABLE : 0);
   }
 }
 
-static bool is_gone(void *context) {
-  struct td_connection *self = context;
-  return self->is_closing ||
-         poll(&(struct pollfd){.fd = self->socket, .events = POLLRDHUP}, 1, 0) > 0;
-}
-
-static bool is_unix(int socket) {
-  int domain = 0;
-  getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
-  return domain == AF_UNIX;
-}
-
-void td_connection_open(td_connections *connections, int socket) {
-  struct td_connection *self = td_allocate_zeroed(allocator_of(connections), sizeof *self, NULL);
-  if (!self) {
-    close(socket);
-    return;
+void td_connections_drain(td_connections *connections) {
+  connections->is_draining = true;
+  for (td_connection *self = LIST_FIRST(&connections->open), *next; self; self = next) {
+    next = LIST_NEXT(self, open_link);
+    self->grace = GRACE_SIZE;
+    if (self->is_closing) continue; // An earlier one has pushed it out of the lobby.
+    if (self->phase == TD_HANDSHAKING ||
+        (self->phase == TD_SILENT && !td_link_has_input(&self->link)))
+      close_connection(self);
+    else if (self->phase == TD_LINGERING)
+      close_once_heard(&self->timer);
+    else if (!self->is_working)
+      step(self, 0);
   }
-  self->group = connections;
-  self->socket = socket;
-  self->references = 1;
-  td_peer peer = {.is_local = is_unix(socket), .waker = {wake, self}, .is_gone = is_gone};
-  if (td_session_create(connections->service, peer, &self->session, NULL) != TD_OK ||
-      uv_poll_init(connections->loop, &self->poll, socket) != 0) {
-    release(self);
-    return;
-  }
-  uv_timer_init(connections->loop, &self->timer);
-  self->references++;
-  self->poll.data = self->timer.data = self->work.data = self;
-  LIST_INSERT_HEAD(&connections->open, self, link);
-  watch(self, UV_READABLE);
 }
 
 void td_connections_close(td_connections *connections) {
@@ -316,4 +444,5 @@ void td_connections_close(td_connections *connections) {
   pthread_mutex_unlock(&connections->lock);
   while (!LIST_EMPTY(&connections->open))
     close_connection(LIST_FIRST(&connections->open));
+  td_lobby_close(&connections->lobby);
 }

@@ -1,31 +1,39 @@
-// Moves bytes between one socket and its session, on one loop's thread.
+// Moves bytes between one link and its session, on one loop's thread.
 #ifndef TD_DAEMON_CONNECTION_H
 #define TD_DAEMON_CONNECTION_H
 
-#include <sys/queue.h>
-#include <uv.h>
-
-#include "service/call.h"
+#include "daemon/daemon.h"
+#include "daemon/lobby.h"
 
 // What the connections of one loop share.
 typedef struct td_connections {
+  td_daemon *daemon;
+  td_meter *meter;
   uv_loop_t *loop;
-  const td_service *service;
-  uint64_t stall_timeout;
   LIST_HEAD(, td_connection) open;
-  // Those that a sender on any thread has woken.
+  td_lobby lobby;
+  bool is_draining;
+  // Those that are to be resumed, which any thread may ask for.
   pthread_mutex_t lock;
-  LIST_HEAD(, td_connection) woken;
+  LIST_HEAD(td_woken, td_connection) woken;
   uv_async_t *doorbell; // NULL once it is closed.
   // They all read into this, so that an idle connection holds no buffer.
   uint8_t input[128 << 10];
 } td_connections;
 
-// Takes over a non-blocking socket, and closes it if it cannot be served.
-void td_connection_open(td_connections *connections, int socket);
+// It must be zeroed, up to `input`. They ring the doorbell when one is woken, and when the last
+// closes during a drain.
+void td_connections_init(td_connections *connections, td_daemon *daemon, td_meter *meter,
+                         uv_async_t *doorbell);
+
+// Takes over the link, and closes it if it cannot be served.
+void td_connection_open(td_connections *connections, td_link link);
 
 // Call it when the doorbell rings.
 void td_connections_wake(td_connections *connections);
+
+// Has each finish the requests that have reached it, and then close.
+void td_connections_drain(td_connections *connections);
 
 // Each is freed once the loop has run its close callbacks.
 void td_connections_close(td_connections *connections);

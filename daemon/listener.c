@@ -1,11 +1,6 @@
 #include "daemon/listener.h"
 
 #include <errno.h>
-#include <string.h>
-#include <unistd.h>
-
-#include "daemon/log.h"
-#include "daemon/socket.h"
 
 enum { ACCEPTS_PER_TURN = 64, RETRY_MILLISECONDS = 100 };
 
@@ -19,58 +14,58 @@ static void on_retry(uv_timer_t *timer) {
 // Out of descriptors, the socket stays readable. Its peers wait in the backlog while we rest.
 static void rest(td_listener *listener, int errnum) {
   if (!listener->is_starved)
-    td_log(TD_LOG_WARNING, "cannot accept on %s for now: %s",
-           td_socket_address(listener->socket).text, strerror(errnum));
+    td_log_rationed(listener->logger, TD_LOG_ERROR, "cannot accept on %s for now: %s",
+                    td_endpoint_name(listener->endpoint).text, strerror(errnum));
   listener->is_starved = true;
   uv_poll_stop(&listener->poll);
   uv_timer_start(&listener->retry_timer, on_retry, RETRY_MILLISECONDS, 0);
 }
 
+// Returns 0, or the errno that ended it.
+static int accept_some(td_listener *listener, int most) {
+  for (int i = 0; i < most; i++) {
+    td_socket_address from = {0};
+    int socket = accept4(listener->endpoint->socket, &from.generic, &(socklen_t){sizeof from},
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (socket < 0 && errno != ECONNABORTED && errno != EINTR) return errno;
+    if (socket < 0) continue;
+    // Both families of IP keep the port in the same place.
+    listener->on_accept(listener->context, (td_link){.socket = socket,
+                                                     .ip = td_ip_of(&from.generic),
+                                                     .port = ntohs(from.v4.sin_port),
+                                                     .needs_tls = listener->endpoint->needs_tls});
+  }
+  return 0;
+}
+
 static void on_readable(uv_poll_t *poll, int status, int events) {
   (void)events;
   td_listener *listener = poll->data;
-  int errnum = -status;
-  for (int i = 0; i < ACCEPTS_PER_TURN && errnum == 0; i++) {
-    int socket = accept4(listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (socket >= 0)
-      listener->on_accept(listener->context, socket);
-    else if (errno != ECONNABORTED && errno != EINTR)
-      errnum = errno;
-  }
+  int errnum = status < 0 ? -status : accept_some(listener, ACCEPTS_PER_TURN);
   if (errnum == EAGAIN)
     listener->is_starved = false;
   else if (errnum != 0)
     rest(listener, errnum);
 }
 
-static void close_socket(td_listener *listener) {
-  if (listener->address.is_unix) unlink(listener->address.path);
-  close(listener->socket);
-}
-
-td_code td_listener_open(td_listener *listener, uv_loop_t *loop, const char *address,
-                         td_accept_callback *on_accept, void *context, td_error *error) {
-  TD_TRY(td_address_parse(address, &listener->address, error));
-  td_code code = td_socket_listen(&listener->address, &listener->socket, error);
-  if (code) return td_wrap(error, code, "cannot listen on %s", address);
-  int status = uv_poll_init(loop, &listener->poll, listener->socket);
-  if (status != 0) {
-    close_socket(listener);
-    return td_fail_errno(error, -status, "cannot listen on %s", address);
-  }
+td_code td_listener_start(td_listener *listener, uv_loop_t *loop, td_error *error) {
+  int status = uv_poll_init(loop, &listener->poll, listener->endpoint->socket);
+  if (status != 0)
+    return td_fail_errno(error, -status, "cannot listen on %s",
+                         td_endpoint_name(listener->endpoint).text);
   uv_timer_init(loop, &listener->retry_timer);
   listener->poll.data = listener->retry_timer.data = listener;
-  listener->on_accept = on_accept;
-  listener->context = context;
-  listener->is_open = true;
+  listener->is_started = true;
   uv_poll_start(&listener->poll, UV_READABLE, on_readable);
   return TD_OK;
 }
 
-void td_listener_close(td_listener *listener) {
-  if (!listener->is_open) return;
-  listener->is_open = false;
+void td_listener_stop(td_listener *listener) {
+  if (!listener->is_started) return;
+  listener->is_started = false;
+  // Those in systemd's backlog wait for our next run. Those in our own would be reset.
+  if (!listener->endpoint->is_inherited) accept_some(listener, SOMAXCONN);
   uv_close((uv_handle_t *)&listener->poll, NULL);
   uv_close((uv_handle_t *)&listener->retry_timer, NULL);
-  close_socket(listener);
+  td_endpoint_close(listener->endpoint);
 }

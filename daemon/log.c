@@ -1,21 +1,97 @@
 #include "daemon/log.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
-void td_log(td_level level, const char *format, ...) {
-  static const char *const labels[] = {
-      [TD_LOG_ERROR] = "error: ", [TD_LOG_WARNING] = "warning: ", [TD_LOG_INFO] = ""};
+enum { RATION_LINES = 20, RATION_MICROSECONDS = 10000000 };
+
+static const struct {
+  const char *name;
+  const char *label;
+  int priority;
+} levels[TD_LEVELS] = {
+    [TD_LOG_ERROR] = {"error", "error: ", LOG_ERR},
+    [TD_LOG_WARNING] = {"warning", "warning: ", LOG_WARNING},
+    [TD_LOG_INFO] = {"info", "", LOG_INFO},
+    [TD_LOG_DEBUG] = {"debug", "debug: ", LOG_DEBUG},
+};
+
+td_code td_level_parse(const char *text, td_level *out_level, td_error *error) {
+  for (*out_level = 0; *out_level < TD_LEVELS; ++*out_level) {
+    if (strcmp(text, levels[*out_level].name) == 0) return TD_OK;
+  }
+  return td_fail(error, TD_INVALID_ARGUMENT, "%s is not one of error, warning, info and debug",
+                 td_quote(text).text);
+}
+
+// systemd names the journal's stream by its device and inode, since a child may have redirected it.
+static bool is_journal(int fd) {
+  const char *stream = getenv("JOURNAL_STREAM");
+  struct stat status;
+  if (!stream || fstat(fd, &status) != 0) return false;
+  char identity[48];
+  snprintf(identity, sizeof identity, "%ju:%ju", (uintmax_t)status.st_dev,
+           (uintmax_t)status.st_ino);
+  return strcmp(stream, identity) == 0;
+}
+
+void td_logger_init(td_logger *logger) {
+  *logger = (td_logger){.level = TD_LOG_INFO,
+                        .is_journal = is_journal(STDERR_FILENO),
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+__attribute__((format(printf, 3, 0))) static void
+write_line(const td_logger *logger, td_level level, const char *format, va_list arguments) {
   char text[2048];
+  char escaped[sizeof text];
+  vsnprintf(text, sizeof text, format, arguments);
+  td_escape(text, strlen(text), escaped, sizeof escaped);
+  if (logger->is_journal)
+    fprintf(stderr, "<%d>%s\n", levels[level].priority, escaped);
+  else
+    fprintf(stderr, "tensord: %s%s\n", levels[level].label, escaped);
+}
+
+void td_log(td_logger *logger, td_level level, const char *format, ...) {
+  if (!td_is_logged(logger, level)) return;
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(text, sizeof text, format, arguments);
+  write_line(logger, level, format, arguments);
   va_end(arguments);
+}
 
-  char escaped[sizeof text];
-  td_escape(text, strlen(text), escaped, sizeof escaped);
-  fprintf(stderr, "tensord: %s%s\n", labels[level], escaped);
+void td_log_rationed(td_logger *logger, td_level level, const char *format, ...) {
+  if (!td_is_logged(logger, level)) return;
+  struct td_log_ration *ration = &logger->rations[level];
+  pthread_mutex_lock(&logger->lock);
+  if (ration->asked == 0) ration->since = td_steady_now();
+  bool is_granted = ++ration->asked <= RATION_LINES;
+  pthread_mutex_unlock(&logger->lock);
+  if (!is_granted) return;
+  va_list arguments;
+  va_start(arguments, format);
+  write_line(logger, level, format, arguments);
+  va_end(arguments);
+}
+
+void td_logger_flush(td_logger *logger, bool is_last) {
+  for (td_level level = 0; level < TD_LEVELS; level++) {
+    struct td_log_ration *ration = &logger->rations[level];
+    pthread_mutex_lock(&logger->lock);
+    bool is_over = is_last || td_steady_now() - ration->since >= RATION_MICROSECONDS;
+    uint64_t asked = is_over ? ration->asked : 0;
+    ration->asked -= asked;
+    pthread_mutex_unlock(&logger->lock);
+    if (asked > RATION_LINES)
+      td_log(logger, level, "left out %" PRIu64 " more lines about peers", asked - RATION_LINES);
+  }
 }

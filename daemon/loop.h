@@ -1,16 +1,26 @@
-// One of the --threads event loops: a thread that serves the connections handed to it.
+// One of the --threads event loops: a thread that serves the connections handed to it. Any thread
+// may call these.
 #ifndef TD_DAEMON_LOOP_H
 #define TD_DAEMON_LOOP_H
 
-#include "service/call.h"
+#include <uv.h>
+
+#include "daemon/daemon.h"
 
 typedef struct td_loop td_loop;
 
-TD_MUST_USE td_code td_loop_start(const td_service *service, uint64_t stall_timeout,
-                                  td_loop **out_loop, td_error *error);
+TD_MUST_USE td_code td_loop_start(td_daemon *daemon, td_meter *meter, td_loop **out_loop,
+                                  td_error *error);
 
-// Hands a socket over, from any thread.
-void td_loop_adopt(td_loop *loop, int socket);
+// Takes over the link.
+void td_loop_adopt(td_loop *loop, td_link link);
+
+// Calls on the loop to show that it is alive, and returns whether it did after the last such call.
+bool td_loop_ping(td_loop *loop);
+
+// Has its connections finish what is in flight, and sends `on_drained` once none is left.
+void td_loop_drain(td_loop *loop, uv_async_t *on_drained);
+bool td_loop_is_drained(const td_loop *loop);
 
 // Closes its connections, waits for the thread, and frees the loop. Accepts NULL.
 void td_loop_stop(td_loop *loop);

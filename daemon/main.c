@@ -1,11 +1,15 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "base/address.h"
+#include "base/allocator.h"
+#include "base/clock.h"
 #include "base/file.h"
-#include "daemon/log.h"
 #include "daemon/server.h"
+#include "daemon/systemd.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -19,14 +23,28 @@ static void prepare_process(void) {
   td_raise_file_limit();
 }
 
-static void log_notice(void *context, const char *message) {
-  (void)context;
-  td_log(TD_LOG_WARNING, "%s", message);
+static td_code find_endpoints(td_daemon *daemon, td_error *error) {
+  int inherited = sd_listen_fds(true);
+  if (inherited < 0 || inherited > TD_MAX_FLAG_REPEATS)
+    return td_fail(error, TD_INVALID_ARGUMENT, "cannot take the sockets that LISTEN_FDS gives");
+  td_endpoint *next = daemon->endpoints;
+  for (int i = 0; i < inherited; i++)
+    TD_TRY(td_endpoint_inherit(SD_LISTEN_FDS_START + i, next++, error));
+  for (size_t i = 0; i < daemon->config.listen.count; i++)
+    TD_TRY(td_endpoint_resolve(daemon->config.listen.items[i], next++, error));
+  if (next == daemon->endpoints) TD_TRY(td_endpoint_resolve(TD_DEFAULT_ADDRESS, next++, error));
+  daemon->endpoint_count = (size_t)(next - daemon->endpoints);
+  return TD_OK;
 }
 
-static td_code serve(const td_config *config, td_pool *pool, td_error *error) {
+static void log_notice(void *logger, const char *message) {
+  td_log(logger, TD_LOG_WARNING, "%s", message);
+}
+
+static td_code open_store(td_daemon *daemon, td_error *error) {
+  const td_config *config = &daemon->config;
   td_store_options options = {.struct_size = sizeof options,
-                              .pool = pool,
+                              .pool = daemon->service.pool,
                               .job = config->job,
                               .task = (unsigned)config->task,
                               .cpu_devices = (unsigned)config->cpu_devices,
@@ -36,44 +54,79 @@ static td_code serve(const td_config *config, td_pool *pool, td_error *error) {
                               .disk_limit = config->disk_limit,
                               .gpu_limit = config->gpu_limit,
                               .use_gpus = !config->no_gpu,
-                              .on_notice = log_notice};
-  td_service service = {.pool = pool};
+                              .on_notice = log_notice,
+                              .notice_context = &daemon->logger};
+  td_long_step step;
+  td_long_step_begin(&step, "Restoring the bundles");
+  td_code code = td_store_create(&options, &daemon->service.store, error);
+  td_long_step_end(&step);
+  return code;
+}
+
+static td_code close_store(td_store *store, td_error *error) {
+  td_long_step step;
+  td_long_step_begin(&step, "Saving the CPU bundles");
+  td_code code = td_store_save(store, error);
+  td_store_destroy(store);
+  td_long_step_end(&step);
+  return code;
+}
+
+static td_code serve(td_daemon *daemon, td_error *error) {
   // From here until the save, what was restored is in memory alone, so a signal must wait.
-  td_hold_stop_signals(true);
-  TD_TRY(td_store_create(&options, &service.store, error));
-  td_code code = td_server_run(config, &service, error);
+  td_hold_signals(true);
+  TD_TRY(open_store(daemon, error));
+  td_code code = td_server_run(daemon, error);
   td_error cause;
-  td_code saved = td_store_save(service.store, code ? &cause : error);
-  if (code && saved) td_log(TD_LOG_ERROR, "%s", cause.message);
-  td_store_destroy(service.store);
+  td_code saved = close_store(daemon->service.store, code ? &cause : error);
+  if (code && saved) td_log(&daemon->logger, TD_LOG_ERROR, "%s", cause.message);
   return code ? code : saved;
 }
 
-static td_code run(const td_config *config, td_error *error) {
+static td_code serve_from_pool(td_daemon *daemon, td_error *error) {
+  const td_config *config = &daemon->config;
   td_pool *pool;
   TD_TRY(td_pool_create(config->memory_limit, &pool, error));
-  td_code code = serve(config, pool, error);
+  size_t meters_size = config->threads * sizeof(td_meter);
+  daemon->metrics = (td_metrics){.started = td_steady_now(),
+                                 .connection_limit = config->max_connections,
+                                 .meters = td_allocate_zeroed(NULL, meters_size, error),
+                                 .meter_count = config->threads};
+  daemon->service = (td_service){.pool = pool, .metrics = &daemon->metrics};
+  td_code code = daemon->metrics.meters ? serve(daemon, error) : TD_RESOURCE_EXHAUSTED;
   // No leak checker can see into the pool.
   if (code == TD_OK && td_pool_used(pool) > 0)
     code = td_fail(error, TD_INTERNAL, "%zu bytes of the pool were leaked", td_pool_used(pool));
+  td_deallocate(NULL, daemon->metrics.meters, meters_size);
   td_pool_destroy(pool);
   return code;
 }
 
-int main(int argc, char **argv) {
-  td_config config;
-  td_error error;
-  if (td_config_parse(argc, argv, &config, &error) != TD_OK) {
-    td_log(TD_LOG_ERROR, "%s (see tensord --help)", error.message);
-    return EXIT_USAGE;
-  }
-  if (config.help) td_config_print_help(stdout);
-  if (config.version) puts("tensord " TD_VERSION);
-  if (config.help || config.version) return EXIT_SUCCESS;
+static td_code run(td_daemon *daemon, int argc, char **argv, td_error *error) {
+  const td_config *config = &daemon->config;
+  TD_TRY(td_config_init(&daemon->config, argc, argv, error));
+  if (config->help) td_config_print_help(stdout);
+  if (config->version) puts("tensord " TD_VERSION);
+  if (config->help || config->version) return TD_OK;
 
+  daemon->logger.level = td_config_level(config);
+  TD_TRY(find_endpoints(daemon, error));
+  TD_TRY(td_gate_load(&daemon->gate, config, daemon->endpoints, daemon->endpoint_count,
+                      &daemon->logger, error));
+  if (!config->check_config) return serve_from_pool(daemon, error);
+  puts("The settings are good.");
+  return TD_OK;
+}
+
+int main(int argc, char **argv) {
+  static td_daemon daemon;
   prepare_process();
-  td_code code = run(&config, &error);
-  if (code == TD_OK) return EXIT_SUCCESS;
-  td_log(TD_LOG_ERROR, "%s", error.message);
-  return code == TD_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+  td_logger_init(&daemon.logger);
+  td_gate_init(&daemon.gate);
+  td_error error;
+  td_code code = run(&daemon, argc, argv, &error);
+  if (code) td_log(&daemon.logger, TD_LOG_ERROR, "%s", error.message);
+  td_gate_fini(&daemon.gate);
+  td_config_fini(&daemon.config);
+  return code == TD_OK ? EXIT_SUCCESS : code == TD_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
 }

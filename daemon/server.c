@@ -1,55 +1,138 @@
 #include "daemon/server.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 
 #include "base/allocator.h"
 #include "base/numbers.h"
 #include "daemon/listener.h"
-#include "daemon/log.h"
 #include "daemon/loop.h"
-#include "daemon/socket.h"
+#include "daemon/systemd.h"
 
-// Freed memory stays warm for 10 to 12 seconds.
-enum { TRIM_MILLISECONDS = 2000, TRIM_AGE = 5 };
+enum {
+  // Freed memory stays warm for 10 to 12 seconds.
+  CHORE_MILLISECONDS = 2000,
+  TRIM_AGE = 5,
+  MOST_PULSE_MILLISECONDS = 5000,
+};
 
 // They mostly wait for disks, so there may be more of them than cores.
 #define DEFAULT_WORKERS "32"
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
+static void on_stop_signal(uv_signal_t *signal, int number);
+static void on_reload_signal(uv_signal_t *signal, int number);
 
+static const struct {
+  int number;
+  uv_signal_cb obey;
+} signals[] = {{SIGTERM, on_stop_signal}, {SIGINT, on_stop_signal}, {SIGHUP, on_reload_signal}};
+
+// Callbacks find it through their loop.
 struct server {
-  const td_config *config;
-  const td_service *service;
+  td_daemon *daemon;
   uv_loop_t uv;
-  uv_timer_t trim_timer;
+  uv_timer_t chore_timer;
+  uv_timer_t pulse_timer;
+  uv_timer_t stop_timer;
+  uv_async_t drained;
   uv_work_t first_work;
-  uv_signal_t signals[TD_COUNT_OF(stop_signals)];
-  td_listener *listeners;
+  uv_signal_t signals[TD_COUNT_OF(signals)];
+  td_listener *listeners; // One for each endpoint.
   td_loop *loops[TD_MAX_THREADS];
   uint64_t accepted;
 };
 
-static void on_accept(void *context, int socket) {
+static void on_accept(void *context, td_link link) {
   struct server *self = context;
-  td_loop_adopt(self->loops[self->accepted++ % self->config->threads], socket);
+  td_loop_adopt(self->loops[self->accepted++ % self->daemon->config.threads], link);
 }
 
-static void on_trim(uv_timer_t *timer) {
-  struct server *self = timer->data;
-  td_pool_trim(self->service->pool, TRIM_AGE);
+static void on_chores(uv_timer_t *timer) {
+  struct server *self = timer->loop->data;
+  td_pool_trim(self->daemon->service.pool, TRIM_AGE);
+  td_logger_flush(&self->daemon->logger, false);
 }
 
-static void on_signal(uv_signal_t *signal, int number) {
-  td_log(TD_LOG_INFO, "stopping on SIG%s", sigabbrev_np(number));
-  uv_stop(signal->loop);
+static void on_pulse(uv_timer_t *timer) {
+  struct server *self = timer->loop->data;
+  td_daemon *daemon = self->daemon;
+  bool is_alive = true;
+  for (size_t i = 0; i < daemon->config.threads; i++)
+    is_alive &= td_loop_ping(self->loops[i]);
+  if (is_alive) td_systemd_feed_watchdog();
+  if (!is_alive && daemon->metrics.health == TD_HEALTHY)
+    td_log(&daemon->logger, TD_LOG_ERROR, "an event loop is stuck");
+  if (daemon->metrics.health != TD_STOPPING)
+    daemon->metrics.health = is_alive ? TD_HEALTHY : TD_STUCK;
 }
 
-void td_hold_stop_signals(bool is_held) {
+static td_code reload(td_daemon *daemon, td_config *fresh, td_error *error) {
+  TD_TRY(td_config_init(fresh, daemon->config.argc, daemon->config.argv, error));
+  TD_TRY(td_gate_load(&daemon->gate, fresh, daemon->endpoints, daemon->endpoint_count,
+                      &daemon->logger, error));
+  daemon->logger.level = td_config_level(fresh);
+  td_config_log_unapplied(&daemon->config, fresh, &daemon->logger);
+  return TD_OK;
+}
+
+static void on_reload_signal(uv_signal_t *signal, int number) {
+  (void)number;
+  td_daemon *daemon = ((struct server *)signal->loop->data)->daemon;
+  if (daemon->metrics.health == TD_STOPPING) return;
+  td_systemd_reloading();
+  td_config fresh;
+  td_error error;
+  if (reload(daemon, &fresh, &error) == TD_OK)
+    td_log(&daemon->logger, TD_LOG_INFO, "reloaded");
+  else
+    td_log(&daemon->logger, TD_LOG_ERROR, "kept the old settings: %s", error.message);
+  td_config_fini(&fresh);
+  td_systemd_ready();
+}
+
+static void on_drained(uv_async_t *drained) {
+  struct server *self = drained->loop->data;
+  for (size_t i = 0; i < self->daemon->config.threads; i++) {
+    if (!td_loop_is_drained(self->loops[i])) return;
+  }
+  uv_stop(&self->uv);
+}
+
+static void on_stop_timeout(uv_timer_t *timer) {
+  td_daemon *daemon = ((struct server *)timer->loop->data)->daemon;
+  td_log(&daemon->logger, TD_LOG_WARNING, "dropping the connections that are still busy: %" PRIu64,
+         (uint64_t)daemon->metrics.connections);
+  uv_stop(timer->loop);
+}
+
+static void stop_listening(struct server *self) {
+  for (size_t i = 0; self->listeners && i < self->daemon->endpoint_count; i++)
+    td_listener_stop(&self->listeners[i]);
+}
+
+// A second signal cuts the wait short.
+static void on_stop_signal(uv_signal_t *signal, int number) {
+  struct server *self = signal->loop->data;
+  td_daemon *daemon = self->daemon;
+  if (daemon->metrics.health == TD_STOPPING) {
+    on_stop_timeout(&self->stop_timer);
+    return;
+  }
+  daemon->metrics.health = TD_STOPPING;
+  td_systemd_stopping();
+  stop_listening(self);
+  for (size_t i = 0; i < daemon->config.threads; i++)
+    td_loop_drain(self->loops[i], &self->drained);
+  uv_timer_start(&self->stop_timer, on_stop_timeout, daemon->config.stop_timeout, 0);
+  td_log(&daemon->logger, TD_LOG_INFO, "stopping on SIG%s", sigabbrev_np(number));
+}
+
+void td_hold_signals(bool is_held) {
   sigset_t set;
   sigemptyset(&set);
-  for (size_t i = 0; i < TD_COUNT_OF(stop_signals); i++)
-    sigaddset(&set, stop_signals[i]);
+  for (size_t i = 0; i < TD_COUNT_OF(signals); i++)
+    sigaddset(&set, signals[i].number);
   pthread_sigmask(is_held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
 }
 
@@ -64,28 +147,48 @@ static void start_workers(struct server *self) {
   uv_queue_work(&self->uv, &self->first_work, do_nothing, NULL);
 }
 
-static td_code start(struct server *self, td_error *error) {
-  const td_config *config = self->config;
-  for (size_t i = 0; i < TD_COUNT_OF(stop_signals); i++) {
-    int status = uv_signal_init(&self->uv, &self->signals[i]);
-    if (status == 0) status = uv_signal_start(&self->signals[i], on_signal, stop_signals[i]);
-    if (status != 0) return td_fail_errno(error, -status, "cannot watch for signals");
+static td_code start_handles(struct server *self, td_error *error) {
+  int status = uv_async_init(&self->uv, &self->drained, on_drained);
+  for (size_t i = 0; i < TD_COUNT_OF(signals) && status == 0; i++) {
+    status = uv_signal_init(&self->uv, &self->signals[i]);
+    if (status == 0)
+      status = uv_signal_start(&self->signals[i], signals[i].obey, signals[i].number);
   }
-  start_workers(self);
-  uv_timer_init(&self->uv, &self->trim_timer);
-  self->trim_timer.data = self;
-  uv_timer_start(&self->trim_timer, on_trim, TRIM_MILLISECONDS, TRIM_MILLISECONDS);
-
-  for (size_t i = 0; i < config->threads; i++)
-    TD_TRY(td_loop_start(self->service, config->stall_timeout, &self->loops[i], error));
-  self->listeners = td_allocate_zeroed(NULL, config->listen.count * sizeof(td_listener), error);
-  if (!self->listeners) return TD_RESOURCE_EXHAUSTED;
-  for (size_t i = 0; i < config->listen.count; i++)
-    TD_TRY(td_listener_open(&self->listeners[i], &self->uv, config->listen.items[i], on_accept,
-                            self, error));
-  for (size_t i = 0; i < config->listen.count; i++)
-    td_log(TD_LOG_INFO, "listening on %s", td_socket_address(self->listeners[i].socket).text);
+  if (status != 0) return td_fail_errno(error, -status, "cannot watch for signals");
+  uint64_t pulse = td_min(td_systemd_watchdog_period() / 4 + 1, MOST_PULSE_MILLISECONDS);
+  uv_timer_init(&self->uv, &self->stop_timer);
+  uv_timer_init(&self->uv, &self->chore_timer);
+  uv_timer_init(&self->uv, &self->pulse_timer);
+  uv_timer_start(&self->chore_timer, on_chores, CHORE_MILLISECONDS, CHORE_MILLISECONDS);
+  uv_timer_start(&self->pulse_timer, on_pulse, pulse, pulse);
   return TD_OK;
+}
+
+static td_code start_listening(struct server *self, td_error *error) {
+  td_daemon *daemon = self->daemon;
+  self->listeners = td_allocate_zeroed(NULL, daemon->endpoint_count * sizeof(td_listener), error);
+  if (!self->listeners) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < daemon->endpoint_count; i++) {
+    self->listeners[i] = (td_listener){.endpoint = &daemon->endpoints[i],
+                                       .logger = &daemon->logger,
+                                       .on_accept = on_accept,
+                                       .context = self};
+    TD_TRY(td_endpoint_open(&daemon->endpoints[i], &daemon->config, error));
+    TD_TRY(td_listener_start(&self->listeners[i], &self->uv, error));
+  }
+  for (size_t i = 0; i < daemon->endpoint_count; i++)
+    td_log(&daemon->logger, TD_LOG_INFO, "listening on %s",
+           td_endpoint_name(&daemon->endpoints[i]).text);
+  return TD_OK;
+}
+
+static td_code start(struct server *self, td_error *error) {
+  td_daemon *daemon = self->daemon;
+  TD_TRY(start_handles(self, error));
+  start_workers(self);
+  for (size_t i = 0; i < daemon->config.threads; i++)
+    TD_TRY(td_loop_start(daemon, &daemon->metrics.meters[i], &self->loops[i], error));
+  return start_listening(self, error);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {
@@ -94,25 +197,30 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 static void stop(struct server *self) {
-  for (size_t i = 0; self->listeners && i < self->config->listen.count; i++)
-    td_listener_close(&self->listeners[i]);
-  for (size_t i = 0; i < self->config->threads; i++)
+  td_daemon *daemon = self->daemon;
+  stop_listening(self);
+  for (size_t i = 0; i < daemon->endpoint_count; i++)
+    td_endpoint_close(&daemon->endpoints[i]);
+  for (size_t i = 0; i < daemon->config.threads; i++)
     td_loop_stop(self->loops[i]);
   uv_walk(&self->uv, close_handle, NULL);
   uv_run(&self->uv, UV_RUN_DEFAULT);
   uv_loop_close(&self->uv);
-  td_deallocate(NULL, self->listeners, self->config->listen.count * sizeof(td_listener));
+  td_deallocate(NULL, self->listeners, daemon->endpoint_count * sizeof(td_listener));
+  td_logger_flush(&daemon->logger, true);
 }
 
-td_code td_server_run(const td_config *config, const td_service *service, td_error *error) {
-  struct server self = {.config = config, .service = service};
+td_code td_server_run(td_daemon *daemon, td_error *error) {
+  struct server self = {.daemon = daemon};
   int status = uv_loop_init(&self.uv);
   if (status != 0) return td_fail_errno(error, -status, "cannot start the main loop");
+  self.uv.data = &self;
   td_code code = start(&self, error);
   if (code == TD_OK) {
-    td_hold_stop_signals(false);
+    td_systemd_ready();
+    td_hold_signals(false);
     uv_run(&self.uv, UV_RUN_DEFAULT);
-    td_hold_stop_signals(true);
+    td_hold_signals(true);
   }
   stop(&self);
   return code;

@@ -59,6 +59,11 @@ void td_raise_file_limit(void) {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+uint64_t td_file_limit(void) {
+  struct rlimit files;
+  return getrlimit(RLIMIT_NOFILE, &files) == 0 ? files.rlim_cur : UINT64_MAX;
+}
+
 void td_close(int fd) {
   if (fd >= 0) close(fd);
 }

@@ -23,6 +23,9 @@ TD_MUST_USE td_code td_scratch_open(int *out_fd, td_error *error);
 // Lets the process open as many files as it is allowed to.
 void td_raise_file_limit(void);
 
+// How many files the process may have open.
+uint64_t td_file_limit(void);
+
 // Accepts -1.
 void td_close(int fd);
 

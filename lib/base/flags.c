@@ -6,13 +6,13 @@
 #include "base/error.h"
 #include "base/units.h"
 
-enum { MAX_FLAGS = 64, FIRST_LONG_KEY = 256, HELP_COLUMN = 28 };
+enum { FIRST_LONG_KEY = 256, HELP_COLUMN = 28 };
 
 // The tables, as getopt_long wants them.
 struct syntax {
-  const td_flag *flags[MAX_FLAGS];
-  struct option options[MAX_FLAGS + 1];
-  char letters[2 * MAX_FLAGS + 3];
+  const td_flag *flags[TD_MAX_FLAGS];
+  struct option options[TD_MAX_FLAGS + 1];
+  char letters[2 * TD_MAX_FLAGS + 3];
   int count;
 };
 
@@ -48,13 +48,16 @@ static td_code set_number(const td_flag *flag, const char *value, uint64_t *fiel
                  td_quote(value).text, *field < flag->least ? "least" : "most", text.text);
 }
 
-static td_code set_flag(const td_flag *flag, const char *value, void *settings, td_error *error) {
+td_code td_flag_set(const td_flag *flag, const char *value, void *settings, td_error *error) {
+  if (flag->check) TD_TRY(flag->check(value, error));
   void *field = (char *)settings + flag->offset;
   td_flag_list *list = field;
   switch (flag->kind) {
   case TD_FLAG_SWITCH:
-    *(bool *)field = true;
-    return TD_OK;
+    *(bool *)field = strcmp(value, "true") == 0;
+    if (*(bool *)field || strcmp(value, "false") == 0) return TD_OK;
+    return td_fail(error, TD_INVALID_ARGUMENT, "%s is neither true nor false",
+                   td_quote(value).text);
   case TD_FLAG_TEXT:
     *(const char **)field = value;
     return TD_OK;
@@ -84,18 +87,39 @@ td_code td_flags_parse(const td_flag *const *tables, td_flag_order order, int ar
   struct syntax syntax = {.letters = "+:"};
   const char *letters = syntax.letters + (order == TD_FLAGS_ANYWHERE);
   for (; *tables; tables++) {
-    for (const td_flag *flag = *tables; flag->name && syntax.count < MAX_FLAGS; flag++)
+    for (const td_flag *flag = *tables; flag->name && syntax.count < TD_MAX_FLAGS; flag++)
       add_flag(&syntax, flag);
   }
   optind = 0;
   for (int key; (key = getopt_long(argc, argv, letters, syntax.options, NULL)) != -1;) {
     const td_flag *flag = find_flag(&syntax, key);
     if (!flag) return fail_syntax(&syntax, key, argv[optind - 1], error);
-    td_code code = set_flag(flag, optarg, settings, error);
+    td_code code =
+        td_flag_set(flag, flag->kind == TD_FLAG_SWITCH ? "true" : optarg, settings, error);
     if (code) return td_wrap(error, code, "--%s", flag->name);
   }
   *out_first_operand = optind;
   return TD_OK;
+}
+
+static bool is_same_text(const char *a, const char *b) {
+  return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool is_same_list(const td_flag_list *a, const td_flag_list *b) {
+  bool is_same = a->count == b->count;
+  for (size_t i = 0; is_same && i < a->count; i++)
+    is_same = is_same_text(a->items[i], b->items[i]);
+  return is_same;
+}
+
+bool td_flag_is_same(const td_flag *flag, const void *settings, const void *others) {
+  const void *a = (const char *)settings + flag->offset;
+  const void *b = (const char *)others + flag->offset;
+  if (flag->kind == TD_FLAG_TEXT)
+    return is_same_text(*(const char *const *)a, *(const char *const *)b);
+  if (flag->kind == TD_FLAG_LIST) return is_same_list(a, b);
+  return memcmp(a, b, flag->kind == TD_FLAG_SWITCH ? sizeof(bool) : sizeof(uint64_t)) == 0;
 }
 
 void td_flags_print(const td_flag *table, FILE *stream) {

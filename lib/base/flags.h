@@ -18,7 +18,7 @@ typedef enum td_flag_kind {
   TD_FLAG_DURATION, // uint64_t, in milliseconds
 } td_flag_kind;
 
-enum { TD_MAX_FLAG_REPEATS = 256 };
+enum { TD_MAX_FLAGS = 64, TD_MAX_FLAG_REPEATS = 256 };
 
 typedef struct td_flag_list {
   const char *items[TD_MAX_FLAG_REPEATS];
@@ -32,9 +32,10 @@ typedef struct td_flag {
   td_flag_kind kind;
   const char *value_name;
   const char *help;
-  size_t offset;  // Of the field in the settings.
-  uint64_t least; // For a number.
-  uint64_t most;  // For a number; 0 means no limit.
+  size_t offset;                                        // Of the field in the settings.
+  uint64_t least;                                       // For a number.
+  uint64_t most;                                        // For a number; 0 means no limit.
+  td_code (*check)(const char *value, td_error *error); // Optional, for text.
 } td_flag;
 
 // Whether flags may follow other arguments.
@@ -45,6 +46,13 @@ typedef enum td_flag_order { TD_FLAGS_ANYWHERE, TD_FLAGS_FIRST } td_flag_order;
 TD_MUST_USE td_code td_flags_parse(const td_flag *const *tables, td_flag_order order, int argc,
                                    char **argv, void *settings, int *out_first_operand,
                                    td_error *error);
+
+// Sets one flag's field, which may go on to point at `value`. A switch takes "true" or "false".
+TD_MUST_USE td_code td_flag_set(const td_flag *flag, const char *value, void *settings,
+                                td_error *error);
+
+// Whether two sets of settings have the same value for the flag.
+bool td_flag_is_same(const td_flag *flag, const void *settings, const void *others);
 
 void td_flags_print(const td_flag *table, FILE *stream);
 

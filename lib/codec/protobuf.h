@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/span.h"
 
 typedef enum td_wire_type {
   TD_WIRE_VARINT = 0,
@@ -21,11 +22,6 @@ typedef enum td_wire_type {
 // A field's head is its tag and then its value, or the length of its bytes.
 enum { TD_MAX_FIELD_HEAD_SIZE = 15 };
 
-typedef struct td_span {
-  const uint8_t *data;
-  size_t size;
-} td_span;
-
 typedef struct td_field {
   uint32_t number;
   td_wire_type type;
@@ -34,13 +30,6 @@ typedef struct td_field {
 } td_field;
 
 #define td_malformed(error, ...) td_fail(error, TD_INTERNAL, "malformed protobuf: " __VA_ARGS__)
-
-static inline td_span td_span_take(td_span *span, size_t size) {
-  td_span taken = {span->data, size};
-  span->data += size;
-  span->size -= size;
-  return taken;
-}
 
 static inline bool td_field_is(const td_field *field, uint32_t number, td_wire_type type) {
   return field->number == number && field->type == type;

@@ -29,10 +29,12 @@ static void use_allocator(td_call *call, td_allocator *allocator) {
   call->arena.allocator = allocator;
 }
 
-void td_call_init(td_call *call, const td_service *service, td_peer peer) {
-  *call = (td_call){
-      .service = service, .peer = peer, .shares.allocator = td_request_allocator(service, 0)};
-  td_call_reset(call);
+void td_call_init(td_call *call, const td_service *service, td_peer *peer) {
+  *call = (td_call){.service = service,
+                    .peer = peer,
+                    .waker = {peer->ops->wake, peer},
+                    .shares.allocator = td_request_allocator(service, 0)};
+  td_call_end(call, TD_OK);
 }
 
 void td_call_fini(td_call *call) {
@@ -44,13 +46,26 @@ void td_call_fini(td_call *call) {
   td_arena_fini(&call->arena);
 }
 
-void td_call_reset(td_call *call) {
+void td_call_begin(td_call *call, td_op_kind kind) {
+  call->kind = kind;
+  call->started = td_steady_now();
+}
+
+void td_call_end(td_call *call, td_code code) {
+  if (call->started)
+    td_meter_record(call->peer->meter, call->kind, code, td_steady_now() - call->started);
+  call->started = 0;
   td_watcher_destroy(call->waiter);
   call->waiter = NULL;
   call->deadline = 0;
   use_allocator(call, td_request_allocator(call->service, 0));
   td_arena_clear(&call->arena);
   call->reply = (Tensord__V1__Reply)TENSORD__V1__REPLY__INIT;
+}
+
+td_code td_call_check_may_write(td_call *call) {
+  if (call->pass.rights == TD_READ_WRITE) return TD_OK;
+  return td_fail(&call->error, TD_PERMISSION_DENIED, "the token is read-only");
 }
 
 td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wait_ms) {

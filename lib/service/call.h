@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/bytes.h"
 #include "codec/protobuf.h"
+#include "service/peer.h"
 #include "store/watch.h"
 #include "tensord/store.h"
 #include "tensord/v1/tensord.pb-c.h"
@@ -15,15 +16,8 @@
 typedef struct td_service {
   td_pool *pool;
   td_store *store;
+  td_metrics *metrics;
 } td_service;
-
-// What a transport knows of who is calling.
-typedef struct td_peer {
-  bool is_local; // On a Unix socket.
-  td_waker waker;
-  // Whether it has hung up, or we are about to. It takes the waker's context, on any thread.
-  bool (*is_gone)(void *context);
-} td_peer;
 
 // Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited` has something, or
 // its `deadline` has passed.
@@ -32,11 +26,15 @@ typedef struct td_peer {
 typedef struct td_call {
   // These last from one of a peer's requests to the next.
   const td_service *service;
-  td_peer peer;
+  td_peer *peer;
+  td_waker waker;
+  td_pass pass;
   td_watcher *watch;
   td_bytes shares; // An array of the GPU bundles that it holds.
 
-  bool may_block; // Whether this is a worker thread.
+  td_op_kind kind;
+  uint64_t started; // On td_steady_now's clock; 0 between requests.
+  bool may_block;   // Whether this is a worker thread.
   td_watcher *waiter;
   td_watcher *awaited;
   uint64_t deadline; // On td_steady_now's clock; 0 until the first wait.
@@ -45,11 +43,22 @@ typedef struct td_call {
   td_error error;
 } td_call;
 
-void td_call_init(td_call *call, const td_service *service, td_peer peer);
+void td_call_init(td_call *call, const td_service *service, td_peer *peer);
 void td_call_fini(td_call *call);
 
-// Gets ready for the next request.
-void td_call_reset(td_call *call);
+// Starts the request's clock, or starts it anew.
+void td_call_begin(td_call *call, td_op_kind kind);
+
+// Counts the request, if one has begun, and gets ready for the next.
+void td_call_end(td_call *call, td_code code);
+
+// Call it on the loop, before anything is allocated for a request. See td_peer_ops.
+TD_MUST_USE static inline td_code td_call_admit(td_call *call) {
+  return call->peer->ops->admit(call->peer, &call->pass, &call->error);
+}
+
+// Fails with TD_PERMISSION_DENIED.
+TD_MUST_USE td_code td_call_check_may_write(td_call *call);
 
 // A request of at most this size may draw on the pool's overdraft, and is quick to handle.
 enum { TD_SMALL_REQUEST_SIZE = 16 << 10 };

@@ -43,8 +43,8 @@ static td_code find(td_call *call, const Tensord__V1__FetchRequest *request,
 
   if (!request->wait_ms || (code != TD_NOT_FOUND && code != TD_FAILED_PRECONDITION)) return code;
   if (!call->waiter)
-    TD_TRY(td_watcher_create(store, name, false, request->newer_than, call->peer.waker,
-                             &call->waiter, &call->error));
+    TD_TRY(td_watcher_create(store, name, false, request->newer_than, call->waker, &call->waiter,
+                             &call->error));
   return td_call_wait(call, call->waiter, request->wait_ms);
 }
 
@@ -73,7 +73,7 @@ td_code td_handle_take(td_call *call, const void *message, td_answer *answer) {
     td_bundle *bundle = answer->selection.bundle;
     if (bundle->storage && !call->may_block) return TD_WOULD_BLOCK;
     TD_TRY(td_bundle_check(bundle, true, &call->error));
-    if (call->peer.is_gone(call->peer.waker.context))
+    if (call->peer->ops->is_gone(call->peer))
       return td_fail(&call->error, TD_CANCELLED, "the peer hung up before the take");
     td_terms terms = {.if_version = bundle->version, .may_block = call->may_block};
     td_code code =
@@ -108,7 +108,7 @@ td_code td_handle_map(td_call *call, const void *message, td_answer *answer) {
 }
 
 td_code td_handle_share(td_call *call, const void *message, td_answer *answer) {
-  if (!call->peer.is_local)
+  if (!call->peer->is_local)
     return td_fail(&call->error, TD_PERMISSION_DENIED,
                    "GPU memory is shared only with peers on a Unix socket");
   if (call->shares.size == MAX_SHARES * sizeof(td_bundle *))

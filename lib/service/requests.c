@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "device/transfer.h"
 #include "service/fetch.h"
+#include "service/reports.h"
 #include "store/store.h"
 #include "tensor/names.h"
 
@@ -51,7 +52,7 @@ static td_code subscribe(td_call *call, const Tensord__V1__WatchRequest *request
   td_watcher_destroy(call->watch);
   call->watch = NULL;
   return td_watcher_create(call->service->store, name, request->is_prefix, request->newer_than,
-                           call->peer.waker, &call->watch, &call->error);
+                           call->waker, &call->watch, &call->error);
 }
 
 static td_code handle_watch(td_call *call, const void *message, td_answer *answer) {
@@ -134,52 +135,42 @@ static td_code handle_remove(td_call *call, const void *message, td_answer *answ
   return td_store_delete(call->service->store, name, terms, &call->error);
 }
 
-static td_code handle_devices(td_call *call, const void *message, td_answer *answer) {
+// The transport has checked the token already, as it does ahead of every request.
+static td_code handle_authenticate(td_call *call, const void *message, td_answer *answer) {
+  (void)call;
   (void)message;
   (void)answer;
-  td_store *store = call->service->store;
-  Tensord__V1__Reply *reply = &call->reply;
-  while (td_store_device(store, reply->n_devices))
-    reply->n_devices++;
-  Tensord__V1__DeviceInfo *infos = td_call_allocate(call, reply->n_devices, sizeof *infos);
-  reply->devices = td_call_allocate(call, reply->n_devices, sizeof(Tensord__V1__DeviceInfo *));
-  if (!infos || !reply->devices) return TD_RESOURCE_EXHAUSTED;
-
-  for (size_t i = 0; i < reply->n_devices; i++) {
-    td_device *device = td_store_device(store, i);
-    td_device_usage usage = td_store_usage(store, device);
-    Tensord__V1__DeviceInfo *info = reply->devices[i] = &infos[i];
-    *info = (Tensord__V1__DeviceInfo)TENSORD__V1__DEVICE_INFO__INIT;
-    info->name = td_text_field(td_device_name(device));
-    info->bundle_count = usage.bundle_count;
-    info->size = usage.bundle_bytes;
-    info->used = usage.capacity.used;
-    info->limit = usage.capacity.limit;
-  }
   return TD_OK;
 }
 
+static const struct {
+  td_handler *handle;
+  td_op_kind kind;
+  bool writes;
+} kinds[] = {
+    [TENSORD__V1__REQUEST__KIND_FETCH] = {td_handle_fetch, TD_OP_FETCH, false},
+    [TENSORD__V1__REQUEST__KIND_STAT] = {td_handle_stat, TD_OP_STAT, false},
+    [TENSORD__V1__REQUEST__KIND_LIST] = {handle_list, TD_OP_LIST, false},
+    [TENSORD__V1__REQUEST__KIND_REMOVE] = {handle_remove, TD_OP_REMOVE, true},
+    [TENSORD__V1__REQUEST__KIND_DEVICES] = {td_handle_devices, TD_OP_DEVICES, false},
+    [TENSORD__V1__REQUEST__KIND_TAKE] = {td_handle_take, TD_OP_TAKE, true},
+    [TENSORD__V1__REQUEST__KIND_MAP] = {td_handle_map, TD_OP_MAP, false},
+    [TENSORD__V1__REQUEST__KIND_SHARE] = {td_handle_share, TD_OP_SHARE, true},
+    [TENSORD__V1__REQUEST__KIND_UNSHARE] = {td_handle_unshare, TD_OP_UNSHARE, false},
+    [TENSORD__V1__REQUEST__KIND_WATCH] = {handle_watch, TD_OP_WATCH, false},
+    [TENSORD__V1__REQUEST__KIND_COPY] = {handle_copy, TD_OP_COPY, true},
+    [TENSORD__V1__REQUEST__KIND_VERIFY] = {handle_verify, TD_OP_VERIFY, false},
+    [TENSORD__V1__REQUEST__KIND_AUTHENTICATE] = {handle_authenticate, TD_OP_AUTHENTICATE, false},
+    [TENSORD__V1__REQUEST__KIND_STATUS] = {td_handle_status, TD_OP_STATUS, false},
+};
+
 td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td_answer *answer) {
-  static td_handler *const handlers[] = {
-      [TENSORD__V1__REQUEST__KIND_FETCH] = td_handle_fetch,
-      [TENSORD__V1__REQUEST__KIND_STAT] = td_handle_stat,
-      [TENSORD__V1__REQUEST__KIND_LIST] = handle_list,
-      [TENSORD__V1__REQUEST__KIND_REMOVE] = handle_remove,
-      [TENSORD__V1__REQUEST__KIND_DEVICES] = handle_devices,
-      [TENSORD__V1__REQUEST__KIND_TAKE] = td_handle_take,
-      [TENSORD__V1__REQUEST__KIND_MAP] = td_handle_map,
-      [TENSORD__V1__REQUEST__KIND_SHARE] = td_handle_share,
-      [TENSORD__V1__REQUEST__KIND_UNSHARE] = td_handle_unshare,
-      [TENSORD__V1__REQUEST__KIND_WATCH] = handle_watch,
-      [TENSORD__V1__REQUEST__KIND_COPY] = handle_copy,
-      [TENSORD__V1__REQUEST__KIND_VERIFY] = handle_verify,
-  };
   if (request->kind_case == TENSORD__V1__REQUEST__KIND__NOT_SET)
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "the request is empty");
-  if (request->kind_case >= TD_COUNT_OF(handlers))
-    return td_fail(&call->error, TD_UNIMPLEMENTED, "this request is not supported");
+  call->kind = kinds[request->kind_case].kind;
+  if (kinds[request->kind_case].writes) TD_TRY(td_call_check_may_write(call));
   // Every kind is a pointer to a message, in one union.
   const ProtobufCMessage *message = (const ProtobufCMessage *)request->fetch;
   TD_TRY(td_call_check_known(call, message));
-  return handlers[request->kind_case](call, message, answer);
+  return kinds[request->kind_case].handle(call, message, answer);
 }

@@ -1,4 +1,5 @@
-// One peer's conversation in native frames, with no socket: bytes go in, and bytes come out.
+// One peer's conversation, with no socket: bytes go in, and bytes come out. Each protocol that the
+// daemon speaks implements this.
 //
 // After each call the owner asks what the session wants next. One thread at a time may use it.
 #ifndef TD_SERVICE_SESSION_H
@@ -7,49 +8,102 @@
 #include "service/call.h"
 #include "wire/outbox.h"
 
-typedef struct td_session td_session;
-
 enum {
   TD_WANTS_INPUT = 1 << 0,
   TD_WANTS_OUTPUT = 1 << 1,
   TD_WANTS_WORK = 1 << 2,   // The next step is too slow for an event loop.
   TD_WANTS_CLOSE = 1 << 3,  // All has been said.
-  TD_WANTS_WAKING = 1 << 4, // A request waits for a version.
+  TD_WANTS_WAKING = 1 << 4, // A request waits for a version, and nothing else can happen.
+  // It waits for its peer to finish something, and so may be holding memory for it.
+  TD_WANTS_PROGRESS = 1 << 5,
+  // It holds requests from a peer that is not reading its replies.
+  TD_WANTS_RELIEF = 1 << 6,
 };
 
-TD_MUST_USE td_code td_session_create(const td_service *service, td_peer peer,
+typedef struct td_session td_session;
+
+// Those marked optional may be NULL. The functions below say what each does.
+typedef struct td_session_ops {
+  void (*destroy)(td_session *session);
+  unsigned (*wants)(const td_session *session);
+  void *(*window)(td_session *session, size_t *out_size); // Optional.
+  void (*receive)(td_session *session, td_span input);
+  void (*end_input)(td_session *session);
+  void (*work)(td_session *session);               // Optional.
+  void (*resume)(td_session *session);             // Optional.
+  uint64_t (*deadline)(const td_session *session); // Optional.
+  void (*give_up)(td_session *session, const td_error *cause);
+  void (*drain)(td_session *session); // Optional.
+} td_session_ops;
+
+// The first member of each protocol's own struct.
+struct td_session {
+  const td_session_ops *ops;
+  td_outbox outbox;
+};
+
+// The peer's first bytes, which may be none, choose the protocol. They are not consumed.
+TD_MUST_USE td_code td_session_create(const td_service *service, td_peer *peer, td_span first,
                                       td_session **out_session, td_error *error);
 
 // Whatever was in flight is dropped. Accepts NULL.
-void td_session_destroy(td_session *session);
+static inline void td_session_destroy(td_session *session) {
+  if (session) session->ops->destroy(session);
+}
 
-unsigned td_session_wants(const td_session *session);
-
-// Whether the session waits for its peer to finish something, and so may be holding memory for it.
-bool td_session_is_busy(const td_session *session);
+static inline unsigned td_session_wants(const td_session *session) {
+  return session->ops->wants(session);
+}
 
 // For TD_WANTS_INPUT. As with td_decoder_window, bytes that were read into the window are not
 // copied. Once a read has begun, all that it gave may be passed in, whatever the session wants.
-void *td_session_window(td_session *session, size_t *out_size);
-void td_session_receive(td_session *session, const void *data, size_t size);
-void td_session_end_input(td_session *session);
+static inline void *td_session_window(td_session *session, size_t *out_size) {
+  *out_size = 0;
+  return session->ops->window ? session->ops->window(session, out_size) : NULL;
+}
+
+static inline void td_session_receive(td_session *session, const void *data, size_t size) {
+  session->ops->receive(session, (td_span){data, size});
+}
+
+static inline void td_session_end_input(td_session *session) {
+  session->ops->end_input(session);
+}
+
+// Goes on after work, when the peer has been woken, and when the deadline has come.
+static inline void td_session_resume(td_session *session) {
+  if (session->ops->resume) session->ops->resume(session);
+}
 
 // For TD_WANTS_OUTPUT.
-void td_session_output(const td_session *session, td_span out_spans[TD_OUTBOX_SPANS]);
-void td_session_wrote(td_session *session, size_t size);
+static inline void td_session_output(const td_session *session,
+                                     td_span out_spans[TD_OUTBOX_SPANS]) {
+  td_outbox_peek(&session->outbox, out_spans);
+}
 
-// For TD_WANTS_WORK: call the first on a worker thread, then the second back on the loop.
-void td_session_work(td_session *session);
-void td_session_resume(td_session *session);
+static inline void td_session_wrote(td_session *session, size_t size) {
+  td_outbox_drop(&session->outbox, size);
+  td_session_resume(session);
+}
 
-// For TD_WANTS_WAKING: call td_session_resume on the loop once the peer's waker has been called, or
-// this time on td_steady_now's clock has come. If the peer hangs up, call td_session_end_input.
-uint64_t td_session_deadline(const td_session *session);
+// For TD_WANTS_WORK: call it on a worker thread, and then resume on the loop.
+static inline void td_session_work(td_session *session) {
+  session->ops->work(session);
+}
 
-// Whether it holds memory for a peer that is not reading its replies.
-bool td_session_has_backlog(const td_session *session);
+// When to resume, on td_steady_now's clock; UINT64_MAX for never.
+static inline uint64_t td_session_deadline(const td_session *session) {
+  return session->ops->deadline ? session->ops->deadline(session) : UINT64_MAX;
+}
 
-// Gives up on a peer that has made no progress, and tells it why if it could understand.
-void td_session_time_out(td_session *session, uint64_t milliseconds);
+// Ends with a peer that has taken too long, and tells it why if it could understand.
+static inline void td_session_give_up(td_session *session, const td_error *cause) {
+  session->ops->give_up(session, cause);
+}
+
+// The daemon is stopping: finish what has been received, take nothing new, and close.
+static inline void td_session_drain(td_session *session) {
+  if (session->ops->drain) session->ops->drain(session);
+}
 
 #endif

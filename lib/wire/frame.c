@@ -6,7 +6,7 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 
-enum { GRPC_COMPRESSED = 0x01, TLS_HANDSHAKE = 0x16 };
+enum { GRPC_COMPRESSED = 0x01 };
 
 static size_t header_size(uint8_t type) {
   return type == TD_FRAME_MESSAGE ? 5 : TD_MAX_FRAME_HEADER_SIZE;
@@ -16,9 +16,7 @@ static td_code check_type(uint8_t type, td_error *error) {
   if (type == GRPC_COMPRESSED)
     return td_fail(error, TD_UNIMPLEMENTED, "compressed frames are not supported");
   if (type <= TD_LAST_FRAME_TYPE) return TD_OK;
-  const char *guess = type == TLS_HANDSHAKE        ? "; this port does not speak TLS"
-                      : type >= 'A' && type <= 'Z' ? "; this port does not speak HTTP or gRPC"
-                                                   : "";
+  const char *guess = type == TD_TLS_HANDSHAKE ? "; this daemon has no certificate for TLS" : "";
   return td_fail(error, TD_INVALID_ARGUMENT, "no frame starts with the byte 0x%02x%s", type, guess);
 }
 

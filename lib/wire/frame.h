@@ -13,6 +13,7 @@ enum {
   TD_FRAME_DATA = TENSORD__V1__FRAME_TYPE__FRAME_DATA,
   // Types up to this one have an 8-byte length, so one that we do not know can be skipped.
   TD_LAST_FRAME_TYPE = 0x0f,
+  TD_TLS_HANDSHAKE = 0x16, // No frame: the first byte from a TLS client.
 };
 
 enum { TD_MAX_FRAME_HEADER_SIZE = 9 };

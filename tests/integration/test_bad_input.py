@@ -110,17 +110,17 @@ def test_a_refusal_leaves_the_connection_usable(daemon, bystander, peer, case):
 @pytest.mark.parametrize(
     ("data", "code", "cause"),
     [
-        (b"GET / HTTP/1.1\r\n\r\n" + bytes(MIB), INVALID_ARGUMENT, "HTTP"),
+        (b"hello" + bytes(MIB), INVALID_ARGUMENT, "0x68"),
         (b"\x16\x03\x01", INVALID_ARGUMENT, "TLS"),
         (b"\x01\0\0\0\0", UNIMPLEMENTED, "compressed"),
         (frame_header(LONG_OP, 2**64 - 1), RESOURCE_EXHAUSTED, "limit"),
         (frame_header(REQUEST, 2**30), RESOURCE_EXHAUSTED, "limit"),
         (header(name="a") + request(devices={}), INVALID_ARGUMENT, "followed by its op"),
     ],
-    ids=["http", "tls", "compressed", "endless op", "huge request", "header alone"],
+    ids=["text", "tls", "compressed", "endless op", "huge request", "header alone"],
 )
 def test_broken_framing_gets_a_reply_and_then_a_close(bystander, peer, data, code, cause):
-    peer.ask(data, code, cause)
+    assert peer.ask(data, code, cause).closing
     assert peer.is_closed()
 
 
@@ -248,7 +248,9 @@ def test_removed_bundles_go_back_to_the_system(daemon, peer):
 
 def test_running_out_of_descriptors_is_survived(start):
     daemon = start(
-        "--threads", 1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+        "--threads=1",
+        "--max-connections=100",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40)),
     )
     with contextlib.ExitStack() as stack:
         for _ in range(60):

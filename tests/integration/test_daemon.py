@@ -30,8 +30,8 @@ def test_listeners_share_one_store(start, address):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--listen", "0.0.0.0:0"], "only on loopback"),
-        (["--listen", "[::]:0"], "only on loopback"),
+        (["--listen", "0.0.0.0:0"], "--allow"),
+        (["--listen", "[::]:0"], "--tls-cert"),
         (["--listen", "2222"], "HOST:PORT"),
         (["--listen", "127.0.0.1:65536"], "65535"),
         (["--listen", "unix:" + "x" * 200], "107 bytes"),
@@ -77,10 +77,15 @@ def test_a_socket_file_is_taken_over_only_from_a_dead_daemon(start):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
-def test_a_stop_is_clean_with_everything_in_flight(daemon, peer, how):
-    peer.ask(op(blob(bytes(32 * MIB))))
-    peer.ask(request(fetch={"name": "7"}))
-    with Peer(daemon.address) as sender, Peer(daemon.address) as filler:
+def test_a_stop_is_clean_with_everything_in_flight(start, how):
+    daemon = start("--stop-timeout=100ms", "--memory-limit=256M")
+    with (
+        Peer(daemon.address) as peer,
+        Peer(daemon.address) as sender,
+        Peer(daemon.address) as filler,
+    ):
+        peer.ask(op(blob(bytes(32 * MIB))))
+        peer.ask(request(fetch={"name": "7"}))
         sender.write(op(blob(bytes(32 * MIB)))[: 16 * MIB])
         filler.ask(op(tensor(UINT8, [32 * MIB])) * 1000)
         daemon.stop(how)

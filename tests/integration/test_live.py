@@ -84,6 +84,7 @@ def test_a_take_is_not_carried_out_for_a_peer_that_left_while_it_was_queued(daem
 def test_a_stop_ends_the_waits(daemon, peer):
     peer.ask(request(devices={}) + request(watch={"name": "a", "wait_ms": -1}))
     daemon.stop()
+    assert peer.reply().closing
     assert peer.is_closed()
 
 

@@ -12,24 +12,46 @@
 
 struct fixture {
   td_service service;
+  td_meter meter;
+  td_peer peer;
   td_session *session;
   td_bytes input;
   td_bytes output;
 };
 
-static bool is_never_gone(void *context) {
-  (void)context;
+static bool is_never_gone(td_peer *peer) {
+  (void)peer;
   return false;
 }
 
-static const td_peer peer = {.is_gone = is_never_gone};
+static td_pass ignore_token(td_span token) {
+  (void)token;
+  return (td_pass){0};
+}
+
+static td_code admit_all(td_peer *peer, td_pass *pass, td_error *error) {
+  (void)peer;
+  (void)error;
+  pass->rights = TD_READ_WRITE;
+  return TD_OK;
+}
+
+static void start_anew(struct fixture *self) {
+  td_session_destroy(self->session);
+  assert_ok(
+      td_session_create(&self->service, &self->peer, (td_span){0}, &self->session, &last_error));
+}
 
 static int setup(void **state) {
+  static const td_peer_ops ops = {NULL, is_never_gone, ignore_token, admit_all};
+  static td_metrics metrics;
   struct fixture *self = *state = test_calloc(1, sizeof *self);
+  self->peer = (td_peer){.ops = &ops, .meter = &self->meter};
+  self->service.metrics = &metrics;
   assert_ok(td_pool_create(POOL_LIMIT, &self->service.pool, &last_error));
   td_store_options options = {.struct_size = sizeof options, .pool = self->service.pool};
   assert_ok(td_store_create(&options, &self->service.store, &last_error));
-  assert_ok(td_session_create(&self->service, peer, &self->session, &last_error));
+  start_anew(self);
   return 0;
 }
 
@@ -107,7 +129,7 @@ static void test_a_conversation_is_the_same_however_it_is_split(void **state) {
       assert_int_equal(*td_span_take(&output, 1).data, 0xab);
     assert_ok(take_reply(&output));
     assert_int_equal(output.size, 0);
-    assert_false(td_session_is_busy(self->session));
+    assert_int_equal(td_session_wants(self->session), TD_WANTS_INPUT);
   }
 }
 
@@ -117,7 +139,8 @@ static void test_unread_replies_stop_the_input(void **state) {
   for (size_t i = 0; i < 2000; i++)
     append_hex(&self->input, FETCH_A);
   td_session_receive(self->session, self->input.data, self->input.size);
-  assert_int_equal(td_session_wants(self->session), TD_WANTS_OUTPUT);
+  assert_int_equal(td_session_wants(self->session),
+                   TD_WANTS_OUTPUT | TD_WANTS_PROGRESS | TD_WANTS_RELIEF);
   assert_true(td_pool_used(self->service.pool) < 2 * TD_MIB);
 
   self->input.size = 0;
@@ -138,8 +161,7 @@ static void test_a_send_that_is_cut_anywhere_stores_nothing(void **state) {
                  "cut short");
     assert_int_equal(td_store_get(self->service.store, "a", &(td_bundle *){NULL}, NULL),
                      TD_NOT_FOUND);
-    td_session_destroy(self->session);
-    assert_ok(td_session_create(&self->service, peer, &self->session, &last_error));
+    start_anew(self);
   }
 }
 
@@ -156,8 +178,7 @@ static void test_damaged_input_always_gets_an_answer(void **state) {
     pump(self, SIZE_MAX);
     assert_true(self->output.size >= 5);
     assert_int_equal(td_session_wants(self->session), TD_WANTS_CLOSE);
-    td_session_destroy(self->session);
-    assert_ok(td_session_create(&self->service, peer, &self->session, &last_error));
+    start_anew(self);
   }
 }
 

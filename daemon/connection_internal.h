@@ -1,0 +1,50 @@
+// What connection.c and admission.c share.
+#ifndef TD_DAEMON_CONNECTION_INTERNAL_H
+#define TD_DAEMON_CONNECTION_INTERNAL_H
+
+#include "daemon/connection.h"
+#include "service/session.h"
+
+typedef enum td_phase {
+  TD_SILENT,      // The first byte will tell whether it speaks TLS.
+  TD_HANDSHAKING, // It does.
+  TD_TALKING,     // The session is made when the first bytes come.
+  TD_LINGERING,   // All has been said.
+} td_phase;
+
+typedef struct td_connection {
+  td_peer peer;
+  td_connections *group;
+  LIST_ENTRY(td_connection) open_link;
+  LIST_ENTRY(td_connection) woken_link; // This and the next are under the group's lock.
+  bool is_woken;
+  td_link link;
+  td_phase phase;
+  td_session *session;
+  td_guest guest;
+  bool is_admitted; // It counts against --max-connections.
+  int events;
+  int references; // The handles that are not yet closed, and the work under way.
+  atomic_bool is_closing;
+  bool is_working;
+  bool is_drained; // Its session has been told.
+  size_t grace;    // During a drain, how much more may be read before that.
+  int unsent;      // What the kernel still held for the peer when the stall timer started.
+  uv_poll_t poll;
+  uv_timer_t timer; // For a stall, or for the session's deadline.
+  uv_work_t work;
+} td_connection;
+
+// The peer's `admit`.
+td_code td_connection_admit(td_peer *peer, td_pass *pass, td_error *error);
+
+// Admits a peer whose address or certificate is enough. Any other waits in the lobby.
+void td_connection_welcome(td_connection *connection);
+
+// Gives up its place, in the lobby or among the admitted.
+void td_connection_dismiss(td_connection *connection);
+
+// Counts and logs the reason why we are ending the connection.
+void td_connection_report(td_connection *connection, td_drop drop, const td_error *cause);
+
+#endif

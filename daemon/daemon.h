@@ -1,0 +1,20 @@
+// What all of the daemon's threads share.
+#ifndef TD_DAEMON_DAEMON_H
+#define TD_DAEMON_DAEMON_H
+
+#include "daemon/gate.h"
+#include "service/call.h"
+
+enum { TD_MAX_ENDPOINTS = 2 * TD_MAX_FLAG_REPEATS };
+
+typedef struct td_daemon {
+  td_config config; // As it was at the start.
+  td_logger logger;
+  td_gate gate;
+  td_metrics metrics;
+  td_service service;
+  td_endpoint endpoints[TD_MAX_ENDPOINTS];
+  size_t endpoint_count;
+} td_daemon;
+
+#endif

@@ -1,0 +1,60 @@
+#include "daemon/network.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/units.h"
+
+static td_ip make_ip(const void *bytes, uint8_t size) {
+  td_ip ip = {.size = size};
+  memcpy(ip.bytes, bytes, size);
+  return ip;
+}
+
+td_ip td_ip_of(const struct sockaddr *address) {
+  if (address->sa_family == AF_INET)
+    return make_ip(&((const struct sockaddr_in *)address)->sin_addr, 4);
+  if (address->sa_family != AF_INET6) return (td_ip){0};
+  const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
+  return IN6_IS_ADDR_V4MAPPED(six) ? make_ip(six->s6_addr + 12, 4) : make_ip(six, 16);
+}
+
+bool td_ip_is_loopback(td_ip ip) {
+  if (ip.size == 4) return ip.bytes[0] == IN_LOOPBACKNET;
+  return ip.size == 16 && memcmp(ip.bytes, &in6addr_loopback, 16) == 0;
+}
+
+static td_ip keep_prefix(td_ip ip, unsigned bits) {
+  for (unsigned i = bits / 8; i < ip.size; i++)
+    ip.bytes[i] &= (uint8_t)(i == bits / 8 ? 0xff00 >> bits % 8 : 0);
+  return ip;
+}
+
+bool td_network_has(const td_network *network, td_ip ip) {
+  td_ip prefix = keep_prefix(ip, network->bits);
+  return memcmp(&prefix, &network->ip, sizeof prefix) == 0;
+}
+
+td_code td_network_parse(const char *text, td_network *out_network, td_error *error) {
+  char host[INET6_ADDRSTRLEN + 1];
+  const char *slash = strchrnul(text, '/');
+  snprintf(host, sizeof host, "%.*s", (int)(slash - text), text);
+  int family = strchr(host, ':') ? AF_INET6 : AF_INET;
+  td_ip ip = {.size = family == AF_INET ? 4 : 16};
+  uint64_t bits = 8 * (uint64_t)ip.size;
+  if (inet_pton(family, host, ip.bytes) != 1 ||
+      (*slash && td_parse_count(slash + 1, 0, bits, &bits, NULL)))
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "%s is no network; write it like 10.1.0.0/16, fd00::/64 or 10.1.2.3",
+                   td_quote(text).text);
+  *out_network = (td_network){ip, (unsigned)bits};
+  if (td_network_has(out_network, ip)) return TD_OK;
+  // To guess which was meant might admit more than the writer wanted.
+  char network[INET6_ADDRSTRLEN];
+  inet_ntop(family, keep_prefix(ip, out_network->bits).bytes, network, sizeof network);
+  return td_fail(error, TD_INVALID_ARGUMENT,
+                 "%s has bits set past its prefix; write %s/%u for the network, or %s for the host",
+                 td_quote(text).text, network, out_network->bits, host);
+}

@@ -1,0 +1,31 @@
+// IP addresses, and ranges of them in CIDR notation.
+#ifndef TD_DAEMON_NETWORK_H
+#define TD_DAEMON_NETWORK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+#include "tensord/status.h"
+
+// An IPv4 address that comes mapped into IPv6 counts as IPv4.
+typedef struct td_ip {
+  uint8_t size; // 4 or 16; 0 stands for a Unix socket.
+  uint8_t bytes[16];
+} td_ip;
+
+td_ip td_ip_of(const struct sockaddr *address);
+
+bool td_ip_is_loopback(td_ip ip);
+
+typedef struct td_network {
+  td_ip ip;
+  unsigned bits;
+} td_network;
+
+// "10.0.0.0/8", "fd00::/64", or one address.
+TD_MUST_USE td_code td_network_parse(const char *text, td_network *out_network, td_error *error);
+
+bool td_network_has(const td_network *network, td_ip ip);
+
+#endif

@@ -1,0 +1,83 @@
+// What the daemon counts. Any thread may count and read, with no lock.
+#ifndef TD_SERVICE_METRICS_H
+#define TD_SERVICE_METRICS_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tensord/status.h"
+
+typedef enum td_op_kind {
+  TD_OP_OTHER, // It was refused before its kind was known.
+  TD_OP_SEND,
+  TD_OP_FETCH,
+  TD_OP_STAT,
+  TD_OP_LIST,
+  TD_OP_REMOVE,
+  TD_OP_DEVICES,
+  TD_OP_TAKE,
+  TD_OP_MAP,
+  TD_OP_SHARE,
+  TD_OP_UNSHARE,
+  TD_OP_WATCH,
+  TD_OP_COPY,
+  TD_OP_VERIFY,
+  TD_OP_AUTHENTICATE,
+  TD_OP_STATUS,
+  TD_OP_KINDS,
+} td_op_kind;
+
+const char *td_op_kind_name(td_op_kind kind);
+
+// Why the daemon has ended a connection.
+typedef enum td_drop {
+  TD_DROP_UNAUTHENTICATED,
+  TD_DROP_LIMIT,
+  TD_DROP_HANDSHAKE,
+  TD_DROP_STALL,
+  TD_DROP_KINDS,
+} td_drop;
+
+enum { TD_CODES = TD_UNAUTHENTICATED + 1, TD_LATENCY_BUCKETS = 14 };
+
+// The most microseconds that each bucket takes. The last takes all the rest.
+extern const uint64_t td_latency_bounds[TD_LATENCY_BUCKETS];
+
+typedef atomic_uint_least64_t td_counter;
+
+// Each event loop has its own, so that loops do not contend. It holds nothing but counters.
+typedef struct td_meter {
+  struct td_op_meter {
+    td_counter by_code[TD_CODES];
+    td_counter by_latency[TD_LATENCY_BUCKETS];
+    td_counter microseconds;
+  } ops[TD_OP_KINDS];
+  td_counter accepted;
+  td_counter dropped[TD_DROP_KINDS];
+  td_counter bytes_received;
+  td_counter bytes_sent;
+} td_meter;
+
+typedef enum td_health { TD_HEALTHY, TD_STUCK, TD_STOPPING } td_health;
+
+typedef struct td_metrics {
+  uint64_t started; // On td_steady_now's clock.
+  _Atomic td_health health;
+  td_counter connections; // Those that have been admitted.
+  uint64_t connection_limit;
+  td_meter *meters;
+  size_t meter_count;
+} td_metrics;
+
+static inline void td_count(td_counter *counter, uint64_t amount) {
+  atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
+}
+
+void td_meter_record(td_meter *meter, td_op_kind kind, td_code code, uint64_t microseconds);
+
+// Adds up the meters.
+void td_metrics_total(const td_metrics *metrics, td_meter *out_total);
+
+#endif

@@ -1,0 +1,472 @@
+#include "service/native.h"
+
+#include <inttypes.h>
+
+#include "base/allocator.h"
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "base/pool.h"
+#include "service/requests.h"
+#include "service/send.h"
+
+enum {
+  MANY_TENSORS = 1024, // Making a bundle of more is slow work.
+  // A request this small is read before its peer is admitted, since it may hold the token.
+  GREETING_SIZE = 2 * TD_MAX_TOKEN_SIZE,
+};
+
+enum state {
+  FRAME,    // Reading a frame's header.
+  MESSAGE,  // Collecting a request or a send header.
+  OP,       // Decoding an op.
+  WAIT,     // A request is waiting for a version.
+  SKIP,     // Dropping the rest of a frame that has been refused.
+  DESCRIBE, // Writing the pages of an answer.
+  DATA,     // Writing its data.
+  CLOSING,
+};
+
+enum header { NO_HEADER, HEADER_ACCEPTED, HEADER_REFUSED };
+
+enum stop {
+  NO_STOP,
+  STOP_AFTER_STASH,   // The requests that we hold are still served.
+  STOP_AFTER_REQUEST, // More input has come, of which we want only the rest of one.
+};
+
+struct native;
+typedef void task_function(struct native *self);
+
+struct native {
+  td_session session;
+  enum state state;
+  td_frame_reader reader;
+  td_frame frame;
+  uint64_t left;      // Of that frame.
+  enum header header; // What came of a send header whose op has not begun.
+  bool is_large;      // Whether the request or send header was.
+  enum stop stop;
+  task_function *work;
+  td_bytes message; // The frame's body, if it did not come in one piece.
+  td_bytes stash;   // Input that came while we could not take it.
+  size_t stash_taken;
+  td_decoder *decoder;
+  void *unpacked; // The request or the send header.
+  td_op op;
+  td_send_plan plan;
+  td_answer answer;
+  td_call call;
+};
+
+static void end_call(struct native *self, td_code code) {
+  if (self->decoder) td_decoder_begin(self->decoder, 0);
+  td_answer_fini(&self->answer);
+  td_bytes_fini(&self->message);
+  td_send_fini(&self->plan);
+  td_call_end(&self->call, code);
+  self->is_large = false;
+  if (self->state != CLOSING) self->state = self->left ? SKIP : FRAME;
+}
+
+// With no memory even for a reply, all we can do is hang up.
+static void hang_up_on_failure(struct native *self, td_code code) {
+  if (code) self->state = CLOSING;
+}
+
+static void send_reply(struct native *self) {
+  const Tensord__V1__Reply *reply = &self->call.reply;
+  hang_up_on_failure(self, td_outbox_add_message(&self->session.outbox, &reply->base, NULL));
+  end_call(self, (td_code)reply->code);
+}
+
+// A refusal goes out at once, ahead of the rest of its frame.
+static void reply(struct native *self, td_code code) {
+  if (code) td_call_refuse(&self->call, code);
+  if (code && self->frame.type == TD_FRAME_SEND_HEADER) self->header = HEADER_REFUSED;
+  send_reply(self);
+}
+
+static void reply_and_close(struct native *self, td_code code) {
+  td_call_refuse(&self->call, code);
+  self->call.reply.closing = true;
+  send_reply(self);
+  self->state = CLOSING;
+}
+
+static void say_goodbye(struct native *self) {
+  reply_and_close(self, td_fail(&self->call.error, TD_UNAVAILABLE, "the daemon is stopping"));
+}
+
+// It must be called on the loop.
+static bool admit(struct native *self) {
+  td_code code = td_call_admit(&self->call);
+  if (code) reply_and_close(self, code);
+  return code == TD_OK;
+}
+
+static void run(struct native *self, task_function *task, bool is_slow) {
+  if (is_slow)
+    self->work = task;
+  else
+    task(self);
+}
+
+// The tasks. Each runs on the loop or on a worker, and one that would block moves to a worker.
+
+static void prepare_send(struct native *self) {
+  td_code code = td_send_prepare(&self->call, self->unpacked, &self->plan);
+  self->header = HEADER_ACCEPTED;
+  self->state = FRAME;
+  if (code == TD_WOULD_BLOCK)
+    self->work = prepare_send;
+  else if (code)
+    reply(self, code);
+}
+
+static void handle_request(struct native *self) {
+  td_code code = td_request_handle(&self->call, self->unpacked, &self->answer);
+  if (code) td_answer_fini(&self->answer);
+  if (code == TD_WOULD_BLOCK)
+    self->work = handle_request;
+  else if (code == TD_WOULD_WAIT)
+    self->state = WAIT;
+  else if (self->answer.selection.bundle)
+    self->state = DESCRIBE;
+  else
+    reply(self, code);
+}
+
+static bool is_greeting(td_frame frame) {
+  return frame.type == TD_FRAME_REQUEST && frame.size <= GREETING_SIZE;
+}
+
+static bool greet(struct native *self, const Tensord__V1__Request *request) {
+  if (request && request->kind_case == TENSORD__V1__REQUEST__KIND_AUTHENTICATE) {
+    ProtobufCBinaryData token = request->authenticate->token;
+    self->call.kind = TD_OP_AUTHENTICATE;
+    self->call.pass = self->call.peer->ops->make_pass((td_span){token.data, token.len});
+  }
+  return admit(self);
+}
+
+static void handle_message(struct native *self, td_span body) {
+  bool is_request = self->frame.type == TD_FRAME_REQUEST;
+  td_code code = td_call_unpack(&self->call,
+                                is_request ? &tensord__v1__request__descriptor
+                                           : &tensord__v1__send_header__descriptor,
+                                body, &self->unpacked);
+  td_bytes_fini(&self->message);
+  if (is_greeting(self->frame) && !greet(self, code ? NULL : self->unpacked)) return;
+  if (code)
+    reply(self, code);
+  else
+    (is_request ? handle_request : prepare_send)(self);
+}
+
+static void handle_collected_message(struct native *self) {
+  handle_message(self, (td_span){self->message.data, self->message.size});
+}
+
+static void resume_decoder(struct native *self) {
+  td_code code = td_decoder_resume(self->decoder, &self->call.error);
+  if (code) reply(self, code);
+}
+
+static void flush_stage(struct native *self) {
+  td_code code = td_upload_flush(&self->plan.upload, &self->call.error);
+  if (code) reply(self, code);
+}
+
+static void commit_op(struct native *self) {
+  td_call *call = &self->call;
+  td_code code = td_send_commit(call, &self->plan, &self->op);
+  if (code == TD_WOULD_BLOCK) {
+    self->work = commit_op;
+  } else if (code) {
+    reply(self, code);
+  } else {
+    hang_up_on_failure(self,
+                       td_outbox_add_version(&self->session.outbox, call->reply.version, NULL));
+    end_call(self, TD_OK);
+  }
+}
+
+// Data in memory goes in one frame. From a device each chunk has its own, since the next may fail.
+static void send_data(struct native *self) {
+  td_answer *answer = &self->answer;
+  bool is_first = answer->size_sent == 0;
+  td_span data;
+  td_code code = td_answer_next_data(answer, &data, &self->call.error);
+  if (code) {
+    reply(self, code);
+    return;
+  }
+  td_frame frame = {TD_FRAME_DATA, td_answer_is_slow(answer) ? data.size : answer->selection.size};
+  if (is_first || td_answer_is_slow(answer))
+    code = td_outbox_add_header(&self->session.outbox, frame, NULL);
+  hang_up_on_failure(self, code ? code : td_outbox_add_data(&self->session.outbox, data, NULL));
+}
+
+static td_code begin_op(struct native *self) {
+  enum header header = self->header;
+  self->header = NO_HEADER;
+  self->state = header == HEADER_REFUSED ? SKIP : OP;
+  if (self->state == SKIP) return TD_OK;
+  TD_TRY(td_call_check_may_write(&self->call));
+  if (!self->decoder)
+    TD_TRY(td_decoder_create(td_pool_allocator(self->call.service->pool), &self->decoder,
+                             &self->call.error));
+  td_decoder_begin(self->decoder, self->frame.size);
+  td_decoder_expect(self->decoder, self->plan.announced);
+  return TD_OK;
+}
+
+static td_code begin_message(struct native *self) {
+  if (self->frame.type != TD_FRAME_REQUEST && self->frame.type != TD_FRAME_SEND_HEADER)
+    return td_fail(&self->call.error, TD_UNIMPLEMENTED,
+                   "this version of tensord takes no frames of type %u", self->frame.type);
+  if (self->frame.type == TD_FRAME_SEND_HEADER) TD_TRY(td_call_check_may_write(&self->call));
+  self->message.allocator = td_request_allocator(self->call.service, self->frame.size);
+  self->is_large = self->frame.size > TD_SMALL_REQUEST_SIZE;
+  self->state = MESSAGE;
+  return TD_OK;
+}
+
+static bool is_between_requests(const struct native *self) {
+  return self->state == FRAME && self->header == NO_HEADER && self->reader.size == 0;
+}
+
+// One function for each state. It returns false when it can do no more without input.
+
+static bool read_frame(struct native *self, td_span *input) {
+  if (self->stop && is_between_requests(self) &&
+      (!input->size || self->stop == STOP_AFTER_REQUEST)) {
+    say_goodbye(self);
+    return true;
+  }
+  td_error *error = &self->call.error;
+  bool is_whole;
+  td_code code = td_frame_read(&self->reader, input, &self->frame, &is_whole, error);
+  if (code == TD_OK && !is_whole) return false;
+  bool is_op = self->frame.type == TD_FRAME_MESSAGE || self->frame.type == TD_FRAME_LONG_OP;
+  if (code == TD_OK && !is_op && self->header != NO_HEADER)
+    code = td_fail(error, TD_INVALID_ARGUMENT, "a send header must be followed by its op");
+  if (code) {
+    reply_and_close(self, code);
+    return true;
+  }
+  bool is_send = is_op || self->frame.type == TD_FRAME_SEND_HEADER;
+  if (self->header == NO_HEADER) {
+    td_call_begin(&self->call, is_send ? TD_OP_SEND : TD_OP_OTHER);
+    if (!is_greeting(self->frame) && !admit(self)) return true;
+  }
+  self->left = self->frame.size;
+  code = is_op ? begin_op(self) : begin_message(self);
+  if (code) reply(self, code);
+  return true;
+}
+
+static td_span take_from_frame(struct native *self, td_span *input) {
+  td_span piece = td_span_take(input, td_min(input->size, self->left));
+  self->left -= piece.size;
+  return piece;
+}
+
+static bool read_message(struct native *self, td_span *input) {
+  td_span piece = take_from_frame(self, input);
+  if (piece.size == self->frame.size && !self->is_large) {
+    handle_message(self, piece);
+    return true;
+  }
+  td_error *error = &self->call.error;
+  td_code code = td_bytes_reserve(&self->message, piece.size + self->left, error);
+  if (code == TD_OK) code = td_bytes_append(&self->message, piece.data, piece.size, error);
+  if (code)
+    reply(self, td_wrap(error, code, "cannot hold the request"));
+  else if (self->left == 0)
+    run(self, handle_collected_message, self->is_large);
+  return self->state != MESSAGE;
+}
+
+static void end_op(struct native *self) {
+  td_code code = td_decoder_finish(self->decoder, &self->op, &self->call.error);
+  if (code)
+    reply(self, code);
+  else
+    run(self, commit_op, self->is_large || self->op.count > MANY_TENSORS);
+}
+
+static bool read_op(struct native *self, td_span *input) {
+  size_t before = input->size;
+  td_code code = td_decoder_consume(self->decoder, input, &self->call.error);
+  self->left -= before - input->size;
+  if (code)
+    reply(self, code);
+  else if (td_decoder_is_paused(self->decoder))
+    self->work = resume_decoder;
+  else if (td_stage_is_full(self->plan.announced.stage))
+    self->work = flush_stage;
+  else if (self->left == 0)
+    end_op(self);
+  return self->state != OP;
+}
+
+static bool await_version(struct native *self, td_span *input) {
+  (void)input;
+  if (td_steady_now() < self->call.deadline && !self->stop && td_watcher_arm(self->call.awaited))
+    return false;
+  td_call_begin(&self->call, self->call.kind);
+  if (self->stop)
+    say_goodbye(self);
+  else if (admit(self))
+    run(self, handle_request, self->is_large);
+  return true;
+}
+
+static bool skip(struct native *self, td_span *input) {
+  take_from_frame(self, input);
+  if (self->left == 0) self->state = FRAME;
+  return self->left == 0;
+}
+
+static bool write_page(struct native *self, td_span *input) {
+  (void)input;
+  td_page page;
+  td_answer_next_page(&self->answer, &page);
+  if (self->answer.is_described) self->state = DATA;
+  hang_up_on_failure(self, td_outbox_add_message(&self->session.outbox, &page.reply.base, NULL));
+  return true;
+}
+
+static bool write_data(struct native *self, td_span *input) {
+  (void)input;
+  if (td_answer_has_data(&self->answer))
+    run(self, send_data, td_answer_is_slow(&self->answer));
+  else
+    end_call(self, TD_OK);
+  return true;
+}
+
+static bool can_advance(const struct native *self) {
+  return self->state != CLOSING && !self->work && !td_outbox_is_full(&self->session.outbox);
+}
+
+static void advance(struct native *self, td_span *input) {
+  static bool (*const steps[])(struct native *, td_span *) = {
+      [FRAME] = read_frame, [MESSAGE] = read_message, [OP] = read_op,      [WAIT] = await_version,
+      [SKIP] = skip,        [DESCRIBE] = write_page,  [DATA] = write_data,
+  };
+  while (can_advance(self) && steps[self->state](self, input)) {
+  }
+}
+
+static void resume(td_session *session) {
+  static const uint8_t nothing[1];
+  struct native *self = (struct native *)session;
+  td_bytes *stash = &self->stash;
+  td_span input = {stash->size ? stash->data + self->stash_taken : nothing,
+                   stash->size - self->stash_taken};
+  advance(self, &input);
+  if (input.size == 0) td_bytes_fini(stash);
+  self->stash_taken = stash->size - input.size;
+}
+
+static unsigned wants(const td_session *session) {
+  const struct native *self = (const struct native *)session;
+  bool has_output = !td_outbox_is_empty(&session->outbox);
+  bool is_idle = is_between_requests(self) || self->state == WAIT || self->state == CLOSING;
+  unsigned next = self->state == WAIT ? TD_WANTS_WAKING : TD_WANTS_INPUT;
+  return (can_advance(self) ? next : 0) | (has_output ? TD_WANTS_OUTPUT : 0) |
+         (self->work ? TD_WANTS_WORK : 0) |
+         (self->state == CLOSING && !has_output ? TD_WANTS_CLOSE : 0) |
+         (has_output || !is_idle ? TD_WANTS_PROGRESS : 0) |
+         (has_output && self->stash.size > 0 ? TD_WANTS_RELIEF : 0);
+}
+
+static uint64_t deadline(const td_session *session) {
+  const struct native *self = (const struct native *)session;
+  return self->state == WAIT ? self->call.deadline : UINT64_MAX;
+}
+
+static void *window(td_session *session, size_t *out_size) {
+  struct native *self = (struct native *)session;
+  return self->state == OP ? td_decoder_window(self->decoder, out_size) : NULL;
+}
+
+static void receive(td_session *session, td_span input) {
+  struct native *self = (struct native *)session;
+  if (self->stop) self->stop = STOP_AFTER_REQUEST;
+  advance(self, &input);
+  if (self->state == CLOSING) return;
+  if (td_bytes_append(&self->stash, input.data, input.size, NULL) == TD_OK) return;
+  self->work = NULL;
+  self->state = CLOSING;
+}
+
+// Whether the peer has begun a request that has had no reply.
+static bool is_mid_request(const struct native *self) {
+  if (self->state == MESSAGE || self->state == OP) return true;
+  return self->state == FRAME && self->header != HEADER_REFUSED && !is_between_requests(self);
+}
+
+static void end_input(td_session *session) {
+  struct native *self = (struct native *)session;
+  td_error *error = &self->call.error;
+  if (self->state == WAIT)
+    reply_and_close(self, td_fail(error, TD_CANCELLED, "the peer hung up during the wait"));
+  else if (is_mid_request(self) && self->state == FRAME)
+    reply_and_close(self, td_fail(error, TD_INVALID_ARGUMENT,
+                                  "the request was cut short: the connection ended where a frame's "
+                                  "header should be"));
+  else if (is_mid_request(self))
+    reply_and_close(self, td_fail(error, TD_INVALID_ARGUMENT,
+                                  "the frame was cut short: the connection ended after %" PRIu64
+                                  " of its %" PRIu64 " bytes",
+                                  self->frame.size - self->left, self->frame.size));
+  self->state = CLOSING;
+}
+
+static void work(td_session *session) {
+  struct native *self = (struct native *)session;
+  task_function *task = self->work;
+  self->work = NULL;
+  self->call.may_block = true;
+  task(self);
+  self->call.may_block = false;
+}
+
+static void give_up(td_session *session, const td_error *cause) {
+  struct native *self = (struct native *)session;
+  self->call.error = *cause;
+  if (is_mid_request(self) && can_advance(self)) reply_and_close(self, TD_DEADLINE_EXCEEDED);
+  self->state = CLOSING;
+}
+
+static void drain(td_session *session) {
+  ((struct native *)session)->stop = STOP_AFTER_STASH;
+  resume(session);
+}
+
+static void destroy(td_session *session) {
+  struct native *self = (struct native *)session;
+  end_call(self, TD_CANCELLED);
+  td_decoder_destroy(self->decoder);
+  td_call_fini(&self->call);
+  td_outbox_fini(&session->outbox);
+  td_bytes_fini(&self->stash);
+  td_deallocate(self->stash.allocator, self, sizeof *self);
+}
+
+td_code td_native_create(const td_service *service, td_peer *peer, td_session **out_session,
+                         td_error *error) {
+  static const td_session_ops ops = {destroy, wants,  window,   receive, end_input,
+                                     work,    resume, deadline, give_up, drain};
+  td_allocator *allocator = td_pool_overdraft_allocator(service->pool);
+  struct native *self = td_allocate_zeroed(allocator, sizeof *self, error);
+  if (!self) return TD_RESOURCE_EXHAUSTED;
+  self->session = (td_session){.ops = &ops, .outbox.bytes.allocator = allocator};
+  self->stash.allocator = allocator;
+  td_call_init(&self->call, service, peer);
+  *out_session = &self->session;
+  return TD_OK;
+}

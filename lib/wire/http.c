@@ -1,0 +1,78 @@
+#include "wire/http.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/error.h"
+
+// Takes what comes before `separator`, or everything, and drops the separator.
+static td_span take_until(td_span *text, char separator) {
+  const uint8_t *found = memchr(text->data, separator, text->size);
+  td_span part = td_span_take(text, found ? (size_t)(found - text->data) : text->size);
+  td_span_take(text, found ? 1 : 0);
+  return part;
+}
+
+static bool is_space(uint8_t byte) {
+  return byte == ' ' || byte == '\t' || byte == '\r';
+}
+
+static td_span trim(td_span text) {
+  while (text.size > 0 && is_space(text.data[0]))
+    td_span_take(&text, 1);
+  while (text.size > 0 && is_space(text.data[text.size - 1]))
+    text.size--;
+  return text;
+}
+
+static bool is_word(td_span text, const char *word) {
+  return text.size == strlen(word) && strncasecmp((const char *)text.data, word, text.size) == 0;
+}
+
+static bool take_line(td_span *input, td_span *out_line) {
+  if (!memchr(input->data, '\n', input->size)) return false;
+  *out_line = trim(take_until(input, '\n'));
+  return true;
+}
+
+td_span td_http_bearer_token(td_span value) {
+  value = trim(value);
+  return is_word(take_until(&value, ' '), "Bearer") ? trim(value) : (td_span){0};
+}
+
+static td_code parse_request_line(td_span line, td_http_request *request, td_error *error) {
+  request->method = take_until(&line, ' ');
+  td_span target = take_until(&line, ' ');
+  request->path = take_until(&target, '?');
+  if (td_span_is(line, "HTTP/1.1") || td_span_is(line, "HTTP/1.0")) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT, "this is no HTTP/1 request");
+}
+
+td_code td_http_parse(td_span input, td_http_request *out_request, bool *out_whole,
+                      td_error *error) {
+  *out_request = (td_http_request){0};
+  *out_whole = false;
+  bool is_at_limit = input.size >= TD_MAX_HTTP_HEAD_SIZE;
+  td_span line;
+  if (take_line(&input, &line)) TD_TRY(parse_request_line(line, out_request, error));
+  while (!*out_whole && take_line(&input, &line)) {
+    *out_whole = line.size == 0;
+    if (is_word(take_until(&line, ':'), "Authorization"))
+      out_request->token = td_http_bearer_token(line);
+  }
+  if (*out_whole || !is_at_limit) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT, "a request's head may have at most %d bytes",
+                 TD_MAX_HTTP_HEAD_SIZE);
+}
+
+td_code td_http_write(const td_http_response *response, td_bytes *output, td_error *error) {
+  char head[512];
+  snprintf(head, sizeof head,
+           "HTTP/1.1 %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nConnection: close\r\n%s\r\n",
+           response->status, response->type ? response->type : "text/plain; charset=utf-8",
+           response->body.size, response->headers ? response->headers : "");
+  TD_TRY(td_bytes_append(output, head, strlen(head), error));
+  return td_bytes_append(output, response->body.data,
+                         response->omits_body ? 0 : response->body.size, error);
+}
