@@ -17,6 +17,7 @@ from harness import MIB, TENSORCTL, TIMEOUT, read_until, run
 from wire import (
     DATA,
     MESSAGE,
+    NOT_FOUND,
     STRING,
     UINT8,
     Reply,
@@ -25,6 +26,7 @@ from wire import (
     frame_header,
     header,
     op,
+    request,
     tensor,
 )
 
@@ -72,6 +74,20 @@ def test_ls_and_devices(daemon, peer):
     ]
     assert lines(daemon.ctl("devices"))[2].startswith("CPU:1 1 1.5 KiB")
     assert daemon.json("ls", "nothing") == []
+
+
+def test_status(daemon, peer):
+    peer.ask(op(blob(bytes(MIB))))
+    for _ in range(2):
+        peer.ask(request(stat={"name": "none"}), NOT_FOUND)
+    status = daemon.json("status")
+    assert (status["connections"], status["rights"]) == (2, "read-write")
+    assert MIB <= status["memory_used"] < status["memory_limit"] == 256 * MIB
+    assert [device["size"] for device in status["devices"]] == [MIB, 0]
+    assert {"op": "stat", "code": "NOT_FOUND", "count": 2} in status["ops"]
+    shown = lines(daemon.ctl("status"))
+    assert {f"Version: {status['version']}", "Your rights: read-write", "send OK 1"} < set(shown)
+    assert any(line.startswith("CPU:0 1 1.0 MiB") for line in shown)
 
 
 def test_names_cannot_steer_a_terminal(daemon, peer):

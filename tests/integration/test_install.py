@@ -27,12 +27,19 @@ def test_the_demo():
     assert b"The files are the same." in run(ROOT / "examples" / "demo.sh", BUILD).stdout
 
 
+def install(stage, *arguments):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
+    run("make", "-C", ROOT, *arguments, f"DESTDIR={stage}", "PREFIX=/opt/td", env=environment)
+    return stage / "opt" / "td"
+
+
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    stage = tmp_path_factory.mktemp("stage")
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
-    run("make", "-C", ROOT, "install", f"DESTDIR={stage}", "PREFIX=/opt/td", env=environment)
-    return stage / "opt" / "td"
+    return install(tmp_path_factory.mktemp("stage"), "install")
+
+
+def needed_by(library):
+    return re.findall(r"NEEDED\s+(lib\w+)", run("objdump", "-p", library).stdout.decode())
 
 
 def build(prefix, source, package, *flags):
@@ -74,8 +81,22 @@ def test_the_libraries_export_what_the_headers_declare_and_no_more(prefix):
         declared |= set(re.findall(r"^TD_API [^(]*?(td_\w+)\(", path.read_text(), re.MULTILINE))
     exported = run("nm", "-Dj", "--defined-only", *(prefix / "lib").glob("*.so")).stdout.decode()
     assert {word for word in exported.split() if not word.endswith(":")} == declared
-    needed = run("objdump", "-p", prefix / "lib" / "libtensord-client.so").stdout.decode()
-    assert re.findall(r"NEEDED\s+(lib\w+)", needed) == ["libssl", "libcrypto", "libc"]
+    assert needed_by(prefix / "lib" / "libtensord-client.so") == ["libssl", "libcrypto", "libc"]
+
+
+@plain_build_only
+def test_the_client_library_builds_alone_without_openssl(daemon, tmp_path):
+    # These hide the real headers, as on a machine that lacks their packages.
+    for name in "openssl/ssl.h", "uv.h", "jansson.h", "protobuf-c/protobuf-c.h":
+        (tmp_path / "absent" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "absent" / name).write_text("#error not installed\n")
+    settings = "OPENSSL=0", f"CC=cc -I{tmp_path}/absent", "CFLAGS=-O0", f"BUILD={tmp_path}/build"
+    prefix = install(tmp_path / "stage", "install-client", *settings)
+    assert needed_by(prefix / "lib" / "libtensord-client.so") == ["libc"]
+    assert "ssl" not in (prefix / "lib" / "pkgconfig" / "tensord-client.pc").read_text()
+    build(prefix, ROOT / "examples" / "send.c", "tensord-client")
+    run("./program", daemon.address)
+    assert "without OpenSSL" in run("./program", f"tls:{daemon.address}", status=1).stderr
 
 
 @plain_build_only

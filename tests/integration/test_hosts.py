@@ -1,0 +1,178 @@
+"""Workers on other hosts: network namespaces, each with a link of its own to the daemon's."""
+
+import io
+import json
+import secrets
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from clients import background, credentials, finish, save_random
+from harness import MIB, TENSORCTL, TIMEOUT, eventually, read_until, run
+from wire import request
+
+SERVER_IP = "10.9.0.1"
+TLS, CLEARTEXT = f"tls:{SERVER_IP}:2222", f"{SERVER_IP}:2223"
+AS_WRITER = "--server", TLS, "--tls-ca=ca.pem", "--token-file=writer"
+
+
+class Host:
+    def __init__(self, cleanup):
+        self.name = f"tensord-test-{secrets.token_hex(6)}"
+        if subprocess.run(["ip", "netns", "add", self.name], capture_output=True).returncode:
+            pytest.skip("this user may not make network namespaces")
+        cleanup.callback(run, "ip", "netns", "delete", self.name)
+        self.inside = "ip", "netns", "exec", self.name
+        self.ip("link set lo up")
+
+    def ip(self, *commands):
+        run("ip", "-n", self.name, "-batch", "-", input="\n".join(commands).encode())
+
+    def tensorctl(self, *arguments):
+        return *self.inside, TENSORCTL, *arguments
+
+    def throttle(self, rate):
+        shape = "tbf", "rate", rate, "burst", "128k", "latency", "50ms"
+        run("tc", "-n", self.name, "qdisc", "replace", "dev", "uplink", "root", *shape)
+
+
+class Network:
+    """The server's host is also the switch, and nothing here has a route to anywhere else."""
+
+    def __init__(self, cleanup):
+        self.cleanup = cleanup
+        self.server = Host(cleanup)
+        self.server.ip(
+            "link add hub type bridge", f"address add {SERVER_IP}/24 dev hub", "link set hub up"
+        )
+        self.workers = []
+
+    def add_worker(self):
+        worker = Host(self.cleanup)
+        self.workers.append(worker)
+        worker.port = f"port{len(self.workers)}"
+        worker.address = f"10.9.0.{len(self.workers) + 1}"
+        self.server.ip(
+            f"link add {worker.port} type veth peer name uplink netns {worker.name}",
+            f"link set {worker.port} master hub up",
+        )
+        worker.ip(f"address add {worker.address}/24 dev uplink", "link set uplink up")
+        return worker
+
+    def cut(self, worker):
+        """Packets then vanish, and neither side is told."""
+        self.server.ip(f"link set {worker.port} nomaster")
+
+    def mend(self, worker):
+        self.server.ip(f"link set {worker.port} master hub")
+
+
+@pytest.fixture
+def network():
+    with ExitStack() as cleanup:
+        yield Network(cleanup)
+
+
+@pytest.fixture
+def serve(network, start):
+    """Starts the daemon on its host. The test itself reaches it by a Unix socket."""
+
+    def start_one(*flags, listen=(TLS,)):
+        flags = *credentials(f"IP:{SERVER_IP}"), "--no-gpu", *flags
+        return start(*flags, listen=["unix:socket", *listen], wrapper=network.server.inside)
+
+    return start_one
+
+
+def fetch(daemon, name):
+    return np.load(io.BytesIO(daemon.ctl("get", name, "-o", "-").stdout))
+
+
+def test_a_link_is_cut_while_several_workers_send(network, serve):
+    size = 16 * MIB
+    daemon = serve("--stall-timeout=2s")
+    unlucky, *others = (network.add_worker() for _ in range(4))
+    old = save_random("old.npy", 10)
+    daemon.ctl("send", "old.npy", "--name=w0")
+    arrays = [save_random(f"w{i}.npy", size, seed=i) for i in range(4)]
+
+    def send(i):
+        patience = "--keepalive=2s", "--reconnect=2m"
+        command = network.workers[i].tensorctl("send", f"w{i}.npy", *AS_WRITER, *patience)
+        return processes.enter_context(background(command))
+
+    with ExitStack() as processes:
+        unlucky.throttle("1mbit")
+        interrupted = send(0)
+        eventually(lambda: daemon.memory_used() >= size)
+        senders = [send(i + 1) for i in range(len(others))]
+        network.cut(unlucky)
+        for sender in senders:
+            finish(sender)
+        for i, array in enumerate(arrays[1:], 1):
+            assert np.array_equal(fetch(daemon, f"w{i}"), array)
+            daemon.ctl("rm", f"w{i}")
+
+        eventually(lambda: daemon.memory_used() < MIB)
+        assert np.array_equal(fetch(daemon, "w0"), old)
+        assert interrupted.poll() is None
+        unlucky.throttle("10gbit")
+        network.mend(unlucky)
+        finish(interrupted)
+    assert np.array_equal(fetch(daemon, "w0"), arrays[0])
+
+
+def test_both_sides_notice_a_peer_that_died_waiting(network, serve):
+    daemon = serve("--stall-timeout=1s")
+    worker = network.add_worker()
+    save_random("a.npy", 10)
+    daemon.ctl("send", "a.npy")
+    watch = worker.tensorctl("watch", "a", *AS_WRITER, "--keepalive=1s", "--reconnect=200ms")
+    with background(watch) as watcher:
+        read_until(watcher.stdout, lambda data: b"\n" in data)
+        eventually(lambda: daemon.json("status")["connections"] == 2)
+        network.cut(worker)
+        assert "was lost" in finish(watcher, status=4)
+    eventually(lambda: daemon.json("status")["connections"] == 1)
+
+
+def test_cleartext_from_another_host_needs_a_place_on_the_list(network, serve):
+    trusted, stranger = network.add_worker(), network.add_worker()
+    serve(f"--allow={trusted.address}/32", listen=[CLEARTEXT])
+    status = "status", "--json", "--server", CLEARTEXT
+    for token in [], ["--token-file=reader"]:
+        assert json.loads(run(*trusted.tensorctl(*status, *token)).stdout)["rights"] == "read-write"
+    run(*stranger.tensorctl(*status), status=9)
+    refused = run(*stranger.tensorctl(*status, "--token-file=writer"), status=9)
+    assert "the token was not sent" in refused.stderr
+    run(*stranger.tensorctl("ls", *AS_WRITER, f"--server=tls:{CLEARTEXT}"))
+
+
+def test_a_token_does_not_cross_the_network_in_cleartext(network):
+    credentials()
+    worker = network.add_worker()
+    listener = f"""
+import socket
+with socket.create_server(("{SERVER_IP}", 2223)) as listener:
+    print(listener.accept()[0].recv(4096).hex())
+"""
+    ls = "ls", "--server", CLEARTEXT, "--token-file=writer", "--wait-for-daemon", "--reconnect=2m"
+    with (
+        background([*network.server.inside, sys.executable, "-c", listener]) as server,
+        background(worker.tensorctl(*ls)),
+    ):
+        heard = bytes.fromhex(server.communicate(timeout=TIMEOUT)[0].decode())
+    assert heard == request(authenticate={})
+
+
+def test_many_sends_in_flight_over_tls_do_not_wait_for_each_other(network, serve):
+    worker = network.add_worker()
+    # So little room that the replies fill it long before the last send is written.
+    shrink = "for way in r w; do echo 4096 16384 16384 >/proc/sys/net/ipv4/tcp_${way}mem; done"
+    for host in network.server, worker:
+        run(*host.inside, "sh", "-ec", shrink)
+    serve()
+    bench = "bench", "--size=16", "--window=14000", "--duration=1ms"
+    run(*worker.tensorctl(*bench, *AS_WRITER))
