@@ -19,8 +19,8 @@ static void set_option(int socket, int level, int name, uint64_t value) {
   setsockopt(socket, level, name, &(int){(int)td_min(value, INT_MAX)}, sizeof(int));
 }
 
-// Probes draw an answer from an idle peer. The user timeout then decides when it is dead, both for
-// those and for data that it does not acknowledge.
+// Probes draw an answer from an idle peer. The user timeout then decides when it is dead, whether
+// it ignores those, our data, or the attempt to connect.
 static void tune_tcp(int socket, uint64_t keepalive_ms) {
   uint64_t seconds = td_min(td_max(keepalive_ms / 3000, 1), LONGEST_PROBE_SECONDS);
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, true);
@@ -46,10 +46,11 @@ static int connect_by(int socket, const struct sockaddr *address, socklen_t size
 }
 
 // Returns 0 or an errno.
-static int dial_one(const struct sockaddr *address, socklen_t size, uint64_t deadline,
-                    int *out_socket) {
+static int dial_one(const struct sockaddr *address, socklen_t size, uint64_t keepalive_ms,
+                    uint64_t deadline, int *out_socket) {
   *out_socket = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (*out_socket < 0) return errno;
+  if (address->sa_family != AF_UNIX) tune_tcp(*out_socket, keepalive_ms);
   int errnum = connect_by(*out_socket, address, size, deadline);
   if (errnum) close(*out_socket);
   return errnum;
@@ -65,30 +66,28 @@ static td_code fail_dialling(int errnum, td_error *error) {
 static td_code dial_unix(const char *path, uint64_t deadline, int *out_socket, td_error *error) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   memcpy(address.sun_path, path, strlen(path));
-  int errnum = dial_one((struct sockaddr *)&address, sizeof address, deadline, out_socket);
+  int errnum = dial_one((struct sockaddr *)&address, sizeof address, 0, deadline, out_socket);
   if (errnum != EACCES) return errnum ? fail_dialling(errnum, error) : TD_OK;
   bool is_service = strcmp(path, TD_SERVICE_SOCKET) == 0;
   return td_fail(error, TD_PERMISSION_DENIED, "%s; join %s, and log in again", strerror(errnum),
                  is_service ? "the group tensord" : "the socket's group");
 }
 
-static td_code dial_tcp(const td_address *address, uint64_t deadline, int *out_socket,
-                        td_error *error) {
+static td_code dial_tcp(const td_address *address, uint64_t keepalive_ms, uint64_t deadline,
+                        int *out_socket, td_error *error) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
   struct addrinfo *found;
   int status = getaddrinfo(address->host, address->port, &hints, &found);
   if (status != 0) return td_fail(error, TD_UNAVAILABLE, "%s", gai_strerror(status));
   int errnum = EADDRNOTAVAIL;
   for (const struct addrinfo *at = found; at && errnum; at = at->ai_next)
-    errnum = dial_one(at->ai_addr, at->ai_addrlen, deadline, out_socket);
+    errnum = dial_one(at->ai_addr, at->ai_addrlen, keepalive_ms, deadline, out_socket);
   freeaddrinfo(found);
   return errnum ? fail_dialling(errnum, error) : TD_OK;
 }
 
 td_code td_dial(const td_address *address, uint64_t keepalive_ms, uint64_t deadline,
                 int *out_socket, td_error *error) {
-  if (address->is_unix) return dial_unix(address->path, deadline, out_socket, error);
-  TD_TRY(dial_tcp(address, deadline, out_socket, error));
-  tune_tcp(*out_socket, keepalive_ms);
-  return TD_OK;
+  return address->is_unix ? dial_unix(address->path, deadline, out_socket, error)
+                          : dial_tcp(address, keepalive_ms, deadline, out_socket, error);
 }

@@ -31,7 +31,7 @@ static td_code keep_texts(td_client_settings *settings, td_error *error) {
   for (size_t i = 0; i < TD_COUNT_OF(texts); i++) {
     const char **field = (const char **)((char *)&settings->options + texts[i].offset);
     const char *text =
-        td_is_empty(*field) && texts[i].variable ? getenv(texts[i].variable) : *field;
+        td_is_empty(*field) && texts[i].variable ? secure_getenv(texts[i].variable) : *field;
     *field = NULL;
     if (td_is_empty(text)) continue;
     *field = td_arena_copy(&settings->arena, text, strlen(text), error);

@@ -11,7 +11,8 @@ extern "C" {
 
 // Points `out_data` at the next piece of tensor `index`, from `offset` on: at least one byte, and
 // no more than remain. The piece must last until the next call. Tensors are asked for in order,
-// each from its start to its end. `error` is never NULL.
+// each from its start to its end, and once unless `source_can_restart` is set. `error` is never
+// NULL.
 typedef td_code td_source(void *context, size_t index, uint64_t offset, const void **out_data,
                           size_t *out_size, td_error *error);
 
