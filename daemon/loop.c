@@ -61,7 +61,10 @@ static int start_thread(td_loop *loop, td_daemon *daemon, td_meter *meter) {
   loop->doorbell.data = loop;
   td_connections_init(&loop->connections, daemon, meter, &loop->doorbell);
   status = uv_translate_sys_error(pthread_create(&loop->thread, NULL, run, loop));
-  if (status == 0) return 0;
+  if (status == 0) {
+    pthread_setname_np(loop->thread, "loop");
+    return 0;
+  }
   close_handles(loop);
   run(loop);
   return status;

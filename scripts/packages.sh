@@ -53,6 +53,7 @@ need_test() {
   need pkgconf has_command pkg-config
   need python3-venv has_venv
   need openssl has_command openssl
+  need curl has_command curl
   need iproute2 has_command ip
 }
 

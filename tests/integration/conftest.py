@@ -1,4 +1,5 @@
 import os
+import resource
 
 import pytest
 
@@ -6,6 +7,9 @@ pytest.register_assert_rewrite("harness", "wire")
 
 from harness import DOUBLES, REAL_GPU, Daemon  # noqa: E402
 from wire import Peer  # noqa: E402
+
+# Some tests hold a thousand connections.
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """Runs the real programs."""
 
+import contextlib
+import http.client
 import json
 import os
 import re
@@ -58,8 +60,23 @@ def read_until(stream, is_enough):
     return data
 
 
+def http_get(address, path, tls=None, headers=None):
+    """Returns the status, the headers and the text."""
+    kind, options = (
+        (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
+    )
+    with contextlib.closing(kind(address, timeout=TIMEOUT, **options)) as connection:
+        connection.request("GET", path, headers=headers or {})
+        response = connection.getresponse()
+        return response.status, response.headers, response.read().decode()
+
+
+def code_blocks(page):
+    return re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 class Daemon:
-    def __init__(self, *flags, listen=("127.0.0.1:0",), wrapper=(), **options):
+    def __init__(self, *flags, listen=("127.0.0.1:0",), inherited=0, wrapper=(), **options):
         command = [
             *wrapper,
             TENSORD,
@@ -67,10 +84,11 @@ class Daemon:
             *map(str, flags),
         ]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, **options)
-        ready = re.compile(rb"listening on (.*)\n")
+        ready = re.compile(rb"tensord: listening on (.*)\n")
         try:
             log = read_until(
-                self.process.stderr, lambda data: len(ready.findall(data)) == len(listen)
+                self.process.stderr,
+                lambda data: len(ready.findall(data)) == len(listen) + inherited,
             )
         except EOFError as error:
             self.process.communicate()
@@ -79,9 +97,19 @@ class Daemon:
         self.addresses = [address.decode() for address in ready.findall(log)]
         self.address = self.addresses[0]
 
+    def await_log(self, pattern):
+        """Reads the log until a new line matches."""
+        line = re.compile(f"{pattern}.*\n".encode())
+        self.log += read_until(self.process.stderr, line.search).decode()
+
+    def reload(self):
+        self.process.send_signal(signal.SIGHUP)
+        self.await_log("reloaded")
+
     def stop(self, how=signal.SIGTERM):
         """Under SIGTERM the daemon must exit cleanly, which also shows that it leaked nothing."""
         if self.process.returncode is not None:
+            self.process.stderr.close()
             return
         self.process.send_signal(how)
         try:

@@ -10,7 +10,7 @@ from harness import ROOT, TIMEOUT, run
 
 OK, INVALID_ARGUMENT, DEADLINE_EXCEEDED, NOT_FOUND, RESOURCE_EXHAUSTED = 0, 3, 4, 5, 8
 CANCELLED, ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, ABORTED = 1, 6, 7, 9, 10
-OUT_OF_RANGE, UNIMPLEMENTED, INTERNAL, DATA_LOSS = 11, 12, 13, 15
+OUT_OF_RANGE, UNIMPLEMENTED, INTERNAL, UNAVAILABLE, DATA_LOSS, UNAUTHENTICATED = range(11, 17)
 MESSAGE, LONG_OP, SEND_HEADER, REQUEST, DATA = 0, 2, 3, 4, 5
 FLOAT32, UINT8, STRING, FLOAT16 = 1, 4, 7, 19
 
@@ -82,14 +82,18 @@ def request(**kind):
 
 
 class Peer:
-    def __init__(self, address):
+    def __init__(self, address, tls=None, source=""):
         if address.startswith("unix:"):
             self.socket = socket.socket(socket.AF_UNIX)
             self.socket.settimeout(TIMEOUT)
             self.socket.connect(address.removeprefix("unix:"))
         else:
-            host, _, port = address.rpartition(":")
-            self.socket = socket.create_connection((host.strip("[]"), int(port)), TIMEOUT)
+            host, _, port = address.removeprefix("tls:").rpartition(":")
+            self.socket = socket.create_connection(
+                (host.strip("[]"), int(port)), TIMEOUT, (source, 0) if source else None
+            )
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
         self.stream = self.socket.makefile("rb")
 
     def __enter__(self):
