@@ -52,7 +52,7 @@ all:
 
 # Only the goals that promise to work on a fresh machine install anything.
 SELF_SUFFICIENT_GOALS := demo test bench lint format
-PACKAGE_GROUPS := build $(if $(filter test%,$(MAKECMDGOALS)),test) \
+PACKAGE_GROUPS := build $(if $(filter test% bench,$(MAKECMDGOALS)),test) \
   $(if $(filter lint format,$(MAKECMDGOALS)),test lint)
 packages:
 	@CC='$(CC)' scripts/packages.sh \

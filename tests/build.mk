@@ -45,5 +45,9 @@ $(BUILD)/tests/bench/bench: $(call objects,$(wildcard tests/bench/*.c) client/cl
     tests/support/daemon.c) $(CLIENT) $(CORE)
 	$(call say,LD) $(LINK) $^ $(CLIENT_LIBS) $(CORE_LIBS) -o $@
 
-bench: $(BUILD)/tests/bench/bench $(BUILD)/bin/tensord
+$(BUILD)/tests/bench/loopback.pem: | packages
+	$(call say,CERT) openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 \
+	  -subj /CN=loopback -addext subjectAltName=IP:127.0.0.1 -keyout $@ -out $@ 2>/dev/null
+
+bench: $(BUILD)/tests/bench/bench $(BUILD)/tests/bench/loopback.pem $(BUILD)/bin/tensord
 	@$< $(BENCH)

@@ -1,6 +1,7 @@
 #include <err.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,7 +12,7 @@
 #include "base/file.h"
 #include "tests/bench/bench.h"
 
-enum { WARM_UP_ROUNDS = 3 };
+enum { WARM_UP_ROUNDS = 3, TLS_READ_SIZE = 128 << 10 };
 
 static void connect_pair(int sockets[2]) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -35,44 +36,80 @@ static void *map_warm(size_t size) {
   return memset(buffer, 7, size);
 }
 
-static bool put(int socket, const void *data, size_t size) {
-  return td_write_fully(socket, TD_CURRENT_POSITION, data, size, NULL) == TD_OK;
+// One end of the connection.
+struct end {
+  int socket;
+  SSL *tls; // May be NULL.
+};
+
+// It reads many records to a system call, as tensord does.
+static struct end open_end(int socket, bool has_tls, bool is_server) {
+  if (!has_tls) return (struct end){socket, NULL};
+  SSL_CTX *context = SSL_CTX_new(TLS_method());
+  SSL_CTX_use_certificate_chain_file(context, certificate_path());
+  SSL_CTX_use_PrivateKey_file(context, certificate_path(), SSL_FILETYPE_PEM);
+  SSL_CTX_set_read_ahead(context, true);
+  SSL_CTX_set_default_read_buffer_len(context, TLS_READ_SIZE);
+  SSL *tls = SSL_new(context);
+  SSL_CTX_free(context);
+  if (!SSL_set_fd(tls, socket) || (is_server ? SSL_accept : SSL_connect)(tls) != 1)
+    errx(EXIT_FAILURE, "the handshake failed");
+  return (struct end){socket, tls};
 }
 
-static bool get(int socket, void *data, size_t size) {
-  size_t got;
-  return td_read_fully(socket, TD_CURRENT_POSITION, data, size, &got, NULL) == TD_OK && got == size;
+static void cork(int socket, int is_on) {
+  setsockopt(socket, IPPROTO_TCP, TCP_CORK, &is_on, sizeof is_on);
 }
 
-static void receive_all(int socket, size_t size) {
+// Corked, many records share a packet.
+static bool put(struct end end, const void *data, size_t size) {
+  if (!end.tls) return td_write_fully(end.socket, TD_CURRENT_POSITION, data, size, NULL) == TD_OK;
+  cork(end.socket, true);
+  bool ok = SSL_write_ex(end.tls, data, size, &size);
+  cork(end.socket, false);
+  return ok;
+}
+
+static bool get(struct end end, void *data, size_t size) {
+  size_t done = 0;
+  if (!end.tls)
+    return td_read_fully(end.socket, TD_CURRENT_POSITION, data, size, &done, NULL) == TD_OK && done == size;
+  for (size_t got; done < size && SSL_read_ex(end.tls, (char *)data + done, size - done, &got);)
+    done += got;
+  return done == size;
+}
+
+static void receive_all(struct end end, size_t size) {
   void *buffer = map_warm(size);
-  while (get(socket, buffer, size) && put(socket, "", 1)) {
+  while (get(end, buffer, size) && put(end, "", 1)) {
   }
   _exit(EXIT_SUCCESS);
 }
 
-static void send_round(int socket, const void *buffer, size_t size) {
+static void send_round(struct end end, const void *buffer, size_t size) {
   char answer;
-  if (!put(socket, buffer, size) || !get(socket, &answer, 1)) errx(EXIT_FAILURE, "the peer died");
+  if (!put(end, buffer, size) || !get(end, &answer, 1)) errx(EXIT_FAILURE, "the peer died");
 }
 
-double bare_socket_rate(size_t size, uint64_t milliseconds) {
+double bare_socket_rate(size_t size, bool has_tls, uint64_t milliseconds) {
   int sockets[2];
   connect_pair(sockets);
   pid_t receiver = fork();
   if (receiver < 0) err(EXIT_FAILURE, "fork");
   close(sockets[receiver ? 1 : 0]);
-  if (receiver == 0) receive_all(sockets[1], size);
+  if (receiver == 0) receive_all(open_end(sockets[1], has_tls, true), size);
 
+  struct end end = open_end(sockets[0], has_tls, false);
   void *buffer = map_warm(size);
   for (int i = 0; i < WARM_UP_ROUNDS; i++)
-    send_round(sockets[0], buffer, size);
+    send_round(end, buffer, size);
   uint64_t started = td_steady_now();
   uint64_t elapsed = 0;
   uint64_t rounds = 0;
   for (; elapsed < 1000 * milliseconds; rounds++, elapsed = td_steady_now() - started)
-    send_round(sockets[0], buffer, size);
+    send_round(end, buffer, size);
 
+  SSL_free(end.tls);
   close(sockets[0]);
   waitpid(receiver, NULL, 0);
   munmap(buffer, size);

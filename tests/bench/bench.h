@@ -9,7 +9,12 @@ enum { PAIRS = 7 };
 // The ceiling for a transfer: rounds a second between two processes on blocking loopback TCP
 // sockets. In a round one writes `size` bytes, and the other reads them into a warm buffer and
 // answers with one byte.
-double bare_socket_rate(size_t size, uint64_t milliseconds);
+double bare_socket_rate(size_t size, bool has_tls, uint64_t milliseconds);
+
+// The file has the key too. Every TLS connection here takes OpenSSL's default cipher.
+const char *certificate_path(void);
+td_test_daemon start_daemon(bool has_tls);
+td_client *connect_to(const td_test_daemon *daemon, bool has_tls); // It has no timeout.
 
 // Sorts `values`, of which there are PAIRS.
 double median(double *values);
@@ -23,5 +28,6 @@ void bench_transfers(void);
 void bench_footprint(void);
 void bench_devices(void);
 void bench_scale(void);
+void bench_connections(void);
 
 #endif

@@ -9,21 +9,23 @@ enum { TURNS = 4, MILLISECONDS = 200 };
 static const struct row {
   const char *title;
   td_workload workload;
+  bool has_tls;
 } rows[] = {
-    {"send 64 MiB", {TD_SEND, 64 * TD_MIB, 1, NULL}},
-    {"fetch 64 MiB, caller's memory", {TD_FETCH, 64 * TD_MIB, 1, NULL}},
-    {"fetch 64 MiB, library's memory", {TD_FETCH_NEW, 64 * TD_MIB, 1, NULL}},
-    {"send 1 MiB", {TD_SEND, TD_MIB, 1, NULL}},
-    {"send 1 KiB, one at a time", {TD_SEND, TD_KIB, 1, NULL}},
-    {"send 1 KiB, 64 in flight", {TD_SEND, TD_KIB, 64, NULL}},
+    {"send 64 MiB", {TD_SEND, 64 * TD_MIB, 1, NULL}, false},
+    {"fetch 64 MiB, caller's memory", {TD_FETCH, 64 * TD_MIB, 1, NULL}, false},
+    {"fetch 64 MiB, library's memory", {TD_FETCH_NEW, 64 * TD_MIB, 1, NULL}, false},
+    {"send 1 MiB", {TD_SEND, TD_MIB, 1, NULL}, false},
+    {"send 1 KiB, one at a time", {TD_SEND, TD_KIB, 1, NULL}, false},
+    {"send 1 KiB, 64 in flight", {TD_SEND, TD_KIB, 64, NULL}, false},
+    {"send 64 MiB over TLS", {TD_SEND, 64 * TD_MIB, 1, NULL}, true},
+    {"fetch 64 MiB over TLS", {TD_FETCH, 64 * TD_MIB, 1, NULL}, true},
 };
 
-static double tensord_rate(const td_test_daemon *daemon, const td_workload *workload) {
-  td_client *client = td_test_daemon_connect(daemon);
-  td_client_set_timeout(client, 0); // The bare socket has none either.
+static double tensord_rate(const td_test_daemon *daemon, const struct row *row) {
+  td_client *client = connect_to(daemon, row->has_tls);
   td_error error;
   double rate = 0;
-  check(td_workload_run(client, workload, MILLISECONDS, &rate, &error), &error);
+  check(td_workload_run(client, &row->workload, MILLISECONDS, &rate, &error), &error);
   td_client_close(client);
   return rate;
 }
@@ -36,8 +38,8 @@ static void measure(const td_test_daemon *daemon, const struct row *row) {
   for (int i = 0; i < PAIRS; i++) {
     for (int turn = 0; turn < TURNS; turn++) {
       bare[i] += (double)workload->window *
-                 bare_socket_rate(workload->size * workload->window, MILLISECONDS) / TURNS;
-      ours[i] += tensord_rate(daemon, workload) / TURNS;
+                 bare_socket_rate(workload->size * workload->window, row->has_tls, MILLISECONDS) / TURNS;
+      ours[i] += tensord_rate(daemon, row) / TURNS;
     }
     shares[i] = 100 * ours[i] / bare[i];
   }
@@ -54,7 +56,7 @@ void bench_transfers(void) {
   printf("| %-32s | %12s | %12s | %5s | %11s |\n", "Transfer", "Bare socket", "tensord", "Share",
          "Range");
   puts("|---|--:|--:|--:|--:|");
-  td_test_daemon daemon = td_test_daemon_start(NULL);
+  td_test_daemon daemon = start_daemon(true);
   for (size_t i = 0; i < TD_COUNT_OF(rows); i++)
     measure(&daemon, &rows[i]);
   td_test_daemon_stop(&daemon);

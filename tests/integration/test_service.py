@@ -96,8 +96,9 @@ def test_connections_wait_in_an_inherited_socket_through_a_restart(start):
 def test_an_inherited_socket_is_under_the_same_rules(start):
     Path("tokens").touch(0o600)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        with Peer(activate(start, listener, "--tokens=tokens").address) as peer:
-            peer.ask(op(), UNAUTHENTICATED)
+        daemon = activate(start, listener, "--tokens=tokens")
+    with Peer(daemon.address) as peer:
+        peer.ask(op(), UNAUTHENTICATED)
     with socket.create_server(("", 0)) as listener, pytest.raises(DaemonDied, match="other hosts"):
         activate(start, listener)
     with (
