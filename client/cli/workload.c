@@ -8,8 +8,12 @@
 #include "base/allocator.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/numbers.h"
 
-enum { WARM_UP_ROUNDS = 3 }; // A replace alternates between two buffers.
+enum {
+  WARM_UP_ROUNDS = 3,         // A replace alternates between two buffers.
+  LONGEST_WARM_UP_ROUND = 64, // Its sends go one at a time.
+};
 
 struct run {
   td_client *client;
@@ -18,16 +22,15 @@ struct run {
   td_fetch fetch;
 };
 
-// One window's worth. For sends, each result that comes makes room for the next post.
-static td_code do_round(struct run *self, td_error *error) {
-  const td_workload *workload = self->workload;
-  if (workload->action != TD_SEND) {
+// One fetch, or `count` sends. Each result that comes makes room for the next post.
+static td_code do_round(struct run *self, uint64_t count, td_error *error) {
+  if (self->workload->action != TD_SEND) {
     td_bundle_info *info;
     TD_TRY(td_client_fetch(self->client, &self->fetch, &info, error));
     td_bundle_info_free(info);
     return TD_OK;
   }
-  for (uint64_t i = 0; i < workload->window; i++) {
+  for (uint64_t i = 0; i < count; i++) {
     TD_TRY(td_client_post(self->client, &self->send, error));
     TD_TRY(td_client_collect(self->client, NULL, error));
   }
@@ -39,14 +42,14 @@ static td_code measure(struct run *self, uint64_t milliseconds, double *out_per_
   uint64_t window = self->workload->action == TD_SEND ? self->workload->window : 1;
   TD_TRY(td_client_send(self->client, &self->send, NULL, error));
   for (int i = 0; i < WARM_UP_ROUNDS; i++)
-    TD_TRY(do_round(self, error));
+    TD_TRY(do_round(self, td_min(window, LONGEST_WARM_UP_ROUND), error));
 
   uint64_t started = td_steady_now();
   uint64_t count = window - 1;
   for (uint64_t i = 1; i < window; i++)
     TD_TRY(td_client_post(self->client, &self->send, error));
   do {
-    TD_TRY(do_round(self, error));
+    TD_TRY(do_round(self, window, error));
     count += window;
   } while (td_steady_now() - started < 1000 * milliseconds);
   for (uint64_t i = 1; i < window; i++)
