@@ -177,8 +177,10 @@ td_code td_channel_write(td_channel *channel, const void *data, size_t size, td_
   return TD_OK;
 }
 
-// A flush that fails may still have brought in what we wait for.
-static td_code await_buffered(td_channel *channel, size_t size, td_error *error) {
+// A flush that fails may still have brought in what we wait for. Inlined, this would slow the many
+// takes that need no wait.
+__attribute__((noinline)) static td_code await_buffered(td_channel *channel, size_t size,
+                                                        td_error *error) {
   td_code code = td_channel_flush(channel, error);
   while (code == TD_OK && buffered(channel) < size)
     code = fill(channel, size - buffered(channel), &(size_t){0}, error);

@@ -10,7 +10,8 @@ struct writing {
   bool has_begun;
 };
 
-static td_code check_not_refused(td_client *client, td_error *error) {
+// Inlined, this would slow every small write.
+__attribute__((noinline)) static td_code check_not_refused(td_client *client, td_error *error) {
   bool has_input;
   TD_TRY(td_channel_look(&client->channel, &has_input, error));
   if (!has_input) return TD_OK;
