@@ -10,9 +10,20 @@ import numpy as np
 import pytest
 from clients import background, finish, save_random, scripted
 from harness import MIB, TENSORCTL, TIMEOUT, eventually, read_until, run
-from wire import DEADLINE_EXCEEDED, MESSAGE, Peer, Reply, Request, blob, frame, header, op, request
+from wire import (
+    DEADLINE_EXCEEDED,
+    MESSAGE,
+    UNAVAILABLE,
+    Peer,
+    Reply,
+    Request,
+    blob,
+    frame,
+    header,
+    op,
+    request,
+)
 
-UNAVAILABLE = 14
 ALL = float("inf")
 LARGE = 24 * MIB  # More than the sockets on its way can hold.
 
