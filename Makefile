@@ -8,6 +8,7 @@
 #   make bench      speed beside a bare socket
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make install    under DESTDIR and PREFIX
+#   make deb        Debian packages, in build/deb; test-deb checks them, and test-systemd runs them
 
 VERSION := 0.1.0
 ABI := 0
@@ -17,6 +18,10 @@ BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+DOCDIR ?= $(DATADIR)/doc/tensord
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))/etc
 
 comma := ,
 BUILD := build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))$(if $(filter 0,$(OPENSSL)),/no-openssl)
@@ -51,15 +56,17 @@ MAKEFLAGS += --no-builtin-rules $(if $(filter clean,$(MAKECMDGOALS)),,-j$(shell 
 all:
 
 # Only the goals that promise to work on a fresh machine install anything.
-SELF_SUFFICIENT_GOALS := demo test bench lint format
+SELF_SUFFICIENT_GOALS := demo test bench lint format deb
 PACKAGE_GROUPS := build $(if $(filter test% bench,$(MAKECMDGOALS)),test) \
-  $(if $(filter lint format,$(MAKECMDGOALS)),test lint)
+  $(if $(filter lint format,$(MAKECMDGOALS)),test lint) \
+  $(if $(filter deb test-deb test-systemd,$(MAKECMDGOALS)),deb) \
+  $(if $(filter test-systemd,$(MAKECMDGOALS)),guest)
 packages:
 	@CC='$(CC)' scripts/packages.sh \
 	  $(if $(filter $(SELF_SUFFICIENT_GOALS) test-%,$(MAKECMDGOALS)),install,check) $(PACKAGE_GROUPS)
 
 include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/build.mk tests/build.mk \
-  scripts/build.mk
+  scripts/build.mk systemd/build.mk packaging/build.mk
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
 	$(call say,CC) $(COMPILE) -c $< -o $@
@@ -77,6 +84,13 @@ $(BUILD)/lib/%.so.$(VERSION):
 $(BUILD)/bin/%:
 	$(call say,LD) $(LINK) $^ $(LIBS) -o $@
 
+# $(call install_output,COMMAND,PATH)
+install_output = install -D -m 644 /dev/null '$(DESTDIR)$(2)' && $(1) > '$(DESTDIR)$(2)'
+
+RELOCATE = sed -e 's|/usr/bin/tensord|$(BINDIR)/tensord|; s|/etc/tensord|$(SYSCONFDIR)/tensord|' \
+  -e 's|@DOCDIR@|$(DOCDIR)|; s|@VERSION@|$(VERSION)|'
+INSTALLED_CONFIG = $(SYSCONFDIR)/tensord/tensord.conf
+
 # $(call install_library,NAME,HEADER FOLDER,PKG-CONFIG TEMPLATE)
 define install_library
 	install -d '$(DESTDIR)$(LIBDIR)/pkgconfig' '$(DESTDIR)$(INCLUDEDIR)/tensord'
@@ -91,6 +105,8 @@ endef
 
 install: all
 	install -D -t '$(DESTDIR)$(BINDIR)' $(BUILD)/bin/tensord $(BUILD)/bin/tensorctl
+	test -e '$(DESTDIR)$(INSTALLED_CONFIG)' || \
+	  { $(call install_output,$(RELOCATE) daemon/tensord.conf,$(INSTALLED_CONFIG)); }
 	$(call install_library,libtensord,lib/include,lib/tensord.pc.in)
 	$(call install_library,libtensord-client,client/lib/include,client/lib/tensord-client.pc.in)
 	$(foreach proto,$(PROTOS),install -D -m 644 $(proto) '$(DESTDIR)$(DATADIR)/tensord/$(proto)' &&) :

@@ -1,15 +1,16 @@
 #!/bin/sh
-# Usage: packages.sh check|install GROUP...
+# Usage: packages.sh check|install|list GROUP...
 #
-# Finds what a group (client, tls, build, test or lint) needs and this machine lacks. `check` names the Debian
-# packages and fails; `install` names them and installs them, through sudo if need be.
+# Finds what a group (client, tls, build, test, lint, deb or guest) needs and this machine lacks.
+# `check` names the Debian packages and fails; `install` names them and installs them, through sudo
+# if need be. `list` prints all that the groups need, one to a line.
 set -eu
 
 mode=$1
 shift
 cc=${CC:-cc}
 
-has_command() { command -v "$1" >/dev/null 2>&1; }
+has_command() { PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null 2>&1; }
 has_header() { printf '#include <%s>\n' "$1" | $cc -E -x c - >/dev/null 2>&1; }
 has_venv() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
 
@@ -17,7 +18,11 @@ has_venv() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
 need() {
   package=$1
   shift
-  "$@" || missing="$missing $package"
+  if [ "$mode" = list ]; then
+    echo "$package"
+  else
+    "$@" || missing="$missing $package"
+  fi
 }
 
 need_client() {
@@ -55,11 +60,25 @@ need_test() {
   need openssl has_command openssl
   need curl has_command curl
   need iproute2 has_command ip
+  need systemd has_command systemd-analyze
+  need man-db has_command mandb
+  need bash-completion test -e /usr/share/bash-completion/bash_completion
 }
 
 need_lint() {
   need clang-format has_command clang-format
   need clang-tidy has_command clang-tidy
+}
+
+need_deb() {
+  need debhelper has_command dh
+  need lintian has_command lintian
+}
+
+need_guest() {
+  need debootstrap has_command debootstrap
+  need e2fsprogs has_command mke2fs
+  need qemu-system-x86 has_command qemu-system-x86_64
 }
 
 missing=
