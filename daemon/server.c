@@ -111,12 +111,12 @@ static void stop_listening(struct server *self) {
     td_listener_stop(&self->listeners[i]);
 }
 
-// A second signal cuts the wait short.
+// Only SIGINT cuts the wait short: some supervisors send SIGTERM to a process and to its group.
 static void on_stop_signal(uv_signal_t *signal, int number) {
   struct server *self = signal->loop->data;
   td_daemon *daemon = self->daemon;
   if (daemon->metrics.health == TD_STOPPING) {
-    on_stop_timeout(&self->stop_timer);
+    if (number == SIGINT) on_stop_timeout(&self->stop_timer);
     return;
   }
   daemon->metrics.health = TD_STOPPING;

@@ -22,11 +22,6 @@ td_code td_cli_connect(td_cli *cli, td_error *error) {
   return td_client_connect(&options, &cli->client, error);
 }
 
-td_code td_cli_note_change(td_cli *cli, td_code code) {
-  cli->is_in_doubt = code == TD_UNKNOWN;
-  return code;
-}
-
 int64_t td_cli_wait_limit(const td_cli *cli) {
   return cli->timeout ? (int64_t)cli->timeout : TD_WAIT_FOREVER;
 }

@@ -50,7 +50,6 @@ typedef struct td_cli {
   char **operands;
   size_t operand_count;
   td_client *client;
-  bool is_in_doubt; // A change may or may not have been made.
   td_arena arena;
 } td_cli;
 
@@ -84,10 +83,6 @@ extern const td_command td_command_bench;
 
 // Sets `cli->client`.
 TD_MUST_USE td_code td_cli_connect(td_cli *cli, td_error *error);
-
-// Passes on the result of a change, and notes whether it is in doubt. The code alone cannot tell,
-// since a file's failure may be TD_UNKNOWN too.
-TD_MUST_USE td_code td_cli_note_change(td_cli *cli, td_code code);
 
 // Reads the operands as NAME or NAME:TENSOR, all of one bundle, and --rows. It cuts them at the
 // colon.

@@ -23,7 +23,7 @@ static td_code copy(td_cli *cli, bool is_move, td_error *error) {
                      .is_move = is_move};
   uint64_t version;
   TD_TRY(td_cli_connect(cli, error));
-  TD_TRY(td_cli_note_change(cli, td_client_copy(cli->client, &request, &version, error)));
+  TD_TRY(td_client_copy(cli->client, &request, &version, error));
   if (cli->json)
     td_print_json(stdout, json_pack("{s:s, s:I}", "name", name, "version", (json_int_t)version));
   else if (!cli->quiet)

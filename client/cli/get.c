@@ -92,8 +92,7 @@ static td_code begin(td_cli *cli, struct getting *self, td_fetch *fetch, td_form
   for (uint64_t started = td_steady_now();;) {
     if (fetch->take) TD_TRY(rehearse(cli, &self->output, fetch, format, error));
     td_code code = td_client_fetch_begin(cli->client, fetch, &self->info, error);
-    if (!fetch->take) return code;
-    if (code != TD_ABORTED) return td_cli_note_change(cli, code);
+    if (!fetch->take || code != TD_ABORTED) return code;
     uint64_t waited = (td_steady_now() - started) / 1000; // Another taker was quicker.
     if (fetch->wait_ms > 0)
       fetch->wait_ms = waited < cli->timeout ? (int64_t)(cli->timeout - waited) : 1;

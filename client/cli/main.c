@@ -63,8 +63,7 @@ static const struct {
     {TD_UNKNOWN, 10, "no answer came to a change, which may or may not have been made"},
 };
 
-static int exit_status(const td_cli *cli, td_code code) {
-  if (code == TD_UNKNOWN && !cli->is_in_doubt) code = TD_INTERNAL;
+static int exit_status(td_code code) {
   if (code == TD_PERMISSION_DENIED) code = TD_UNAUTHENTICATED;
   if (code == TD_ALREADY_EXISTS) code = TD_ABORTED;
   if (code == TD_OUT_OF_RANGE) code = TD_INVALID_ARGUMENT;
@@ -155,5 +154,5 @@ int main(int argc, char **argv) {
   if (code) td_cli_report(&cli, code, &error);
   td_client_close(cli.client);
   td_arena_fini(&cli.arena);
-  return exit_status(&cli, code);
+  return exit_status(code);
 }

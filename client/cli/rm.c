@@ -8,7 +8,7 @@ static td_code run(td_cli *cli, td_error *error) {
   size_t removed = 0;
   for (size_t i = 0; i < cli->operand_count && (last == TD_OK || last == TD_NOT_FOUND); i++) {
     td_error cause;
-    td_code code = td_cli_note_change(cli, td_client_remove(cli->client, cli->operands[i], &cause));
+    td_code code = td_client_remove(cli->client, cli->operands[i], &cause);
     if (code == TD_OK && cli->json) td_print_json_element(&removed, json_string(cli->operands[i]));
     if (code == TD_OK || (code == TD_NOT_FOUND && cli->force)) continue;
     if (last) td_cli_report(cli, last, error);

@@ -74,7 +74,7 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
                   .source_can_restart = !self->files.has_stream};
   uint64_t version;
   self->progress = td_progress_start(cli, size);
-  td_code code = td_cli_note_change(cli, td_client_send(cli->client, &send, &version, error));
+  td_code code = td_client_send(cli->client, &send, &version, error);
   td_progress_end(&self->progress);
   if (code == TD_OK) confirm(cli, contents.count, size, version);
   return code;

@@ -81,7 +81,7 @@ static td_code code_of_errno(int errnum) {
   case ENAMETOOLONG:
     return TD_INVALID_ARGUMENT;
   default:
-    return TD_UNKNOWN;
+    return TD_INTERNAL; // Not TD_UNKNOWN, which tells a client that its change may have been made.
   }
 }
 

@@ -15,7 +15,8 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_N
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("TENSORD_ADDR", raising=False)
+    for name in "ADDR", "TOKEN_FILE", "TLS_CA", "TLS_CERT", "TLS_KEY":
+        monkeypatch.delenv(f"TENSORD_{name}", raising=False)
 
 
 @pytest.fixture

@@ -130,6 +130,7 @@ def test_a_stop_finishes_what_is_in_flight(start_with_devices, device):
         taken = taker.ask(request(take={"name": "b"})).bundle
         sender.write(message[: 12 * MIB])
         begin_stop(daemon)
+        daemon.process.send_signal(signal.SIGTERM)
         assert_goodbye(idle)
         assert_goodbye(mute)
         sender.ask(message[12 * MIB :])
@@ -158,7 +159,7 @@ def test_a_stop_tells_a_pipelining_sender_exactly_what_was_placed(start):
 
 
 @pytest.mark.parametrize("timeout", ["50ms", "10m"])
-def test_the_time_limit_or_a_second_signal_ends_the_wait(start, timeout):
+def test_the_time_limit_or_an_interrupt_ends_the_wait(start, timeout):
     daemon = start("--stop-timeout", timeout, "--stall-timeout=10m")
     with Peer(daemon.address) as peer:
         peer.ask(op() + op(blob(b"abc"))[:-1])
