@@ -5,7 +5,7 @@
 #   make demo       start a daemon, send, list, fetch, compare, stop
 #   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
-#   make bench      speed beside a bare socket
+#   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make install    under DESTDIR and PREFIX
 #   make deb        Debian packages, in build/deb; test-deb checks them, and test-systemd runs them
@@ -56,8 +56,9 @@ MAKEFLAGS += --no-builtin-rules $(if $(filter clean,$(MAKECMDGOALS)),,-j$(shell 
 all:
 
 # Only the goals that promise to work on a fresh machine install anything.
-SELF_SUFFICIENT_GOALS := demo test bench lint format deb
-PACKAGE_GROUPS := build $(if $(filter test% bench,$(MAKECMDGOALS)),test) \
+SELF_SUFFICIENT_GOALS := demo test bench bench-grpc lint format deb
+PACKAGE_GROUPS := build $(if $(filter test% bench%,$(MAKECMDGOALS)),test) \
+  $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
   $(if $(filter lint format,$(MAKECMDGOALS)),test lint) \
   $(if $(filter deb test-deb test-systemd,$(MAKECMDGOALS)),deb) \
   $(if $(filter test-systemd,$(MAKECMDGOALS)),guest)

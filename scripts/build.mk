@@ -1,6 +1,6 @@
 C_SOURCES = $(shell find lib daemon client examples tests -name '*.c')
 C_HEADERS = $(shell find lib daemon client examples tests -name '*.h')
-PYTHON_SOURCES = $(wildcard examples/*.py scripts/*.py)
+PYTHON_SOURCES = $(wildcard examples/*.py scripts/*.py tests/bench/*.py)
 LINT_TOOLS := $(VENV)/lint-requirements.installed
 
 .PHONY: lint lint-format lint-layers lint-python format

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: packages.sh check|install|list GROUP...
 #
-# Finds what a group (client, tls, build, test, lint, deb or guest) needs and this machine lacks.
+# Finds what a group (client, tls, build, test, load, lint, deb or guest) needs and this machine lacks.
 # `check` names the Debian packages and fails; `install` names them and installs them, through sudo
 # if need be. `list` prints all that the groups need, one to a line.
 set -eu
@@ -64,6 +64,10 @@ need_test() {
   need systemd has_command systemd-analyze
   need man-db has_command mandb
   need bash-completion test -e /usr/share/bash-completion/bash_completion
+}
+
+need_load() {
+  need nghttp2-client has_command h2load
 }
 
 need_lint() {

@@ -5,7 +5,7 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
 DOUBLES := $(patsubst %.c,$(BUILD)/%.so.1,$(wildcard tests/doubles/*.c))
 SUPPORT := $(BUILD)/lib/libsupport.a
 
-.PHONY: test test-unit test-integration test-large test-gpu bench
+.PHONY: test test-unit test-integration test-large test-gpu bench bench-grpc
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
@@ -51,3 +51,14 @@ $(BUILD)/tests/bench/loopback.pem: | packages
 
 bench: $(BUILD)/tests/bench/bench $(BUILD)/tests/bench/loopback.pem $(BUILD)/bin/tensord
 	@$< $(BENCH)
+
+# TensorFlow has an environment of its own, and runs only as a child of the tests.
+TENSORFLOW := build/tensorflow
+ISOLATED := tests/tensorflow/isolated.sh
+
+$(TENSORFLOW)/installed: tests/tensorflow-requirements.txt | packages
+	$(call say,PIP) python3 -m venv $(@D) && \
+	  $(@D)/bin/pip install --quiet --no-compile --requirement $< && touch $@
+
+bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
+	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)

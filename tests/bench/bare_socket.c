@@ -73,7 +73,8 @@ static bool put(struct end end, const void *data, size_t size) {
 static bool get(struct end end, void *data, size_t size) {
   size_t done = 0;
   if (!end.tls)
-    return td_read_fully(end.socket, TD_CURRENT_POSITION, data, size, &done, NULL) == TD_OK && done == size;
+    return td_read_fully(end.socket, TD_CURRENT_POSITION, data, size, &done, NULL) == TD_OK &&
+           done == size;
   for (size_t got; done < size && SSL_read_ex(end.tls, (char *)data + done, size - done, &got);)
     done += got;
   return done == size;

@@ -10,8 +10,11 @@ enum { CONNECTIONS = 10000 };
 
 static td_client *connect_and_send(const td_test_daemon *daemon, bool has_tls) {
   static const char data[TD_KIB];
-  td_view view = {
-      .dtype = TD_UINT8, .rank = 1, .dims = &(int64_t){sizeof data}, .data = data, .size = sizeof data};
+  td_view view = {.dtype = TD_UINT8,
+                  .rank = 1,
+                  .dims = &(int64_t){sizeof data},
+                  .data = data,
+                  .size = sizeof data};
   td_send send = {.struct_size = sizeof send, .name = "a", .tensors = &view, .count = 1};
   td_client *client = connect_to(daemon, has_tls);
   td_error error;
@@ -35,7 +38,8 @@ static double kib_for_each(bool has_tls) {
 
 void bench_connections(void) {
   td_raise_file_limit();
-  if (td_file_limit() < 2 * CONNECTIONS) errx(EXIT_FAILURE, "raise `ulimit -Hn` to %d", 2 * CONNECTIONS);
+  if (td_file_limit() < 2 * CONNECTIONS)
+    errx(EXIT_FAILURE, "raise `ulimit -Hn` to %d", 2 * CONNECTIONS);
   puts("| Resident memory for each of 10,000 idle connections | |\n|---|--:|");
   printf("| cleartext | %.1f KiB |\n", kib_for_each(false));
   printf("| TLS | %.1f KiB |\n", kib_for_each(true));

@@ -12,7 +12,7 @@ static const struct {
 } parts[] = {{"transfers", bench_transfers},
              {"devices", bench_devices},
              {"scale", bench_scale},
-{"connections", bench_connections},
+             {"connections", bench_connections},
              {"footprint", bench_footprint}};
 
 static int compare(const void *a, const void *b) {

@@ -38,7 +38,8 @@ static void measure(const td_test_daemon *daemon, const struct row *row) {
   for (int i = 0; i < PAIRS; i++) {
     for (int turn = 0; turn < TURNS; turn++) {
       bare[i] += (double)workload->window *
-                 bare_socket_rate(workload->size * workload->window, row->has_tls, MILLISECONDS) / TURNS;
+                 bare_socket_rate(workload->size * workload->window, row->has_tls, MILLISECONDS) /
+                 TURNS;
       ours[i] += tensord_rate(daemon, row) / TURNS;
     }
     shares[i] = 100 * ours[i] / bare[i];
