@@ -1,4 +1,4 @@
-"""A real TensorFlow worker with two CPUs. It prints its address, and serves until its input ends."""
+"""A real TensorFlow worker with two CPUs. It prints its address, and serves until stdin ends."""
 
 import os
 import socket
