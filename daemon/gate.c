@@ -43,6 +43,10 @@ td_code td_gate_load(td_gate *gate, const td_config *config, const td_endpoint *
                      size_t endpoint_count, td_logger *logger, td_error *error) {
   td_rules rules = {0};
   td_code code = rules_load(&rules, config, logger, error);
+  // A file that is caught half-written must not open loopback to everyone.
+  if (code == TD_OK && gate->rules.has_credentials && !rules.has_credentials)
+    code = td_fail(error, TD_INVALID_ARGUMENT,
+                   "to do without both tokens and tls-client-ca needs a restart");
   for (size_t i = 0; i < endpoint_count && code == TD_OK; i++)
     code = check_guarded(&rules, &endpoints[i], error);
   if (code == TD_OK) {

@@ -26,7 +26,7 @@ void td_gate_init(td_gate *gate);
 void td_gate_fini(td_gate *gate);
 
 // Reads the tokens and certificates. If any is bad, or the new rules would leave one of the
-// `endpoints` unguarded, it fails and keeps the old rules.
+// `endpoints` unguarded, it fails and keeps the old rules. Only one thread may call this.
 TD_MUST_USE td_code td_gate_load(td_gate *gate, const td_config *config,
                                  const td_endpoint *endpoints, size_t endpoint_count,
                                  td_logger *logger, td_error *error);

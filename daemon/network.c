@@ -42,13 +42,17 @@ td_code td_network_parse(const char *text, td_network *out_network, td_error *er
   const char *slash = strchrnul(text, '/');
   snprintf(host, sizeof host, "%.*s", (int)(slash - text), text);
   int family = strchr(host, ':') ? AF_INET6 : AF_INET;
-  td_ip ip = {.size = family == AF_INET ? 4 : 16};
-  uint64_t bits = 8 * (uint64_t)ip.size;
-  if (inet_pton(family, host, ip.bytes) != 1 ||
+  struct in6_addr address; // Either fits.
+  uint8_t size = family == AF_INET ? 4 : 16;
+  uint64_t bits = 8 * (uint64_t)size;
+  if (inet_pton(family, host, &address) != 1 ||
       (*slash && td_parse_count(slash + 1, 0, bits, &bits, NULL)))
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "%s is no network; write it like 10.1.0.0/16, fd00::/64 or 10.1.2.3",
                    td_quote(text).text);
+  if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address))
+    return td_fail(error, TD_INVALID_ARGUMENT, "write %s as IPv4", td_quote(text).text);
+  td_ip ip = make_ip(&address, size);
   *out_network = (td_network){ip, (unsigned)bits};
   if (td_network_has(out_network, ip)) return TD_OK;
   // To guess which was meant might admit more than the writer wanted.

@@ -28,7 +28,9 @@ td_rights td_tokens_rights(const td_tokens *tokens, const td_pass *pass) {
 }
 
 // No message may quote any part of the line.
-static td_code add(td_tokens *tokens, char *line, td_error *error) {
+static td_code add(void *context, char *line, unsigned number, td_error *error) {
+  (void)number;
+  td_tokens *tokens = context;
   char *rest;
   const char *kind = strtok_r(line, " ", &rest);
   const char *token = strtok_r(NULL, " ", &rest);
@@ -49,31 +51,22 @@ static td_code add(td_tokens *tokens, char *line, td_error *error) {
 
   td_pass pass = td_make_pass(td_span_of(token));
   if (!pass.has_token) return td_fail(error, TD_INTERNAL, "cannot compute SHA-256");
-  if (td_tokens_rights(tokens, &pass))
+  if (tokens->passes.size &&
+      memmem(tokens->passes.data, tokens->passes.size, pass.digest, TD_DIGEST_SIZE))
     return td_fail(error, TD_INVALID_ARGUMENT, "an earlier line has the same token");
   pass.rights = may_write ? TD_READ_WRITE : TD_READ_ONLY;
   return td_bytes_append(&tokens->passes, &pass, sizeof pass, error);
 }
 
-static td_code add_all(td_tokens *tokens, td_lines *lines, td_error *error) {
-  for (;;) {
-    char *line;
-    TD_TRY(td_lines_next(lines, &line, error));
-    if (!line) return TD_OK;
-    if (add(tokens, line, error)) return td_lines_blame(lines, error);
-  }
-}
-
 td_code td_tokens_load(td_tokens *tokens, const char *path, td_logger *logger, td_error *error) {
-  td_lines lines;
-  TD_TRY(td_lines_open(&lines, path, error));
+  TD_TRY(td_read_lines(path, add, tokens, error));
   struct stat status;
-  if (fstat(fileno(lines.file), &status) == 0 && status.st_mode & S_IROTH)
+  if (stat(path, &status) == 0 && status.st_mode & S_IROTH)
     td_log(logger, TD_LOG_WARNING, "every user can read the tokens in %s; run chmod o-r on it",
            td_quote(path).text);
-  td_code code = add_all(tokens, &lines, error);
-  td_lines_close(&lines);
-  return code;
+  if (tokens->passes.size == 0)
+    td_log(logger, TD_LOG_WARNING, "%s has no tokens", td_quote(path).text);
+  return TD_OK;
 }
 
 void td_tokens_fini(td_tokens *tokens) {

@@ -58,7 +58,8 @@ static td_code accept_dismissal(td_client *client, td_code code, td_error *error
   if (client->standing == TD_UNANSWERED) client->standing = TD_DISMISSED;
   td_channel_abandon(&client->channel);
   bool is_curable = code == TD_OK || code == TD_UNAVAILABLE || code == TD_DEADLINE_EXCEEDED ||
-                    (code == TD_UNAUTHENTICATED && client->is_authenticated);
+                    (code == TD_UNAUTHENTICATED && client->is_authenticated &&
+                     client->settings.options.reconnect_ms >= 0);
   return is_curable ? td_wrap(error, TD_UNAVAILABLE, "the daemon hung up") : code;
 }
 

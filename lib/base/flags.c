@@ -71,6 +71,12 @@ td_code td_flag_set(const td_flag *flag, const char *value, void *settings, td_e
   }
 }
 
+// Its value might be a secret.
+static td_code fail_unknown(const char *argument, td_error *error) {
+  return td_fail(error, TD_INVALID_ARGUMENT, "unknown flag %s",
+                 td_quote_bytes(argument, strcspn(argument, "=")).text);
+}
+
 static td_code fail_syntax(const struct syntax *syntax, int key, const char *argument,
                            td_error *error) {
   const td_flag *flag = find_flag(syntax, optopt);
@@ -78,8 +84,13 @@ static td_code fail_syntax(const struct syntax *syntax, int key, const char *arg
     return td_fail(error, TD_INVALID_ARGUMENT, "--%s %s value", flag->name,
                    key == ':' ? "needs a" : "takes no");
   char letter[] = {'-', (char)optopt, '\0'};
-  return td_fail(error, TD_INVALID_ARGUMENT, "unknown flag %s",
-                 td_quote(optopt ? letter : argument).text);
+  return fail_unknown(optopt ? letter : argument, error);
+}
+
+// getopt_long takes any start of a name, and so `--token SECRET` for a token's file.
+static td_code check_spelled_out(const td_flag *flag, char **argv, td_error *error) {
+  const char *argument = argv[optind - (optarg && optarg == argv[optind - 1] ? 2 : 1)];
+  return strcspn(argument + 2, "=") == strlen(flag->name) ? TD_OK : fail_unknown(argument, error);
 }
 
 td_code td_flags_parse(const td_flag *const *tables, td_flag_order order, int argc, char **argv,
@@ -91,9 +102,12 @@ td_code td_flags_parse(const td_flag *const *tables, td_flag_order order, int ar
       add_flag(&syntax, flag);
   }
   optind = 0;
-  for (int key; (key = getopt_long(argc, argv, letters, syntax.options, NULL)) != -1;) {
+  for (int key, long_index = -1;
+       (key = getopt_long(argc, argv, letters, syntax.options, &long_index)) != -1;
+       long_index = -1) {
     const td_flag *flag = find_flag(&syntax, key);
     if (!flag) return fail_syntax(&syntax, key, argv[optind - 1], error);
+    if (long_index >= 0) TD_TRY(check_spelled_out(flag, argv, error));
     td_code code =
         td_flag_set(flag, flag->kind == TD_FLAG_SWITCH ? "true" : optarg, settings, error);
     if (code) return td_wrap(error, code, "--%s", flag->name);

@@ -177,4 +177,4 @@ def test_a_peer_that_always_hangs_up_is_given_up():
                 listener.accept()[0].close()
                 attempts += 1
             assert "lost" in finish(client, status=4)
-    assert attempts <= 12  # Even the shortest pauses leave time for no more.
+    assert 2 <= attempts <= 12  # Even the shortest pauses leave time for no more.

@@ -174,13 +174,12 @@ def test_the_journal_gets_priorities():
     ours, theirs = socket.socketpair()
     status = os.fstat(theirs.fileno())
     environment = os.environ | {"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"}
-    Path("tokens").touch()
-    Path("tokens").chmod(0o644)
+    Path("tokens").touch(0o600)
     command = [TENSORD, "--listen=unix:s", "--tokens=tokens"]
     with ours, theirs, subprocess.Popen(command, stderr=theirs, env=environment) as daemon:
         log = read_until(ours, lambda data: b"listening" in data)
         daemon.terminate()
-    assert re.fullmatch(rb"<4>every user can read .*\n<6>listening on unix:s\n", log)
+    assert re.fullmatch(rb"<4>.* has no tokens\n<6>listening on unix:s\n", log)
     elsewhere = subprocess.run([TENSORD, "-x"], capture_output=True, env=environment)
     assert elsewhere.stderr.startswith(b"tensord: error: ")
 
