@@ -21,10 +21,6 @@ enum {
 static void on_ready(uv_poll_t *poll, int status, int events);
 static void settle(td_connection *self);
 
-static td_allocator *allocator_of(const td_connections *group) {
-  return td_pool_overdraft_allocator(group->daemon->service.pool);
-}
-
 static void trace(const td_connection *self, const char *event) {
   td_logger *logger = &self->group->daemon->logger;
   if (td_is_logged(logger, TD_LOG_DEBUG))
@@ -40,7 +36,7 @@ static void release(td_connection *self) {
   if (self->is_woken) LIST_REMOVE(self, woken_link);
   pthread_mutex_unlock(&self->group->lock);
   td_link_fini(&self->link);
-  td_deallocate(allocator_of(self->group), self, sizeof *self);
+  td_deallocate(NULL, self, sizeof *self);
 }
 
 static void on_handle_closed(uv_handle_t *handle) {
@@ -49,7 +45,7 @@ static void on_handle_closed(uv_handle_t *handle) {
 
 // Its memory is freed at once, since hundreds of connections may close in one turn of the loop.
 static void end_session(td_connection *self) {
-  if (self->is_working) return;
+  if (self->is_working || self->jobs > 0) return;
   td_session_destroy(self->session);
   self->session = NULL;
 }
@@ -133,8 +129,10 @@ static void take_turn(td_connection *self, unsigned want, size_t (*move_once)(td
 
 static void drop(td_connection *self, td_drop reason, const td_error *cause) {
   if (self->phase != TD_LINGERING) td_connection_report(self, reason, cause);
-  if (self->session) td_session_give_up(self->session, cause);
-  take_turn(self, TD_WANTS_OUTPUT, write_once);
+  if (self->session && !self->is_working) {
+    td_session_give_up(self->session, cause);
+    take_turn(self, TD_WANTS_OUTPUT, write_once);
+  }
   close_connection(self);
 }
 
@@ -226,6 +224,39 @@ static void start_work(td_connection *self) {
   uv_queue_work(self->group->loop, &self->work, do_work, on_work_done);
 }
 
+struct job {
+  uv_work_t work;
+  td_job *job;
+  td_connection *connection;
+};
+
+static void do_job(uv_work_t *work) {
+  td_job *job = ((struct job *)work)->job;
+  job->run(job->subject);
+}
+
+static void on_job_done(uv_work_t *work, int status) {
+  (void)status;
+  td_job *job = ((struct job *)work)->job;
+  td_connection *self = ((struct job *)work)->connection;
+  td_deallocate(NULL, work, sizeof(struct job));
+  job->done(job->subject);
+  self->jobs--;
+  if (!self->is_closing) resume(self);
+  release(self);
+}
+
+static td_code start_job(td_peer *peer, td_job *job, td_error *error) {
+  td_connection *self = (td_connection *)peer;
+  struct job *started = td_allocate(NULL, sizeof *started, error);
+  if (!started) return TD_RESOURCE_EXHAUSTED;
+  *started = (struct job){.job = job, .connection = self};
+  self->jobs++;
+  self->references++;
+  uv_queue_work(self->group->loop, &started->work, do_job, on_job_done);
+  return TD_OK;
+}
+
 static void wake(void *connection) {
   td_connection *self = connection;
   td_connections *group = self->group;
@@ -251,23 +282,19 @@ static void drain_when_read(td_connection *self) {
   td_session_drain(self->session);
 }
 
-// Half of the overdraft is kept for peers that read their replies.
-static bool is_memory_short(const td_connections *group) {
-  td_pool *pool = group->daemon->service.pool;
-  return td_pool_used(pool) > td_pool_limit(pool) + TD_POOL_OVERDRAFT / 2;
-}
-
 // Writes what it can, and arranges for whatever the session wants next.
 static void settle(td_connection *self) {
   if (self->group->is_draining) drain_when_read(self);
   take_turn(self, TD_WANTS_OUTPUT, write_once);
   if (self->is_closing) return;
   unsigned next = td_session_wants(self->session);
-  if (next & TD_WANTS_WORK) {
+  if (self->is_drained && !self->is_admitted && !(next & TD_WANTS_CLOSE)) {
+    close_connection(self);
+  } else if (next & TD_WANTS_WORK) {
     start_work(self);
   } else if (next & TD_WANTS_CLOSE) {
     linger(self);
-  } else if (next & TD_WANTS_RELIEF && is_memory_short(self->group)) {
+  } else if (next & TD_WANTS_RELIEF && td_pool_is_short(self->group->daemon->service.pool)) {
     drop(self, TD_DROP_STALL, &(td_error){"its replies were unread, and memory was short"});
   } else {
     set_timer(self, next);
@@ -280,8 +307,10 @@ static void settle(td_connection *self) {
 
 static void start_session(td_connection *self, size_t size) {
   td_span first = {self->group->input, size};
-  if (td_session_create(&self->group->daemon->service, &self->peer, first, &self->session, NULL)) {
-    close_connection(self);
+  td_error cause;
+  if (td_session_create(&self->group->daemon->service, &self->peer, first, &self->session,
+                        &cause)) {
+    drop(self, TD_DROP_LIMIT, &cause);
     return;
   }
   td_session_receive(self->session, first.data, first.size);
@@ -310,7 +339,7 @@ static void shake_hands(td_connection *self) {
   watch(self, events & POLLOUT ? UV_WRITABLE : UV_READABLE);
   if (events || self->is_closing) return;
   self->phase = TD_TALKING;
-  td_connection_welcome(self);
+  td_connection_review(self);
   talk(self, UV_READABLE);
 }
 
@@ -354,14 +383,14 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 }
 
 void td_connection_open(td_connections *connections, td_link link) {
-  static const td_peer_ops ops = {wake, is_gone, td_make_pass, td_connection_admit};
+  static const td_peer_ops ops = {wake, is_gone, td_make_pass, td_connection_admit, start_job};
   td_count(&connections->meter->accepted, 1);
-  td_connection *self = td_allocate(allocator_of(connections), sizeof *self, NULL);
+  td_connection *self = td_allocate(NULL, sizeof *self, NULL);
   if (!self) {
     td_link_fini(&link);
     return;
   }
-  *self = (td_connection){.peer = {&ops, .is_local = link.ip.size == 0, connections->meter},
+  *self = (td_connection){.peer = {&ops, .is_local = link.ip.size == 0, connections->meter, NULL},
                           .group = connections,
                           .link = link,
                           .guest.owner = self,
@@ -376,7 +405,7 @@ void td_connection_open(td_connections *connections, td_link link) {
   LIST_INSERT_HEAD(&connections->open, self, open_link);
   trace(self, "has connected");
   if (!link.needs_tls && !td_gate_offers_tls(&connections->daemon->gate)) self->phase = TD_TALKING;
-  td_connection_welcome(self);
+  td_connection_review(self);
   watch(self, UV_READABLE);
 }
 
@@ -419,6 +448,16 @@ void td_connections_wake(td_connections *connections) {
     if (self->is_working || self->is_closing || !self->session) continue;
     td_session_resume(self->session);
     talk(self, self->link.has_input_pending ? UV_READABLE : 0);
+  }
+}
+
+void td_connections_review(td_connections *connections) {
+  uint64_t edition = connections->daemon->gate.edition;
+  if (connections->edition == edition) return;
+  connections->edition = edition;
+  for (td_connection *self = LIST_FIRST(&connections->open); self;
+       self = LIST_NEXT(self, open_link)) {
+    if (self->is_admitted && self->phase == TD_TALKING) td_connection_review(self);
   }
 }
 

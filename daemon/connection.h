@@ -13,6 +13,7 @@ typedef struct td_connections {
   LIST_HEAD(, td_connection) open;
   td_lobby lobby;
   bool is_draining;
+  uint64_t edition; // Of the rules that they were last reviewed by.
   // Those that are to be resumed, which any thread may ask for.
   pthread_mutex_t lock;
   LIST_HEAD(td_woken, td_connection) woken;
@@ -31,6 +32,9 @@ void td_connection_open(td_connections *connections, td_link link);
 
 // Call it when the doorbell rings.
 void td_connections_wake(td_connections *connections);
+
+// If the rules have changed, sends those that they no longer admit back to the lobby.
+void td_connections_review(td_connections *connections);
 
 // Has each finish the requests that have reached it, and then close.
 void td_connections_drain(td_connections *connections);

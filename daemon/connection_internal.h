@@ -22,11 +22,13 @@ typedef struct td_connection {
   td_phase phase;
   td_session *session;
   td_guest guest;
+  td_pass pass;     // The last that admitted it.
   bool is_admitted; // It counts against --max-connections.
   int events;
   int references; // The handles that are not yet closed, and the work under way.
   atomic_bool is_closing;
-  bool is_working;
+  bool is_working; // The whole session is lent to a worker.
+  size_t jobs;
   bool is_drained; // Its session has been told.
   size_t grace;    // During a drain, how much more may be read before that.
   int unsent;      // What the kernel still held for the peer when the stall timer started.
@@ -38,8 +40,8 @@ typedef struct td_connection {
 // The peer's `admit`.
 td_code td_connection_admit(td_peer *peer, td_pass *pass, td_error *error);
 
-// Admits a peer whose address or certificate is enough. Any other waits in the lobby.
-void td_connection_welcome(td_connection *connection);
+// Admits a peer whose address, certificate or last token is enough. Any other goes to the lobby.
+void td_connection_review(td_connection *connection);
 
 // Gives up its place, in the lobby or among the admitted.
 void td_connection_dismiss(td_connection *connection);

@@ -4,6 +4,7 @@
 
 #include "daemon/gate.h"
 #include "service/call.h"
+#include "service/eager/contexts.h"
 
 enum { TD_MAX_ENDPOINTS = 2 * TD_MAX_FLAG_REPEATS };
 
@@ -12,6 +13,7 @@ typedef struct td_daemon {
   td_logger logger;
   td_gate gate;
   td_metrics metrics;
+  td_contexts contexts;
   td_service service;
   td_endpoint endpoints[TD_MAX_ENDPOINTS];
   size_t endpoint_count;

@@ -44,6 +44,7 @@ static void on_doorbell(uv_async_t *doorbell) {
   for (size_t i = 0; i < arrivals.size / sizeof(td_link); i++)
     td_connection_open(&loop->connections, ((td_link *)arrivals.data)[i]);
   td_bytes_fini(&arrivals);
+  td_connections_review(&loop->connections);
   td_connections_wake(&loop->connections);
   if (on_drained) drain(loop, on_drained);
   if (is_stopping) close_handles(loop);
@@ -102,9 +103,13 @@ void td_loop_adopt(td_loop *loop, td_link link) {
   ring_and_unlock(loop);
 }
 
+void td_loop_ring(td_loop *loop) {
+  uv_async_send(&loop->doorbell);
+}
+
 bool td_loop_ping(td_loop *loop) {
   bool has_answered = atomic_exchange(&loop->has_answered, false);
-  uv_async_send(&loop->doorbell);
+  td_loop_ring(loop);
   return has_answered;
 }
 

@@ -15,6 +15,9 @@ TD_MUST_USE td_code td_loop_start(td_daemon *daemon, td_meter *meter, td_loop **
 // Takes over the link.
 void td_loop_adopt(td_loop *loop, td_link link);
 
+// Has the loop look for what has changed, such as the rules.
+void td_loop_ring(td_loop *loop);
+
 // Calls on the loop to show that it is alive, and returns whether it did after the last such call.
 bool td_loop_ping(td_loop *loop);
 

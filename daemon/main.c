@@ -77,6 +77,7 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   td_hold_signals(true);
   TD_TRY(open_store(daemon, error));
   td_code code = td_server_run(daemon, error);
+  td_contexts_clear(&daemon->contexts);
   td_error cause;
   td_code saved = close_store(daemon->service.store, code ? &cause : error);
   if (code && saved) td_log(&daemon->logger, TD_LOG_ERROR, "%s", cause.message);
@@ -92,7 +93,11 @@ static td_code serve_from_pool(td_daemon *daemon, td_error *error) {
                                  .connection_limit = config->max_connections,
                                  .meters = td_allocate_zeroed(NULL, meters_size, error),
                                  .meter_count = config->threads};
-  daemon->service = (td_service){.pool = pool, .metrics = &daemon->metrics};
+  daemon->service = (td_service){.pool = pool,
+                                 .metrics = &daemon->metrics,
+                                 .contexts = &daemon->contexts,
+                                 .stall_timeout = config->stall_timeout};
+  td_contexts_init(&daemon->contexts, td_pool_allocator(pool));
   td_code code = daemon->metrics.meters ? serve(daemon, error) : TD_RESOURCE_EXHAUSTED;
   // No leak checker can see into the pool.
   if (code == TD_OK && td_pool_used(pool) > 0)

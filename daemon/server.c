@@ -50,6 +50,7 @@ static void on_accept(void *context, td_link link) {
 
 static void on_chores(uv_timer_t *timer) {
   struct server *self = timer->loop->data;
+  td_contexts_expire(&self->daemon->contexts);
   td_pool_trim(self->daemon->service.pool, TRIM_AGE);
   td_logger_flush(&self->daemon->logger, false);
 }
@@ -78,7 +79,8 @@ static td_code reload(td_daemon *daemon, td_config *fresh, td_error *error) {
 
 static void on_reload_signal(uv_signal_t *signal, int number) {
   (void)number;
-  td_daemon *daemon = ((struct server *)signal->loop->data)->daemon;
+  struct server *self = signal->loop->data;
+  td_daemon *daemon = self->daemon;
   if (daemon->metrics.health == TD_STOPPING) return;
   td_systemd_reloading();
   td_config fresh;
@@ -88,6 +90,8 @@ static void on_reload_signal(uv_signal_t *signal, int number) {
   else
     td_log(&daemon->logger, TD_LOG_ERROR, "kept the old settings: %s", error.message);
   td_config_fini(&fresh);
+  for (size_t i = 0; i < daemon->config.threads; i++)
+    td_loop_ring(self->loops[i]);
   td_systemd_ready();
 }
 

@@ -45,6 +45,19 @@ static td_code load_files(SSL_CTX *context, const td_config *config, td_error *e
   return TD_OK;
 }
 
+// A client that offers neither, or nothing, is told apart by its first bytes like any other.
+static int choose_protocol(SSL *tls, const unsigned char **out_name, unsigned char *out_size,
+                           const unsigned char *offered, unsigned offered_size, void *unused) {
+  (void)tls;
+  (void)unused;
+  static const unsigned char ours[] = "\2h2\10http/1.1";
+  bool is_agreed =
+      offered_size > 0 &&
+      SSL_select_next_proto((unsigned char **)out_name, out_size, ours, sizeof ours - 1, offered,
+                            offered_size) == OPENSSL_NPN_NEGOTIATED;
+  return is_agreed ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
+}
+
 // Sessions are not resumed, so each connection is judged by the rules of its own day.
 static bool tune(SSL_CTX *context) {
   SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
@@ -54,6 +67,7 @@ static bool tune(SSL_CTX *context) {
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_max_cert_list(context, MAX_CHAIN_SIZE);
   SSL_CTX_set_read_ahead(context, 1);
+  SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
   bool is_recent = SSL_CTX_get_min_proto_version(context) >= TLS1_2_VERSION;
   return (is_recent || SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION)) &&
          SSL_CTX_set_num_tickets(context, 0) && SSL_CTX_set_cipher_list(context, CIPHERS);

@@ -1,6 +1,7 @@
 # wire/ and service/ are the daemon's alone, so only the daemon and the tests link them.
-SERVICE_OBJECTS := $(call objects,$(wildcard lib/wire/*.c lib/service/*.c)) $(PROTOBUF_C_OBJECTS)
-SERVICE_LIBS := -lprotobuf-c
+SERVICE_OBJECTS := $(call objects,$(wildcard lib/wire/*.c lib/service/*.c lib/service/*/*.c)) \
+  $(PROTOBUF_C_OBJECTS)
+SERVICE_LIBS := -lprotobuf-c -lnghttp2 -lz
 CORE_OBJECTS := $(filter-out $(SERVICE_OBJECTS),$(call objects,$(wildcard lib/*/*.c)))
 CORE_LIBS := -ljansson -lzip -lz -lm
 CORE := $(BUILD)/lib/libtensord.a

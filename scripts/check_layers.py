@@ -37,6 +37,7 @@ INSTALLED = {
 # Headers from outside, and the only layers that may include them.
 CONFINED = {
     r"uv\.h": ["daemon"],
+    r"nghttp2/.*": ["wire"],
     r"sys/socket\.h|netdb\.h": ["daemon", "client/lib"],
     r".*\.pb-c\.h|protobuf-c/.*": ["wire", "service"],
     r".*\.pb\.h|pb_.*": ["client/lib"],

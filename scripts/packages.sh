@@ -50,7 +50,6 @@ need_build() {
   need libxxhash-dev has_header xxhash.h
   need libbsd-dev has_header bsd/sys/tree.h
   need libsystemd-dev has_header systemd/sd-daemon.h
-  need libinih-dev has_header ini.h
   need libnghttp2-dev has_header nghttp2/nghttp2.h
 }
 

@@ -1,6 +1,7 @@
 #include "base/pool.h"
 
 #include "base/allocator.h"
+#include "base/numbers.h"
 #include "base/slabs.h"
 
 // One way into the pool. Each has slabs of its own, or ordinary allocations would fill the slabs
@@ -59,6 +60,10 @@ td_allocator *td_pool_allocator(td_pool *pool) {
 
 td_allocator *td_pool_overdraft_allocator(td_pool *pool) {
   return &pool->overdraft.allocator;
+}
+
+bool td_pool_is_short(td_pool *pool) {
+  return td_pool_used(pool) > td_add(td_pool_limit(pool), TD_POOL_OVERDRAFT / 2);
 }
 
 void td_pool_set_slack(td_pool *pool, size_t slack) {

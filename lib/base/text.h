@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/span.h"
+
 // Returns the size of the character at `text`, or 0 if there is no valid one.
 size_t td_utf8_decode(const char *text, size_t size, uint32_t *out_character);
 
@@ -36,6 +38,10 @@ typedef struct td_phrase {
 // Escapes, shortens and quotes.
 td_phrase td_quote(const char *text);
 td_phrase td_quote_bytes(const char *text, size_t size);
+
+static inline td_phrase td_quote_span(td_span text) {
+  return td_quote_bytes((const char *)text.data, text.size);
+}
 
 static inline bool td_starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -39,9 +39,8 @@ struct td_decoder {
   uint8_t *content;
   uint64_t content_size; // Whether it is kept or staged.
   td_content_check staged;
-  td_bytes tensors;                     // An array of pointers.
-  uint8_t head[TD_MAX_FIELD_HEAD_SIZE]; // The start of a head that was split across reads.
-  size_t head_size;
+  td_bytes tensors; // An array of pointers.
+  td_head_reader head;
   // Malformed protobuf outranks a bad tensor wherever it comes, so that verdict waits here.
   bool has_bad_tensor;
   td_error bad_tensor;
@@ -86,6 +85,33 @@ static void drop_op(td_decoder *decoder) {
   decoder->state = OVER;
 }
 
+static td_code check_manifest(const td_view *announced, const td_view *layout, size_t content_size,
+                              td_error *error) {
+  if (td_view_same_layout(announced, layout) && announced->size == content_size) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT,
+                 "the manifest has %s with %" PRIu64
+                 " bytes of content, but the op has %s with %zu",
+                 td_view_type_text(announced).text, announced->size, td_view_type_text(layout).text,
+                 content_size);
+}
+
+static td_code check_count(const td_announcement *announced, const td_op *op, td_error *error) {
+  if (announced->count == 0 || announced->count == op->count) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT, "the header announced %zu tensors, but the op has %zu",
+                 announced->count, op->count);
+}
+
+td_code td_announcement_check(const td_announcement *announced, const td_op *op, td_error *error) {
+  TD_TRY(check_count(announced, op, error));
+  for (size_t i = 0; announced->is_manifest && i < op->count; i++) {
+    td_view view = td_tensor_view(op->tensors[i]);
+    td_code code = check_manifest(&announced->tensors[i], &view, view.size, error);
+    if (code)
+      return td_wrap(error, code, "%s", td_tensor_label(announced->tensors[i].name, i).text);
+  }
+  return TD_OK;
+}
+
 static td_code check_announced(const td_decoder *decoder, const td_tensor_proto *proto,
                                td_error *error) {
   const td_view *announced = announced_tensor(decoder);
@@ -93,13 +119,7 @@ static td_code check_announced(const td_decoder *decoder, const td_tensor_proto 
     return td_fail(error, TD_INVALID_ARGUMENT, "the header announced only %zu tensors",
                    decoder->announced.count);
   if (!announced || !decoder->announced.is_manifest) return TD_OK;
-  if (td_view_same_layout(announced, &proto->layout) && announced->size == proto->content.size)
-    return TD_OK;
-  return td_fail(error, TD_INVALID_ARGUMENT,
-                 "the manifest has %s with %" PRIu64
-                 " bytes of content, but the op has %s with %zu",
-                 td_view_type_text(announced).text, announced->size,
-                 td_view_type_text(&proto->layout).text, proto->content.size);
+  return check_manifest(announced, &proto->layout, proto->content.size, error);
 }
 
 // `message` is either the collected rest or a whole tensor in the caller's input.
@@ -236,26 +256,10 @@ static td_code begin_field(td_decoder *decoder, const td_field *field, td_span h
 }
 
 static td_code read_head(td_decoder *decoder, td_span *input, td_error *error) {
-  size_t carried = decoder->head_size;
-  size_t longest = td_min(decoder->current->left, TD_MAX_FIELD_HEAD_SIZE);
-  td_span head = {input->data, td_min(longest, carried + input->size)};
-  if (carried > 0) {
-    memcpy(decoder->head + carried, input->data, head.size - carried);
-    head.data = decoder->head;
-  }
   td_field field;
-  size_t size;
-  TD_TRY(td_field_head(head, &field, &size, error));
-  if (size == 0) {
-    if (head.size == longest) return td_truncated(error);
-    memmove(decoder->head, head.data, head.size);
-    decoder->head_size = head.size;
-    td_span_take(input, head.size - carried);
-    return TD_OK;
-  }
-  decoder->head_size = 0;
-  td_span_take(input, size - carried);
-  return begin_field(decoder, &field, (td_span){head.data, size}, input, error);
+  td_span head;
+  TD_TRY(td_head_read(&decoder->head, input, decoder->current->left, &field, &head, error));
+  return head.size ? begin_field(decoder, &field, head, input, error) : TD_OK;
 }
 
 static td_code read_run(td_decoder *decoder, td_span *input, td_error *error) {
@@ -319,11 +323,7 @@ static td_code finish(td_decoder *decoder, td_op *op, td_error *error) {
   TD_TRY(parse_op_fields(&decoder->op.rest, op, error));
   if (decoder->has_bad_tensor)
     return td_fail(error, TD_INVALID_ARGUMENT, "%s", decoder->bad_tensor.message);
-  if (op->count < decoder->announced.count)
-    return td_fail(error, TD_INVALID_ARGUMENT,
-                   "the header announced %zu tensors, but the op has %zu", decoder->announced.count,
-                   op->count);
-  return TD_OK;
+  return check_count(&decoder->announced, op, error);
 }
 
 static td_code drop_on_failure(td_decoder *decoder, td_code code) {
@@ -359,7 +359,7 @@ void td_decoder_begin(td_decoder *decoder, uint64_t size) {
   decoder->op.left = size;
   decoder->op.open_groups = 0;
   decoder->current = &decoder->op;
-  decoder->head_size = 0;
+  decoder->head.size = 0;
   decoder->has_bad_tensor = false;
 }
 

@@ -27,6 +27,10 @@ typedef struct td_announcement {
   td_stage *stage;
 } td_announcement;
 
+// For an op that was decoded before its announcement came.
+TD_MUST_USE td_code td_announcement_check(const td_announcement *announced, const td_op *op,
+                                          td_error *error);
+
 // Call it right after td_decoder_begin. The views must last until the op is over.
 void td_decoder_expect(td_decoder *decoder, td_announcement announcement);
 

@@ -61,6 +61,25 @@ td_code td_field_head(td_span input, td_field *out_field, size_t *out_size, td_e
   return TD_OK;
 }
 
+td_code td_head_read(td_head_reader *reader, td_span *input, uint64_t left, td_field *out_field,
+                     td_span *out_head, td_error *error) {
+  size_t carried = reader->size;
+  size_t longest = td_min(left, TD_MAX_FIELD_HEAD_SIZE);
+  td_span head = {input->data, td_min(longest, carried + input->size)};
+  if (carried > 0) {
+    memcpy(reader->bytes + carried, input->data, head.size - carried);
+    head.data = reader->bytes;
+  }
+  size_t size;
+  TD_TRY(td_field_head(head, out_field, &size, error));
+  *out_head = (td_span){head.data, size};
+  if (size == 0 && head.size == longest) return td_truncated(error);
+  if (size == 0) memmove(reader->bytes, head.data, head.size);
+  reader->size = size ? 0 : head.size;
+  td_span_take(input, (size ? size : head.size) - carried);
+  return TD_OK;
+}
+
 td_code td_check_depth(unsigned depth, td_error *error) {
   if (depth <= TD_MAX_NESTING) return TD_OK;
   return td_malformed(error, "nesting is deeper than the limit of %d", TD_MAX_NESTING);

@@ -39,6 +39,17 @@ static inline bool td_field_is(const td_field *field, uint32_t number, td_wire_t
 TD_MUST_USE td_code td_field_head(td_span input, td_field *out_field, size_t *out_size,
                                   td_error *error);
 
+// For a message that arrives in pieces. Starts zeroed.
+typedef struct td_head_reader {
+  uint8_t bytes[TD_MAX_FIELD_HEAD_SIZE]; // The start of a head that was split.
+  size_t size;
+} td_head_reader;
+
+// Takes a head off `input`, in a message that has `left` bytes from the head's start. Until it has
+// all of it, `out_head` is empty.
+TD_MUST_USE td_code td_head_read(td_head_reader *reader, td_span *input, uint64_t left,
+                                 td_field *out_field, td_span *out_head, td_error *error);
+
 TD_MUST_USE td_code td_field_next_slowly(td_span *message, unsigned depth, td_field *out_field,
                                          td_error *error);
 

@@ -55,6 +55,6 @@ td_code td_cuda_check(const td_cuda *cuda, int result, const char *action, td_er
   if (result == 0) return TD_OK;
   const char *name = NULL;
   cuda->get_error_name(result, &name);
-  return td_fail(error, result == TD_CUDA_OUT_OF_MEMORY ? TD_RESOURCE_EXHAUSTED : TD_UNKNOWN,
+  return td_fail(error, result == TD_CUDA_OUT_OF_MEMORY ? TD_RESOURCE_EXHAUSTED : TD_INTERNAL,
                  "cannot %s: %s (%d)", action, name ? name : "an unknown CUDA error", result);
 }

@@ -1,6 +1,7 @@
 #include "service/answer.h"
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "device/transfer.h"
 
 enum {
@@ -54,19 +55,38 @@ static void add_tensors(td_answer *answer, td_page *page) {
   page->bundle.n_tensors = count;
 }
 
-static void add_metadata(td_answer *answer, td_page *page) {
+// Gives the part of `text` that lies in the next `room` bytes after `skip`, and lowers those.
+static ProtobufCBinaryData take_text(const char *text, size_t *skip, size_t *room,
+                                     bool *out_is_cut) {
+  td_span rest = td_span_of(text);
+  *skip -= td_span_take(&rest, td_min(*skip, rest.size)).size;
+  bool is_cut = rest.size > *room;
+  size_t size = is_cut ? td_utf8_span((const char *)rest.data, *room) : rest.size;
+  *room = is_cut ? 0 : *room - size;
+  *out_is_cut |= is_cut;
+  return (ProtobufCBinaryData){size, (uint8_t *)rest.data};
+}
+
+static void add_metadata(td_answer *answer, size_t longest_entry, td_page *page) {
   size_t total;
   const td_metadata *metadata = td_bundle_metadata(answer->selection.bundle, &total);
   size_t count = 0;
   for (size_t size = 0;
        answer->metadata_described < total && count < TD_PAGE_ENTRIES && size < PAGE_TEXT_SIZE;
        count++) {
-    const td_metadata *next = &metadata[answer->metadata_described++];
+    const td_metadata *next = &metadata[answer->metadata_described];
     Tensord__V1__MetadataEntry *entry = page->metadata_pointers[count] = &page->metadata[count];
     *entry = (Tensord__V1__MetadataEntry)TENSORD__V1__METADATA_ENTRY__INIT;
-    entry->key = td_text_field(next->key);
-    entry->value = td_text_field(next->value);
+    size_t skip = answer->entry_described;
+    size_t room = longest_entry;
+    bool is_cut = false;
+    entry->key = take_text(next->key, &skip, &room, &is_cut);
+    entry->value = take_text(next->value, &skip, &room, &is_cut);
+    entry->continued = is_cut;
     size += entry->key.len + entry->value.len;
+    answer->entry_described =
+        is_cut ? answer->entry_described + entry->key.len + entry->value.len : 0;
+    answer->metadata_described += !is_cut;
   }
   page->bundle.metadata = page->metadata_pointers;
   page->bundle.n_metadata = count;
@@ -84,13 +104,13 @@ static void add_location(const td_answer *answer, td_page *page) {
   page->bundle.gpu_uuid = (ProtobufCBinaryData){TD_UUID_SIZE, location->gpu_uuid};
 }
 
-void td_answer_next_page(td_answer *answer, td_page *out_page) {
+void td_answer_next_page(td_answer *answer, size_t longest_entry, td_page *out_page) {
   out_page->bundle = td_bundle_summary(answer->selection.bundle);
   out_page->bundle.tensor_count = answer->selection.count;
   out_page->bundle.size = answer->selection.size;
   add_location(answer, out_page);
   add_tensors(answer, out_page);
-  add_metadata(answer, out_page);
+  add_metadata(answer, longest_entry, out_page);
   answer->is_described = answer->tensors_described == answer->selection.count &&
                          answer->metadata_described == answer->selection.bundle->metadata_count;
   out_page->reply = (Tensord__V1__Reply)TENSORD__V1__REPLY__INIT;

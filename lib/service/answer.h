@@ -15,6 +15,7 @@ typedef struct td_answer {
   bool is_described;
   size_t tensors_described;
   size_t metadata_described;
+  size_t entry_described; // The bytes of the next entry.
   size_t slices_sent;
   uint64_t slice_sent; // The bytes of the next.
   uint64_t size_sent;
@@ -39,8 +40,8 @@ typedef struct td_page {
 TD_MUST_USE td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
                                     const Tensord__V1__FetchRequest *request, td_extra extra);
 
-// Call this until `is_described`.
-void td_answer_next_page(td_answer *answer, td_page *out_page);
+// Call this until `is_described`. A metadata entry of more than `longest_entry` bytes is split.
+void td_answer_next_page(td_answer *answer, size_t longest_entry, td_page *out_page);
 
 static inline bool td_answer_has_data(const td_answer *answer) {
   return answer->extra == TD_WITH_DATA && answer->size_sent < answer->selection.size;

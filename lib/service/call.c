@@ -38,6 +38,7 @@ void td_call_init(td_call *call, const td_service *service, td_peer *peer) {
 }
 
 void td_call_fini(td_call *call) {
+  td_decoder_destroy(call->decoder);
   td_watcher_destroy(call->waiter);
   td_watcher_destroy(call->watch);
   for (size_t i = 0; i < call->shares.size / sizeof(td_bundle *); i++)
@@ -48,15 +49,19 @@ void td_call_fini(td_call *call) {
 
 void td_call_begin(td_call *call, td_op_kind kind) {
   call->kind = kind;
+  call->is_waiting = false;
   call->started = td_steady_now();
 }
 
 void td_call_end(td_call *call, td_code code) {
   if (call->started)
-    td_meter_record(call->peer->meter, call->kind, code, td_steady_now() - call->started);
+    td_meter_record(call->peer->meter, call->kind, code,
+                    call->is_waiting ? 0 : td_steady_now() - call->started);
+  call->is_waiting = false;
   call->started = 0;
+  if (call->decoder) td_decoder_begin(call->decoder, 0);
   td_watcher_destroy(call->waiter);
-  call->waiter = NULL;
+  call->waiter = call->awaited = NULL;
   call->deadline = 0;
   use_allocator(call, td_request_allocator(call->service, 0));
   td_arena_clear(&call->arena);
@@ -68,11 +73,22 @@ td_code td_call_check_may_write(td_call *call) {
   return td_fail(&call->error, TD_PERMISSION_DENIED, "the token is read-only");
 }
 
+td_code td_call_check_wanted(td_call *call) {
+  if (!call->is_cancelled && !call->peer->ops->is_gone(call->peer)) return TD_OK;
+  return td_fail(&call->error, TD_CANCELLED, "the peer hung up, or cancelled the call");
+}
+
+td_code td_call_sleep(td_call *call, uint64_t until) {
+  call->deadline = until;
+  call->is_waiting = true;
+  return TD_WOULD_WAIT;
+}
+
 td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wait_ms) {
   uint64_t now = td_steady_now();
   if (!call->deadline) call->deadline = td_add(now, td_multiply((uint64_t)wait_ms, 1000));
   call->awaited = watcher;
-  if (now < call->deadline) return TD_WOULD_WAIT;
+  if (now < call->deadline) return td_call_sleep(call, call->deadline);
   return td_wrap(&call->error, TD_DEADLINE_EXCEEDED, "gave up after waiting %g s",
                  (double)wait_ms / 1000);
 }
@@ -90,7 +106,7 @@ td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descript
   ProtobufCMessage *message =
       protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
   memcpy(out_message, &message, sizeof(ProtobufCMessage *));
-  if (message) return td_call_check_known(call, message);
+  if (message) return TD_OK;
   if (context.is_out_of_memory)
     return td_wrap(&call->error, TD_RESOURCE_EXHAUSTED, "cannot decode the %s",
                    descriptor->short_name);

@@ -6,7 +6,7 @@
 
 #include "base/arena.h"
 #include "base/bytes.h"
-#include "codec/protobuf.h"
+#include "codec/decoder.h"
 #include "service/peer.h"
 #include "store/watch.h"
 #include "tensord/store.h"
@@ -17,10 +17,12 @@ typedef struct td_service {
   td_pool *pool;
   td_store *store;
   td_metrics *metrics;
+  struct td_contexts *contexts;
+  uint64_t stall_timeout; // In milliseconds.
 } td_service;
 
-// Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited` has something, or
-// its `deadline` has passed.
+// Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited`, if any, has
+// something, or its `deadline` has passed.
 #define TD_WOULD_WAIT ((td_code)31)
 
 typedef struct td_call {
@@ -29,12 +31,15 @@ typedef struct td_call {
   td_peer *peer;
   td_waker waker;
   td_pass pass;
+  td_decoder *decoder; // Made for the first op.
   td_watcher *watch;
   td_bytes shares; // An array of the GPU bundles that it holds.
 
   td_op_kind kind;
   uint64_t started; // On td_steady_now's clock; 0 between requests.
-  bool may_block;   // Whether this is a worker thread.
+  bool is_waiting;  // Its clock starts anew when it goes on.
+  atomic_bool is_cancelled;
+  bool may_block; // Whether this is a worker thread.
   td_watcher *waiter;
   td_watcher *awaited;
   uint64_t deadline; // On td_steady_now's clock; 0 until the first wait.
@@ -56,6 +61,9 @@ void td_call_end(td_call *call, td_code code);
 TD_MUST_USE static inline td_code td_call_admit(td_call *call) {
   return call->peer->ops->admit(call->peer, &call->pass, &call->error);
 }
+
+// Fails with TD_CANCELLED if nobody would get the answer. It makes a system call.
+TD_MUST_USE td_code td_call_check_wanted(td_call *call);
 
 // Fails with TD_PERMISSION_DENIED.
 TD_MUST_USE td_code td_call_check_may_write(td_call *call);
@@ -81,6 +89,10 @@ static inline ProtobufCBinaryData td_text_field(const char *text) {
   return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
 }
 
+static inline td_span td_span_of_field(ProtobufCBinaryData field) {
+  return field.len ? (td_span){field.data, field.len} : td_span_of("");
+}
+
 // Allocates an array in the arena; NULL means TD_RESOURCE_EXHAUSTED.
 static inline void *td_call_allocate(td_call *call, size_t count, size_t item_size) {
   return td_arena_allocate(&call->arena, count, item_size, &call->error);
@@ -89,6 +101,9 @@ static inline void *td_call_allocate(td_call *call, size_t count, size_t item_si
 // Returns TD_WOULD_WAIT or, `wait_ms` after it first did, TD_DEADLINE_EXCEEDED. The message then
 // goes on with the call's last.
 TD_MUST_USE td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wait_ms);
+
+// Returns TD_WOULD_WAIT, to wait for nothing but this time on td_steady_now's clock.
+TD_MUST_USE td_code td_call_sleep(td_call *call, uint64_t until);
 
 // Turns the reply into the report of a failure.
 void td_call_refuse(td_call *call, td_code code);

@@ -73,8 +73,7 @@ td_code td_handle_take(td_call *call, const void *message, td_answer *answer) {
     td_bundle *bundle = answer->selection.bundle;
     if (bundle->storage && !call->may_block) return TD_WOULD_BLOCK;
     TD_TRY(td_bundle_check(bundle, true, &call->error));
-    if (call->peer->ops->is_gone(call->peer))
-      return td_fail(&call->error, TD_CANCELLED, "the peer hung up before the take");
+    TD_TRY(td_call_check_wanted(call));
     td_terms terms = {.if_version = bundle->version, .may_block = call->may_block};
     td_code code =
         td_store_delete(call->service->store, td_bundle_name(bundle), terms, &call->error);

@@ -22,6 +22,10 @@ const char *td_op_kind_name(td_op_kind kind) {
       [TD_OP_VERIFY] = "verify",
       [TD_OP_AUTHENTICATE] = "authenticate",
       [TD_OP_STATUS] = "status",
+      [TD_OP_ENQUEUE] = "enqueue",
+      [TD_OP_CONTEXT] = "context",
+      [TD_OP_HEALTH] = "health",
+      [TD_OP_REFLECT] = "reflect",
   };
   return names[kind];
 }

@@ -26,6 +26,10 @@ typedef enum td_op_kind {
   TD_OP_VERIFY,
   TD_OP_AUTHENTICATE,
   TD_OP_STATUS,
+  TD_OP_ENQUEUE,
+  TD_OP_CONTEXT,
+  TD_OP_HEALTH,
+  TD_OP_REFLECT,
   TD_OP_KINDS,
 } td_op_kind;
 

@@ -9,11 +9,8 @@
 #include "service/requests.h"
 #include "service/send.h"
 
-enum {
-  MANY_TENSORS = 1024, // Making a bundle of more is slow work.
-  // A request this small is read before its peer is admitted, since it may hold the token.
-  GREETING_SIZE = 2 * TD_MAX_TOKEN_SIZE,
-};
+// A request this small is read before its peer is admitted, since it may hold the token.
+enum { GREETING_SIZE = 2 * TD_MAX_TOKEN_SIZE };
 
 enum state {
   FRAME,    // Reading a frame's header.
@@ -39,6 +36,7 @@ typedef void task_function(struct native *self);
 
 struct native {
   td_session session;
+  td_allocator *allocator; // That it came from.
   enum state state;
   td_frame_reader reader;
   td_frame frame;
@@ -50,7 +48,6 @@ struct native {
   td_bytes message; // The frame's body, if it did not come in one piece.
   td_bytes stash;   // Input that came while we could not take it.
   size_t stash_taken;
-  td_decoder *decoder;
   void *unpacked; // The request or the send header.
   td_op op;
   td_send_plan plan;
@@ -59,7 +56,6 @@ struct native {
 };
 
 static void end_call(struct native *self, td_code code) {
-  if (self->decoder) td_decoder_begin(self->decoder, 0);
   td_answer_fini(&self->answer);
   td_bytes_fini(&self->message);
   td_send_fini(&self->plan);
@@ -142,9 +138,9 @@ static bool is_greeting(td_frame frame) {
 
 static bool greet(struct native *self, const Tensord__V1__Request *request) {
   if (request && request->kind_case == TENSORD__V1__REQUEST__KIND_AUTHENTICATE) {
-    ProtobufCBinaryData token = request->authenticate->token;
     self->call.kind = TD_OP_AUTHENTICATE;
-    self->call.pass = self->call.peer->ops->make_pass((td_span){token.data, token.len});
+    self->call.pass =
+        self->call.peer->ops->make_pass(td_span_of_field(request->authenticate->token));
   }
   return admit(self);
 }
@@ -167,13 +163,9 @@ static void handle_collected_message(struct native *self) {
   handle_message(self, (td_span){self->message.data, self->message.size});
 }
 
-static void resume_decoder(struct native *self) {
-  td_code code = td_decoder_resume(self->decoder, &self->call.error);
-  if (code) reply(self, code);
-}
-
-static void flush_stage(struct native *self) {
-  td_code code = td_upload_flush(&self->plan.upload, &self->call.error);
+static void catch_up_on_op(struct native *self) {
+  td_span nothing = td_span_of("");
+  td_code code = td_send_feed(&self->call, &self->plan, &nothing);
   if (code) reply(self, code);
 }
 
@@ -213,12 +205,7 @@ static td_code begin_op(struct native *self) {
   self->state = header == HEADER_REFUSED ? SKIP : OP;
   if (self->state == SKIP) return TD_OK;
   TD_TRY(td_call_check_may_write(&self->call));
-  if (!self->decoder)
-    TD_TRY(td_decoder_create(td_pool_allocator(self->call.service->pool), &self->decoder,
-                             &self->call.error));
-  td_decoder_begin(self->decoder, self->frame.size);
-  td_decoder_expect(self->decoder, self->plan.announced);
-  return TD_OK;
+  return td_send_begin_op(&self->call, &self->plan, self->frame.size);
 }
 
 static td_code begin_message(struct native *self) {
@@ -226,7 +213,9 @@ static td_code begin_message(struct native *self) {
     return td_fail(&self->call.error, TD_UNIMPLEMENTED,
                    "this version of tensord takes no frames of type %u", self->frame.type);
   if (self->frame.type == TD_FRAME_SEND_HEADER) TD_TRY(td_call_check_may_write(&self->call));
-  self->message.allocator = td_request_allocator(self->call.service, self->frame.size);
+  self->message.allocator = is_greeting(self->frame)
+                                ? self->call.peer->allocator
+                                : td_request_allocator(self->call.service, self->frame.size);
   self->is_large = self->frame.size > TD_SMALL_REQUEST_SIZE;
   self->state = MESSAGE;
   return TD_OK;
@@ -289,23 +278,21 @@ static bool read_message(struct native *self, td_span *input) {
 }
 
 static void end_op(struct native *self) {
-  td_code code = td_decoder_finish(self->decoder, &self->op, &self->call.error);
+  td_code code = td_decoder_finish(self->call.decoder, &self->op, &self->call.error);
   if (code)
     reply(self, code);
   else
-    run(self, commit_op, self->is_large || self->op.count > MANY_TENSORS);
+    run(self, commit_op, self->is_large || self->op.count > TD_MANY_TENSORS);
 }
 
 static bool read_op(struct native *self, td_span *input) {
   size_t before = input->size;
-  td_code code = td_decoder_consume(self->decoder, input, &self->call.error);
+  td_code code = td_send_feed(&self->call, &self->plan, input);
   self->left -= before - input->size;
-  if (code)
+  if (code == TD_WOULD_BLOCK)
+    self->work = catch_up_on_op;
+  else if (code)
     reply(self, code);
-  else if (td_decoder_is_paused(self->decoder))
-    self->work = resume_decoder;
-  else if (td_stage_is_full(self->plan.announced.stage))
-    self->work = flush_stage;
   else if (self->left == 0)
     end_op(self);
   return self->state != OP;
@@ -332,7 +319,7 @@ static bool skip(struct native *self, td_span *input) {
 static bool write_page(struct native *self, td_span *input) {
   (void)input;
   td_page page;
-  td_answer_next_page(&self->answer, &page);
+  td_answer_next_page(&self->answer, SIZE_MAX, &page);
   if (self->answer.is_described) self->state = DATA;
   hang_up_on_failure(self, td_outbox_add_message(&self->session.outbox, &page.reply.base, NULL));
   return true;
@@ -390,7 +377,7 @@ static uint64_t deadline(const td_session *session) {
 
 static void *window(td_session *session, size_t *out_size) {
   struct native *self = (struct native *)session;
-  return self->state == OP ? td_decoder_window(self->decoder, out_size) : NULL;
+  return self->state == OP ? td_decoder_window(self->call.decoder, out_size) : NULL;
 }
 
 static void receive(td_session *session, td_span input) {
@@ -450,11 +437,10 @@ static void drain(td_session *session) {
 static void destroy(td_session *session) {
   struct native *self = (struct native *)session;
   end_call(self, TD_CANCELLED);
-  td_decoder_destroy(self->decoder);
   td_call_fini(&self->call);
   td_outbox_fini(&session->outbox);
   td_bytes_fini(&self->stash);
-  td_deallocate(self->stash.allocator, self, sizeof *self);
+  td_deallocate(self->allocator, self, sizeof *self);
 }
 
 td_code td_native_create(const td_service *service, td_peer *peer, td_session **out_session,
@@ -462,9 +448,10 @@ td_code td_native_create(const td_service *service, td_peer *peer, td_session **
   static const td_session_ops ops = {destroy, wants,  window,   receive, end_input,
                                      work,    resume, deadline, give_up, drain};
   td_allocator *allocator = td_pool_overdraft_allocator(service->pool);
-  struct native *self = td_allocate_zeroed(allocator, sizeof *self, error);
+  struct native *self = td_allocate_zeroed(peer->allocator, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
   self->session = (td_session){.ops = &ops, .outbox.bytes.allocator = allocator};
+  self->allocator = peer->allocator;
   self->stash.allocator = allocator;
   td_call_init(&self->call, service, peer);
   *out_session = &self->session;

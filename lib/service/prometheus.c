@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "service/eager/contexts.h"
 #include "store/store.h"
 
 struct page {
@@ -64,6 +65,13 @@ static void write_devices(struct page *page, td_store *store) {
                      *(uint64_t *)((char *)&usage + gauges[i].offset));
     }
   }
+}
+
+static void write_contexts(struct page *page, const td_context_usage *usage) {
+  write_single(page, "tensord_contexts", "gauge", usage->contexts,
+               "Contexts of TensorFlow clients.");
+  write_single(page, "tensord_context_handles", "gauge", usage->handles, "Tensors that they hold.");
+  write_single(page, "tensord_context_bytes", "gauge", usage->bytes, "The data of those tensors.");
 }
 
 static void write_ops(struct page *page, const td_meter *total) {
@@ -128,6 +136,7 @@ td_code td_prometheus_write(const td_service *service, td_bytes *text, td_error 
                (td_steady_now() - service->metrics->started) / 1000000,
                "Since the daemon started.");
   write_devices(&page, service->store);
+  write_contexts(&page, &service->contexts->usage);
   write_ops(&page, &total);
   write_latencies(&page, &total);
   write_connections(&page, service->metrics, &total);

@@ -1,5 +1,6 @@
 #include "service/requests.h"
 
+#include "base/limits.h"
 #include "base/numbers.h"
 #include "device/transfer.h"
 #include "service/fetch.h"
@@ -135,12 +136,13 @@ static td_code handle_remove(td_call *call, const void *message, td_answer *answ
   return td_store_delete(call->service->store, name, terms, &call->error);
 }
 
-// The transport has checked the token already, as it does ahead of every request.
+// The session has checked the token already, unless it is too long to be one.
 static td_code handle_authenticate(td_call *call, const void *message, td_answer *answer) {
-  (void)call;
-  (void)message;
   (void)answer;
-  return TD_OK;
+  if (((const Tensord__V1__AuthenticateRequest *)message)->token.len <= TD_MAX_TOKEN_SIZE)
+    return TD_OK;
+  return td_fail(&call->error, TD_INVALID_ARGUMENT, "a token has at most %d bytes",
+                 TD_MAX_TOKEN_SIZE);
 }
 
 static const struct {
@@ -165,6 +167,7 @@ static const struct {
 };
 
 td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td_answer *answer) {
+  TD_TRY(td_call_check_known(call, &request->base));
   if (request->kind_case == TENSORD__V1__REQUEST__KIND__NOT_SET)
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "the request is empty");
   call->kind = kinds[request->kind_case].kind;

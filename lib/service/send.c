@@ -48,6 +48,9 @@ static td_code read_metadata(td_call *call, const Tensord__V1__SendHeader *heade
   if (!entries) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < header->n_metadata; i++) {
     TD_TRY(td_call_check_known(call, &header->metadata[i]->base));
+    if (header->metadata[i]->continued)
+      return td_fail(&call->error, TD_INVALID_ARGUMENT,
+                     "only in an answer can a metadata entry be continued");
     TD_TRY(td_call_text(call, header->metadata[i]->key, &entries[i].key));
     TD_TRY(td_call_text(call, header->metadata[i]->value, &entries[i].value));
   }
@@ -75,9 +78,11 @@ static td_code begin_upload(td_call *call, td_send_plan *plan) {
   return code;
 }
 
-td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td_send_plan *plan) {
+static td_code read_header(td_call *call, const Tensord__V1__SendHeader *header,
+                           td_send_plan *plan) {
   td_store *store = call->service->store;
   const char *device;
+  TD_TRY(td_call_check_known(call, &header->base));
   TD_TRY(td_call_text(call, header->name, &plan->parts.name));
   const char *name = plan->parts.name;
   if (*name) TD_TRY(td_check_bundle_name(name, &call->error));
@@ -86,12 +91,41 @@ td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td
   TD_TRY(read_tensors(call, header, plan));
   TD_TRY(read_metadata(call, header, &plan->parts));
   plan->terms = (td_terms){header->if_absent, header->if_version, header->ttl_ms, false};
-  if (header->if_absent && header->if_version)
-    return td_fail(&call->error, TD_INVALID_ARGUMENT,
-                   "a bundle cannot be both absent and at a version");
-  if (!*name || !plan->announced.is_manifest) return TD_OK;
-  TD_TRY(td_store_check_terms(store, name, plan->terms, &call->error));
+  if (!header->if_absent || !header->if_version) return TD_OK;
+  return td_fail(&call->error, TD_INVALID_ARGUMENT,
+                 "a bundle cannot be both absent and at a version");
+}
+
+td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td_send_plan *plan) {
+  TD_TRY(read_header(call, header, plan));
+  if (!*plan->parts.name || !plan->announced.is_manifest) return TD_OK;
+  TD_TRY(td_store_check_terms(call->service->store, plan->parts.name, plan->terms, &call->error));
   return plan->device && !td_device_is_host(plan->device) ? begin_upload(call, plan) : TD_OK;
+}
+
+td_code td_send_prepare_late(td_call *call, const Tensord__V1__SendHeader *header, const td_op *op,
+                             td_send_plan *plan) {
+  TD_TRY(read_header(call, header, plan));
+  return td_announcement_check(&plan->announced, op, &call->error);
+}
+
+td_code td_send_begin_op(td_call *call, const td_send_plan *plan, uint64_t size) {
+  if (!call->decoder)
+    TD_TRY(td_decoder_create(td_pool_allocator(call->service->pool), &call->decoder, &call->error));
+  td_decoder_begin(call->decoder, size);
+  if (plan) td_decoder_expect(call->decoder, plan->announced);
+  return TD_OK;
+}
+
+td_code td_send_feed(td_call *call, td_send_plan *plan, td_span *input) {
+  for (;;) {
+    TD_TRY(td_decoder_consume(call->decoder, input, &call->error));
+    bool is_paused = td_decoder_is_paused(call->decoder);
+    if (!is_paused && !(plan && td_stage_is_full(plan->announced.stage))) return TD_OK;
+    if (!call->may_block) return TD_WOULD_BLOCK;
+    TD_TRY(is_paused ? td_decoder_resume(call->decoder, &call->error)
+                     : td_upload_flush(&plan->upload, &call->error));
+  }
 }
 
 static td_code commit_upload(td_call *call, td_send_plan *plan) {

@@ -6,14 +6,6 @@
 
 #include "base/error.h"
 
-// Takes what comes before `separator`, or everything, and drops the separator.
-static td_span take_until(td_span *text, char separator) {
-  const uint8_t *found = memchr(text->data, separator, text->size);
-  td_span part = td_span_take(text, found ? (size_t)(found - text->data) : text->size);
-  td_span_take(text, found ? 1 : 0);
-  return part;
-}
-
 static bool is_space(uint8_t byte) {
   return byte == ' ' || byte == '\t' || byte == '\r';
 }
@@ -32,19 +24,22 @@ static bool is_word(td_span text, const char *word) {
 
 static bool take_line(td_span *input, td_span *out_line) {
   if (!memchr(input->data, '\n', input->size)) return false;
-  *out_line = trim(take_until(input, '\n'));
+  *out_line = trim(td_span_take_until(input, '\n'));
   return true;
+}
+
+td_span td_http_path(td_span target) {
+  return td_span_take_until(&target, '?');
 }
 
 td_span td_http_bearer_token(td_span value) {
   value = trim(value);
-  return is_word(take_until(&value, ' '), "Bearer") ? trim(value) : (td_span){0};
+  return is_word(td_span_take_until(&value, ' '), "Bearer") ? trim(value) : (td_span){0};
 }
 
 static td_code parse_request_line(td_span line, td_http_request *request, td_error *error) {
-  request->method = take_until(&line, ' ');
-  td_span target = take_until(&line, ' ');
-  request->path = take_until(&target, '?');
+  request->method = td_span_take_until(&line, ' ');
+  request->path = td_http_path(td_span_take_until(&line, ' '));
   if (td_span_is(line, "HTTP/1.1") || td_span_is(line, "HTTP/1.0")) return TD_OK;
   return td_fail(error, TD_INVALID_ARGUMENT, "this is no HTTP/1 request");
 }
@@ -58,7 +53,7 @@ td_code td_http_parse(td_span input, td_http_request *out_request, bool *out_who
   if (take_line(&input, &line)) TD_TRY(parse_request_line(line, out_request, error));
   while (!*out_whole && take_line(&input, &line)) {
     *out_whole = line.size == 0;
-    if (is_word(take_until(&line, ':'), "Authorization"))
+    if (is_word(td_span_take_until(&line, ':'), "Authorization"))
       out_request->token = td_http_bearer_token(line);
   }
   if (*out_whole || !is_at_limit) return TD_OK;
@@ -67,11 +62,13 @@ td_code td_http_parse(td_span input, td_http_request *out_request, bool *out_who
 }
 
 td_code td_http_write(const td_http_response *response, td_bytes *output, td_error *error) {
+  char extra[128] = "";
+  if (response->header)
+    snprintf(extra, sizeof extra, "%s: %s\r\n", response->header, response->header_value);
   char head[512];
   snprintf(head, sizeof head,
-           "HTTP/1.1 %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nConnection: close\r\n%s\r\n",
-           response->status, response->type ? response->type : "text/plain; charset=utf-8",
-           response->body.size, response->headers ? response->headers : "");
+           "HTTP/1.1 %s\r\ncontent-type: %s\r\ncontent-length: %zu\r\nconnection: close\r\n%s\r\n",
+           response->status, response->type, response->body.size, extra);
   TD_TRY(td_bytes_append(output, head, strlen(head), error));
   return td_bytes_append(output, response->body.data,
                          response->omits_body ? 0 : response->body.size, error);

@@ -10,7 +10,7 @@ enum { TD_MAX_HTTP_HEAD_SIZE = 8 << 10 };
 // It points into the head.
 typedef struct td_http_request {
   td_span method;
-  td_span path; // Without the query.
+  td_span path;
   td_span token;
 } td_http_request;
 
@@ -18,13 +18,17 @@ typedef struct td_http_request {
 TD_MUST_USE td_code td_http_parse(td_span input, td_http_request *out_request, bool *out_whole,
                                   td_error *error);
 
+// A request's target, without the query.
+td_span td_http_path(td_span target);
+
 // The token in the value of an Authorization header; empty unless the scheme is Bearer.
 td_span td_http_bearer_token(td_span value);
 
 typedef struct td_http_response {
-  const char *status;  // Such as "200 OK".
-  const char *type;    // If NULL, plain text.
-  const char *headers; // Any more, each with its line end.
+  const char *status; // Such as "200 OK".
+  const char *type;
+  const char *header; // One more, or NULL: a literal in lower case.
+  const char *header_value;
   td_span body;
   bool omits_body;
 } td_http_response;

@@ -3,17 +3,23 @@
 #include "base/numbers.h"
 
 enum {
-  REPLY_VERSION = 3, // The field's number.
+  REPLY_VERSION = 3, // Two fields' numbers.
+  REPLY_DATA = 11,
   FULL_SIZE = 64 << 10,
   LARGEST_COPY = 16 << 10, // Copying this much costs about as much as one more system call.
 };
 
 void td_outbox_fini(td_outbox *outbox) {
   td_bytes_fini(&outbox->bytes);
+  *outbox = (td_outbox){.bytes = outbox->bytes};
 }
 
 bool td_outbox_is_empty(const td_outbox *outbox) {
   return outbox->bytes.size == 0 && outbox->lent.size == 0;
+}
+
+size_t td_outbox_size(const td_outbox *outbox) {
+  return outbox->bytes.size - outbox->written + outbox->lent.size;
 }
 
 bool td_outbox_is_full(const td_outbox *outbox) {
@@ -36,15 +42,26 @@ td_code td_outbox_add_message(td_outbox *outbox, const ProtobufCMessage *message
   return TD_OK;
 }
 
-td_code td_outbox_add_version(td_outbox *outbox, uint64_t version, td_error *error) {
+// Begins a Reply of one field: its tag, a varint, and `more` bytes that the caller adds.
+static td_code add_lone_field(td_outbox *outbox, uint8_t tag, uint64_t value, size_t more,
+                              td_error *error) {
   td_bytes *bytes = &outbox->bytes;
-  td_frame frame = {TD_FRAME_MESSAGE, 1 + td_varint_size(version)};
-  TD_TRY(td_bytes_reserve(bytes, TD_MAX_FRAME_HEADER_SIZE + frame.size, error));
-  bytes->size += td_frame_write(frame, bytes->data + bytes->size);
-  bytes->data[bytes->size] = REPLY_VERSION << 3 | TD_WIRE_VARINT;
-  td_varint_store(bytes->data + bytes->size + 1, version);
-  bytes->size += frame.size;
+  size_t head_size = 1 + td_varint_size(value);
+  TD_TRY(td_bytes_reserve(bytes, TD_MAX_FRAME_HEADER_SIZE + head_size, error));
+  bytes->size +=
+      td_frame_write((td_frame){TD_FRAME_MESSAGE, head_size + more}, bytes->data + bytes->size);
+  bytes->data[bytes->size] = tag;
+  td_varint_store(bytes->data + bytes->size + 1, value);
+  bytes->size += head_size;
   return TD_OK;
+}
+
+td_code td_outbox_add_version(td_outbox *outbox, uint64_t version, td_error *error) {
+  return add_lone_field(outbox, REPLY_VERSION << 3 | TD_WIRE_VARINT, version, 0, error);
+}
+
+td_code td_outbox_begin_data_reply(td_outbox *outbox, size_t size, td_error *error) {
+  return add_lone_field(outbox, REPLY_DATA << 3 | TD_WIRE_BYTES, size, size, error);
 }
 
 td_code td_outbox_add_data(td_outbox *outbox, td_span data, td_error *error) {

@@ -19,6 +19,7 @@ typedef struct td_outbox {
 void td_outbox_fini(td_outbox *outbox);
 
 bool td_outbox_is_empty(const td_outbox *outbox);
+size_t td_outbox_size(const td_outbox *outbox);
 
 // This is the back-pressure: nothing may be added to a full outbox. They fail only for memory.
 bool td_outbox_is_full(const td_outbox *outbox);
@@ -26,6 +27,8 @@ TD_MUST_USE td_code td_outbox_add_message(td_outbox *outbox, const ProtobufCMess
                                           td_error *error);
 // Adds a Reply that has only a version. protobuf-c would take a seventh of a small send's time.
 TD_MUST_USE td_code td_outbox_add_version(td_outbox *outbox, uint64_t version, td_error *error);
+// Begins a Reply that has only `data`, whose `size` bytes are to be added next.
+TD_MUST_USE td_code td_outbox_begin_data_reply(td_outbox *outbox, size_t size, td_error *error);
 TD_MUST_USE td_code td_outbox_add_header(td_outbox *outbox, td_frame frame, td_error *error);
 // Large data is not copied, and must last until the outbox is no longer full.
 TD_MUST_USE td_code td_outbox_add_data(td_outbox *outbox, td_span data, td_error *error);

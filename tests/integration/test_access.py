@@ -11,16 +11,16 @@ from pathlib import Path
 
 import pytest
 from certificates import make_certificate
-from harness import BUILD, MIB, TENSORD, code_blocks, eventually, run
+from harness import BUILD, MIB, TENSORCTL, TENSORD, code_blocks, eventually, http_get, run
 from wire import (
     DEADLINE_EXCEEDED,
     LONG_OP,
     NOT_FOUND,
     PERMISSION_DENIED,
     REQUEST,
-    RESOURCE_EXHAUSTED,
     SEND_HEADER,
     UNAUTHENTICATED,
+    UNAVAILABLE,
     Peer,
     blob,
     frame,
@@ -160,6 +160,7 @@ def test_a_listener_beyond_loopback_must_be_guarded(flags, cause):
         (["--tokens=."], "Is a directory"),
         (["--allow=10.0.0.5/8"], "write 10.0.0.0/8"),
         (["--allow=10.0.0.0/33"], "no network"),
+        (["--allow=::ffff:10.0.0.1"], "as IPv4"),
         (["--allow=localhost"], "no network"),
         (["--socket-mode=rw"], "octal"),
         (["--socket-group=no such"], "no group"),
@@ -310,12 +311,16 @@ def test_a_slow_handshake_is_dropped_but_an_idle_peer_is_not(start):
 
 
 def test_the_limit_on_connections_counts_only_the_admitted(start):
-    daemon = start("--tokens=tokens", "--max-connections=2")
+    daemon = start("--tokens=tokens", "--max-connections=2", listen=["127.0.0.1:0", "unix:s"])
     with contextlib.ExitStack() as stack:
         peers = [stack.enter_context(Peer(daemon.address)) for _ in range(20)]
         for peer in peers[-2:]:
             peer.ask(showing(READER))
-        assert peers[0].ask(showing(READER), RESOURCE_EXHAUSTED, "--max-connections").closing
+        assert peers[0].ask(showing(READER), UNAVAILABLE, "--max-connections").closing
+        bearer = {"Authorization": f"Bearer {READER}"}
+        assert http_get(daemon.address, "/healthz", headers=bearer)[0] == 200
+        with Peer("unix:s") as administrator:
+            administrator.ask(op())
         peers[-1].close()
         eventually(lambda: peers[-2].ask(request(status={})).status.connections == 1)
         peers[1].ask(showing(READER))
@@ -328,6 +333,76 @@ def test_strangers_cannot_use_up_the_descriptors(start):
         with Peer(daemon.address) as peer:
             peer.ask(showing(READER))
         assert all(stranger.is_closed() for stranger in strangers[: -200 // 8])
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        b"GET / HTTP/1.1\r\nA: " + b"a" * 8000,
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        showing("a" * 900)[:-1],
+    ],
+    ids=["http", "http2", "frames"],
+)
+def test_strangers_take_none_of_the_budget_and_do_not_hold_up_a_stop(start, opening):
+    daemon = start(
+        "--tokens=tokens",
+        "--threads=1",
+        "--stop-timeout=10m",
+        "--handshake-timeout=10m",
+        "--stall-timeout=10m",
+    )
+    with contextlib.ExitStack() as stack:
+        for _ in range(400):
+            stack.enter_context(Peer(daemon.address)).write(opening)
+        with Peer(daemon.address) as peer:
+            peer.ask(showing(READER))
+            assert peer.ask(request(status={})).status.memory_used < MIB // 2
+        daemon.stop()
+
+
+def test_a_stop_finishes_a_send_over_tls_and_drops_handshakes(start):
+    daemon = start(*TLS, "--stop-timeout=10m", "--handshake-timeout=10m")
+    message = op(blob(bytes(4 * MIB)))
+    with Peer(daemon.address) as silent, Peer(daemon.address) as shaking:
+        shaking.write(b"\x16\x03\x01")
+        with Peer(daemon.address, tls=tls()) as sender:
+            sender.ask(op() + message[:MIB])
+            daemon.process.send_signal(signal.SIGTERM)
+            assert silent.is_closed()
+            assert shaking.is_closed()
+            sender.ask(message[MIB:])
+            assert sender.reply().closing
+    daemon.stop()
+
+
+def test_a_reload_frees_the_places_of_idle_peers_that_it_shuts_out(start):
+    daemon = start("--tokens=tokens", "--max-connections=1", "--handshake-timeout=1s")
+    with Peer(daemon.address) as revoked:
+        revoked.ask(showing(READER))
+        write_tokens(f"read-write {WRITER}")
+        daemon.reload()
+        assert revoked.is_closed()
+    with Peer(daemon.address) as peer:
+        peer.ask(showing(WRITER))
+
+
+def test_a_reload_cannot_drop_all_credentials(start):
+    Path("tensord.conf").write_text("tokens = tokens\n")
+    daemon = start("--config=tensord.conf")
+    Path("tensord.conf").write_text("")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.await_log("kept the old settings: .* needs a restart")
+    with Peer(daemon.address) as peer:
+        assert_refused(peer, op())
+
+
+@pytest.mark.parametrize("program", [[TENSORD], [TENSORCTL, "ls"]], ids=["daemon", "cli"])
+@pytest.mark.parametrize("flags", [["--token", "secret"], ["--token=secret"], ["--t=secret"]])
+def test_a_token_on_the_command_line_is_neither_taken_nor_shown(program, flags):
+    complaint = run(*program, *flags, status=2).stderr
+    assert "unknown flag" in complaint
+    assert "secret" not in complaint
 
 
 def test_the_commands_in_the_manual_work(start, tmp_path, monkeypatch):

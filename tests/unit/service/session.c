@@ -43,7 +43,7 @@ static void start_anew(struct fixture *self) {
 }
 
 static int setup(void **state) {
-  static const td_peer_ops ops = {NULL, is_never_gone, ignore_token, admit_all};
+  static const td_peer_ops ops = {NULL, is_never_gone, ignore_token, admit_all, NULL};
   static td_metrics metrics;
   struct fixture *self = *state = test_calloc(1, sizeof *self);
   self->peer = (td_peer){.ops = &ops, .meter = &self->meter};

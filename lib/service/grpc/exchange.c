@@ -1,0 +1,357 @@
+#include "service/grpc/exchange.h"
+
+#include "base/allocator.h"
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "base/pool.h"
+#include "base/queue.h"
+#include "base/text.h"
+#include "service/grpc/methods.h"
+#include "service/monitor.h"
+
+// A connection with more calls than this gives way when memory is short.
+enum { FEW_CALLS = 16 };
+
+typedef struct td_exchange {
+  td_stream stream;
+  td_exchanges *group;
+  LIST_ENTRY(td_exchange) link;
+  TAILQ_ENTRY(td_exchange) ready_link; // This and the next are under the group's lock.
+  bool is_ready;
+  bool is_working; // The rpc and the outbox belong to a worker.
+  bool is_closed;  // The stream has gone.
+  bool has_all_input;
+  td_queue stash;    // Input that came while the rpc could not take it.
+  uint64_t deadline; // The client's. These three are on td_steady_now's clock.
+  uint64_t stall_time;
+  uint64_t wake_time;
+  td_job job;
+  td_allocator *allocator;
+  size_t allocated;
+  td_rpc rpc;
+  max_align_t state[];
+} td_exchange;
+
+static void set_ready(td_exchange *self, bool is_ready) {
+  td_exchanges *group = self->group;
+  pthread_mutex_lock(&group->lock);
+  if (is_ready && !self->is_ready) TAILQ_INSERT_TAIL(&group->ready, self, ready_link);
+  if (!is_ready && self->is_ready) TAILQ_REMOVE(&group->ready, self, ready_link);
+  self->is_ready = is_ready;
+  pthread_mutex_unlock(&group->lock);
+}
+
+static void wake(void *exchange) {
+  td_exchange *self = exchange;
+  set_ready(self, true);
+  self->group->peer->ops->wake(self->group->peer);
+}
+
+static void set_times(td_exchange *self, bool awaits_peer, uint64_t wake_time) {
+  td_exchanges *group = self->group;
+  self->stall_time = awaits_peer
+                         ? td_add(td_steady_now(), td_multiply(group->service->stall_timeout, 1000))
+                         : UINT64_MAX;
+  self->wake_time = wake_time;
+  group->next_check =
+      td_min(td_min(group->next_check, self->deadline), td_min(self->stall_time, self->wake_time));
+}
+
+// Ending
+
+static bool is_cancelled(const td_exchange *self) {
+  return self->rpc.call.is_cancelled;
+}
+
+// Frees all that it can; a worker's part follows when the worker is done.
+static void abandon(td_exchange *self, td_code code) {
+  self->rpc.call.is_cancelled = true;
+  self->deadline = self->stall_time = self->wake_time = UINT64_MAX;
+  td_queue_fini(&self->stash);
+  if (self->is_working) return;
+  td_rpc_end(&self->rpc, code);
+  td_outbox_fini(&self->stream.outbox);
+  if (!self->is_closed) return;
+  set_ready(self, false);
+  LIST_REMOVE(self, link);
+  self->group->count--;
+  td_deallocate(self->allocator, self, self->allocated);
+}
+
+static void finish(td_exchange *self) {
+  td_queue_fini(&self->stash);
+  if (!self->stream.is_finished)
+    td_http2_finish(self->group->http2, &self->stream, self->rpc.code,
+                    self->rpc.call.error.message);
+  set_times(self, true, UINT64_MAX);
+}
+
+// The status cannot overtake replies that the peer is not reading, so then the stream is reset.
+static void fail(td_exchange *self, td_code code, const td_error *cause) {
+  if (self->stream.is_finished || self->is_working || !td_outbox_is_empty(&self->stream.outbox)) {
+    td_http2_cancel(self->group->http2, &self->stream);
+    abandon(self, code);
+    return;
+  }
+  self->deadline = UINT64_MAX;
+  self->rpc.call.error = *cause;
+  td_rpc_end(&self->rpc, code);
+  finish(self);
+}
+
+// Going on
+
+static void start_work(td_exchange *self) {
+  td_exchanges *group = self->group;
+  td_http2_flush(group->http2, &self->stream);
+  set_times(self, false, UINT64_MAX);
+  td_error cause;
+  td_code code = group->peer->ops->start_job(group->peer, &self->job, &cause);
+  if (code) {
+    fail(self, code, &cause);
+    return;
+  }
+  self->is_working = self->stream.is_paused = true;
+  group->working++;
+}
+
+static void settle(td_exchange *self, td_rpc_need need) {
+  bool is_idle = need == TD_NEEDS_REQUEST || need == TD_NEEDS_WAKING;
+  if (is_idle && self->group->is_draining)
+    td_rpc_end(&self->rpc,
+               td_fail(&self->rpc.call.error, TD_UNAVAILABLE, "the daemon is stopping"));
+  if (self->rpc.step == TD_RPC_OVER) {
+    finish(self);
+  } else if (need == TD_NEEDS_WORK) {
+    start_work(self);
+  } else {
+    td_http2_flush(self->group->http2, &self->stream);
+    set_times(self, !is_idle || !td_outbox_is_empty(&self->stream.outbox),
+              need == TD_NEEDS_WAKING ? self->rpc.call.deadline : UINT64_MAX);
+  }
+}
+
+// Returns how much of the input the rpc took.
+static size_t offer(td_exchange *self, td_span input, bool is_last, td_rpc_need *out_need) {
+  size_t size = input.size;
+  *out_need = td_rpc_advance(&self->rpc, &input, is_last);
+  if (size > input.size) td_http2_consume(self->group->http2, &self->stream, size - input.size);
+  return size - input.size;
+}
+
+static void drive(td_exchange *self) {
+  if (self->is_working || is_cancelled(self)) return;
+  td_rpc_need need;
+  do {
+    td_span input = td_queue_peek(&self->stash);
+    bool is_last = self->has_all_input && input.size == self->stash.size;
+    td_queue_drop(&self->stash, offer(self, input, is_last, &need));
+  } while (self->stash.size > 0 && (need == TD_NEEDS_INPUT || need == TD_NEEDS_REQUEST));
+  settle(self, need);
+}
+
+static void do_work(void *exchange) {
+  td_rpc_work(&((td_exchange *)exchange)->rpc);
+}
+
+static void end_work(void *exchange) {
+  td_exchange *self = exchange;
+  self->is_working = false;
+  self->group->working--;
+  if (is_cancelled(self)) {
+    abandon(self, TD_CANCELLED);
+    return;
+  }
+  self->stream.is_paused = false;
+  set_ready(self, true);
+}
+
+// Opening
+
+static void note_admission(td_exchanges *group, bool is_admitted) {
+  group->has_admitted |= is_admitted;
+  group->is_turned_away = !group->has_admitted;
+  if (!is_admitted) td_http2_go_away(group->http2);
+}
+
+static void serve_monitor(td_exchange *self, const td_http2_head *head) {
+  td_exchanges *group = self->group;
+  td_bytes text = {.allocator = self->allocator};
+  bool is_admitted;
+  td_http_response response =
+      td_monitor_answer(group->service, group->peer, &head->request, &text, &is_admitted);
+  if (is_admitted && td_span_is(head->request.method, "POST")) {
+    text.size = 0;
+    response =
+        td_monitor_say("415 Unsupported Media Type", "a POST must be application/grpc", &text);
+  }
+  td_http2_respond(group->http2, &self->stream, &response);
+  td_bytes_fini(&text);
+  td_rpc_end(&self->rpc, TD_OK);
+  finish(self);
+  note_admission(group, is_admitted);
+}
+
+static td_code start_rpc(td_exchange *self, const td_http2_head *head, const td_method *method) {
+  td_error *error = &self->rpc.call.error;
+  if (head->is_too_large)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "the call's metadata passes the limit of %d bytes",
+                   TD_MAX_HEADER_LIST_SIZE);
+  if (!method)
+    return td_fail(error, TD_UNIMPLEMENTED, "tensord has no method %s",
+                   td_quote_span(head->request.path).text);
+  uint64_t timeout;
+  TD_TRY(td_grpc_parse_timeout(head->timeout, &timeout, error));
+  if (timeout == 0) return td_fail(error, TD_DEADLINE_EXCEEDED, "the call's deadline has passed");
+  self->deadline = td_add(self->rpc.call.started, timeout);
+  return td_rpc_start(&self->rpc, method, head->encoding, self->state);
+}
+
+static void serve_grpc(td_exchange *self, const td_http2_head *head, const td_method *method) {
+  td_call *call = &self->rpc.call;
+  call->waker = (td_waker){wake, self};
+  call->pass = call->peer->ops->make_pass(head->request.token);
+  td_call_begin(call, method ? method->kind : TD_OP_OTHER);
+  td_code admission = td_call_admit(call);
+  self->stream.outbox.bytes.allocator = call->peer->allocator;
+  td_code code = admission ? admission : start_rpc(self, head, method);
+  if (code) td_rpc_end(&self->rpc, code);
+  drive(self);
+  note_admission(self->group, admission == TD_OK);
+}
+
+static bool must_give_way(const td_exchanges *group) {
+  return group->count > FEW_CALLS && td_pool_is_short(group->service->pool);
+}
+
+// The events
+
+// Streams that were reset while a worker had them still count.
+static td_stream *on_open(void *exchanges, int32_t id, const td_http2_head *head) {
+  td_exchanges *group = exchanges;
+  if (group->count == TD_MAX_STREAMS || must_give_way(group)) return NULL;
+  bool is_grpc =
+      td_span_is(head->request.method, "POST") && td_grpc_is_content_type(head->content_type);
+  const td_method *method = is_grpc ? td_method_find(head->request.path) : NULL;
+  size_t size = sizeof(td_exchange) + (method ? method->state_size : 0);
+  td_exchange *self = td_allocate_zeroed(group->peer->allocator, size, NULL);
+  if (!self) return NULL;
+  self->stream = (td_stream){.id = id, .outbox.bytes.allocator = group->peer->allocator};
+  self->group = group;
+  self->stash.allocator = td_pool_allocator(group->service->pool);
+  self->deadline = UINT64_MAX;
+  self->job = (td_job){do_work, end_work, self};
+  self->allocator = group->peer->allocator;
+  self->allocated = size;
+  self->rpc.outbox = &self->stream.outbox;
+  td_call_init(&self->rpc.call, group->service, group->peer);
+  LIST_INSERT_HEAD(&group->all, self, link);
+  group->count++;
+  if (is_grpc)
+    serve_grpc(self, head, method);
+  else
+    serve_monitor(self, head);
+  return &self->stream;
+}
+
+static bool takes_input(td_exchange *self) {
+  if (self->stream.is_finished || is_cancelled(self)) return false;
+  if (!must_give_way(self->group)) return true;
+  fail(self, TD_RESOURCE_EXHAUSTED,
+       &(td_error){"memory is short, and this connection has many calls"});
+  return false;
+}
+
+static void on_data(td_stream *stream, td_span data) {
+  td_exchange *self = (td_exchange *)stream;
+  if (!takes_input(self)) return;
+  if (!self->is_working && self->stash.size == 0) {
+    td_rpc_need need;
+    td_span_take(&data, offer(self, data, false, &need));
+    settle(self, need);
+    if (stream->is_finished || is_cancelled(self)) return;
+  }
+  td_error cause;
+  td_code code = td_queue_add(&self->stash, data, &cause);
+  if (code) fail(self, td_wrap(&cause, code, "cannot hold the request"), &cause);
+}
+
+static void on_end(td_stream *stream) {
+  td_exchange *self = (td_exchange *)stream;
+  self->has_all_input = true;
+  if (takes_input(self)) drive(self);
+}
+
+static void on_sent(td_stream *stream) {
+  set_ready((td_exchange *)stream, true);
+}
+
+static void on_close(td_stream *stream) {
+  td_exchange *self = (td_exchange *)stream;
+  self->is_closed = true;
+  abandon(self, TD_CANCELLED);
+}
+
+const td_http2_events td_exchange_events = {on_open, on_data, on_end, on_sent, on_close};
+
+// All of them
+
+void td_exchanges_init(td_exchanges *exchanges, const td_service *service, td_peer *peer) {
+  *exchanges = (td_exchanges){.service = service,
+                              .peer = peer,
+                              .next_check = UINT64_MAX,
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+  TAILQ_INIT(&exchanges->ready);
+}
+
+static void check_time(td_exchange *self, uint64_t now) {
+  td_exchanges *group = self->group;
+  td_error cause;
+  if (self->deadline <= now) {
+    fail(self, td_fail(&cause, TD_DEADLINE_EXCEEDED, "the call's deadline has passed"), &cause);
+  } else if (self->stall_time <= now) {
+    td_error_set(&cause, "the request stalled: no more of it came for %g s",
+                 (double)group->service->stall_timeout / 1000);
+    fail(self, TD_DEADLINE_EXCEEDED, &cause);
+  } else if (self->wake_time <= now) {
+    drive(self);
+  } else {
+    group->next_check = td_min(td_min(group->next_check, self->deadline),
+                               td_min(self->stall_time, self->wake_time));
+  }
+}
+
+static td_exchange *take_ready(td_exchanges *group) {
+  pthread_mutex_lock(&group->lock);
+  td_exchange *first = TAILQ_FIRST(&group->ready);
+  pthread_mutex_unlock(&group->lock);
+  if (first) set_ready(first, false);
+  return first;
+}
+
+bool td_exchanges_run(td_exchanges *exchanges) {
+  size_t count = 0;
+  for (td_exchange *self; count < exchanges->count && (self = take_ready(exchanges)); count++)
+    drive(self);
+  uint64_t now = td_steady_now();
+  if (now < exchanges->next_check) return count > 0;
+  exchanges->next_check = UINT64_MAX;
+  for (td_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
+    check_time(self, now);
+  return true;
+}
+
+void td_exchanges_drain(td_exchanges *exchanges) {
+  exchanges->is_draining = true;
+  td_http2_go_away(exchanges->http2);
+  for (td_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
+    drive(self);
+}
+
+void td_exchanges_close(td_exchanges *exchanges) {
+  for (td_exchange *self = LIST_FIRST(&exchanges->all), *next; self; self = next) {
+    next = LIST_NEXT(self, link);
+    on_close(&self->stream);
+  }
+  exchanges->next_check = UINT64_MAX;
+}

@@ -1,0 +1,226 @@
+#include "service/grpc/rpc.h"
+
+#include <inttypes.h>
+
+#include "base/limits.h"
+#include "base/numbers.h"
+#include "base/pool.h"
+
+// Like TD_WOULD_BLOCK, but between the steps below alone: one can do no more without input.
+#define STARVED ((td_code)28)
+
+// The intake of a method that has none of its own.
+
+static td_code reserve(td_rpc *rpc, td_bytes *bytes, uint64_t size) {
+  bytes->allocator = td_request_allocator(rpc->call.service, size);
+  td_code code = td_bytes_reserve(bytes, size, &rpc->call.error);
+  return code ? td_wrap(&rpc->call.error, code, "cannot hold the request") : TD_OK;
+}
+
+static td_code append(td_rpc *rpc, td_bytes *bytes, td_span *piece) {
+  td_span all = td_span_take(piece, piece->size);
+  return td_bytes_append(bytes, all.data, all.size, &rpc->call.error);
+}
+
+static td_code begin_collecting(td_rpc *rpc, uint64_t size) {
+  if (size <= TD_MAX_REQUEST_SIZE) return reserve(rpc, &rpc->message, size);
+  return td_fail(&rpc->call.error, TD_RESOURCE_EXHAUSTED,
+                 "the request has %" PRIu64 " bytes; the limit is %d", size, TD_MAX_REQUEST_SIZE);
+}
+
+static td_code collect(td_rpc *rpc, td_span *piece) {
+  return append(rpc, &rpc->message, piece);
+}
+
+static td_code unpack(td_rpc *rpc) {
+  td_bytes *message = &rpc->message;
+  if (message->size > TD_SMALL_REQUEST_SIZE && !rpc->call.may_block) return TD_WOULD_BLOCK;
+  td_code code = td_call_unpack(&rpc->call, rpc->method->request,
+                                (td_span){message->data, message->size}, &rpc->request);
+  td_bytes_fini(message);
+  return code;
+}
+
+static const td_intake *intake_of(const td_rpc *rpc) {
+  static const td_intake collector = {begin_collecting, collect, unpack};
+  return rpc->method->intake ? rpc->method->intake : &collector;
+}
+
+// A reload may have changed the caller's rights since the call began.
+static td_code authorize(td_rpc *rpc) {
+  TD_TRY(td_call_admit(&rpc->call));
+  return rpc->method->writes ? td_call_check_may_write(&rpc->call) : TD_OK;
+}
+
+static bool is_compressed(const td_rpc *rpc) {
+  return rpc->prefix[0] != 0;
+}
+
+static td_code begin_message(td_rpc *rpc) {
+  td_error *error = &rpc->call.error;
+  const td_method *method = rpc->method;
+  if (method->requests == TD_CONVERSATION) {
+    td_call_begin(&rpc->call, method->kind);
+    TD_TRY(authorize(rpc));
+  }
+  if (method->requests == TD_ONE_REQUEST && rpc->has_request)
+    return td_fail(error, TD_UNIMPLEMENTED, "%s takes only one request", method->name);
+  if (rpc->prefix[0] > (rpc->encoding != TD_IDENTITY))
+    return td_fail(error, TD_INTERNAL,
+                   "a message has the flag %u, which its grpc-encoding does not allow",
+                   rpc->prefix[0]);
+  rpc->has_request = true;
+  rpc->left = td_load_big_endian(rpc->prefix + 1, TD_GRPC_PREFIX_SIZE - 1);
+  rpc->step = TD_RPC_BODY;
+  return is_compressed(rpc) ? reserve(rpc, &rpc->compressed, rpc->left)
+                            : intake_of(rpc)->begin(rpc, rpc->left);
+}
+
+static td_code end_requests(td_rpc *rpc) {
+  td_error *error = &rpc->call.error;
+  const td_method *method = rpc->method;
+  if (rpc->step != TD_RPC_PREFIX || rpc->prefix_size > 0)
+    return td_fail(error, TD_INTERNAL, "the request was cut short in the middle of a message");
+  if (method->requests == TD_ONE_REQUEST && !rpc->has_request)
+    return td_fail(error, TD_UNIMPLEMENTED, "%s needs a request", method->name);
+  if (method->requests == TD_CONVERSATION) {
+    td_rpc_end(rpc, TD_OK);
+    return TD_OK;
+  }
+  rpc->step = TD_RPC_HANDLE;
+  return authorize(rpc);
+}
+
+// One function for each step.
+
+static td_code read_prefix(td_rpc *rpc, td_span *input) {
+  td_span piece = td_span_take(input, td_min(input->size, sizeof rpc->prefix - rpc->prefix_size));
+  memcpy(rpc->prefix + rpc->prefix_size, piece.data, piece.size);
+  rpc->prefix_size += (uint8_t)piece.size;
+  if (rpc->prefix_size < sizeof rpc->prefix) return STARVED;
+  rpc->prefix_size = 0;
+  return begin_message(rpc);
+}
+
+static td_code read_body(td_rpc *rpc, td_span *input) {
+  size_t offered = td_min(input->size, rpc->left);
+  td_span piece = {input->data, offered};
+  td_code code = is_compressed(rpc) ? append(rpc, &rpc->compressed, &piece)
+                                    : intake_of(rpc)->feed(rpc, &piece);
+  rpc->left -= td_span_take(input, offered - piece.size).size;
+  if (code || rpc->left > 0) return code ? code : STARVED;
+  rpc->step = is_compressed(rpc) ? TD_RPC_INFLATE : TD_RPC_END;
+  return TD_OK;
+}
+
+static td_code count_inflated(void *context, td_span piece) {
+  td_rpc *rpc = context;
+  uint64_t limit = td_min(td_pool_limit(rpc->call.service->pool), UINT32_MAX);
+  rpc->left += piece.size;
+  if (rpc->left <= limit) return td_call_check_wanted(&rpc->call);
+  return td_fail(&rpc->call.error, TD_RESOURCE_EXHAUSTED,
+                 "the request inflates to more than the limit of %" PRIu64 " bytes", limit);
+}
+
+static td_code feed_inflated(void *context, td_span piece) {
+  return intake_of(context)->feed(context, &piece);
+}
+
+// An intake needs the size first. To inflate twice is cheaper than to hold the message twice.
+static td_code inflate_message(td_rpc *rpc, td_span *input) {
+  (void)input;
+  if (!rpc->call.may_block) return TD_WOULD_BLOCK;
+  td_span message = {rpc->compressed.data, rpc->compressed.size};
+  TD_TRY(td_grpc_inflate(message, rpc->encoding, count_inflated, rpc, &rpc->call.error));
+  TD_TRY(intake_of(rpc)->begin(rpc, rpc->left));
+  TD_TRY(td_grpc_inflate(message, rpc->encoding, feed_inflated, rpc, &rpc->call.error));
+  td_bytes_fini(&rpc->compressed);
+  rpc->step = TD_RPC_END;
+  return TD_OK;
+}
+
+static td_code end_message(td_rpc *rpc, td_span *input) {
+  (void)input;
+  if (intake_of(rpc)->end) TD_TRY(intake_of(rpc)->end(rpc));
+  rpc->step = rpc->method->requests == TD_CONVERSATION ? TD_RPC_HANDLE : TD_RPC_PREFIX;
+  return TD_OK;
+}
+
+static td_code run_handler(td_rpc *rpc, td_span *input) {
+  (void)input;
+  td_call *call = &rpc->call;
+  if (call->is_waiting) {
+    td_call_begin(call, call->kind);
+    TD_TRY(authorize(rpc));
+  }
+  TD_TRY(rpc->handle(rpc));
+  if (rpc->method->requests != TD_CONVERSATION) {
+    td_rpc_end(rpc, TD_OK);
+    return TD_OK;
+  }
+  td_call_end(call, TD_OK);
+  rpc->handle = rpc->method->handle;
+  rpc->step = TD_RPC_PREFIX;
+  return TD_OK;
+}
+
+static td_code take_step(td_rpc *rpc, td_span *input, bool is_last) {
+  static td_code (*const steps[])(td_rpc *, td_span *) = {
+      [TD_RPC_PREFIX] = read_prefix,      [TD_RPC_BODY] = read_body,
+      [TD_RPC_INFLATE] = inflate_message, [TD_RPC_END] = end_message,
+      [TD_RPC_HANDLE] = run_handler,
+  };
+  td_code code = steps[rpc->step](rpc, input);
+  if (code == STARVED && is_last) code = end_requests(rpc);
+  if (code != TD_OK && code <= TD_UNAUTHENTICATED) td_rpc_end(rpc, code);
+  return code;
+}
+
+td_rpc_need td_rpc_advance(td_rpc *rpc, td_span *input, bool is_last) {
+  while (rpc->step != TD_RPC_OVER) {
+    if (td_outbox_is_full(rpc->outbox)) return TD_NEEDS_ROOM;
+    td_code code = take_step(rpc, input, is_last);
+    if (code == TD_WOULD_BLOCK) return TD_NEEDS_WORK;
+    if (code == TD_WOULD_WAIT && (!rpc->call.awaited || td_watcher_arm(rpc->call.awaited)))
+      return TD_NEEDS_WAKING;
+    if (code != STARVED) continue;
+    bool is_between = rpc->step == TD_RPC_PREFIX && rpc->prefix_size == 0;
+    return is_between && rpc->method->requests == TD_CONVERSATION ? TD_NEEDS_REQUEST
+                                                                  : TD_NEEDS_INPUT;
+  }
+  return TD_NEEDS_NOTHING;
+}
+
+void td_rpc_work(td_rpc *rpc) {
+  td_span nothing = td_span_of("");
+  td_code code = td_call_check_wanted(&rpc->call);
+  rpc->call.may_block = true;
+  if (code)
+    td_rpc_end(rpc, code);
+  else
+    take_step(rpc, &nothing, false);
+  rpc->call.may_block = false;
+}
+
+td_code td_rpc_start(td_rpc *rpc, const td_method *method, td_span encoding, void *state) {
+  rpc->method = method;
+  rpc->handle = method->handle;
+  rpc->state = state;
+  td_call_begin(&rpc->call, method->kind);
+  TD_TRY(authorize(rpc));
+  TD_TRY(td_grpc_parse_encoding(encoding, &rpc->encoding, &rpc->call.error));
+  if (method->requests == TD_CONVERSATION)
+    rpc->call.started = 0; // Each request counts, not the call.
+  return TD_OK;
+}
+
+void td_rpc_end(td_rpc *rpc, td_code code) {
+  if (rpc->step == TD_RPC_OVER) return;
+  rpc->step = TD_RPC_OVER;
+  rpc->code = code;
+  if (rpc->method && rpc->method->fini) rpc->method->fini(rpc);
+  td_bytes_fini(&rpc->message);
+  td_bytes_fini(&rpc->compressed);
+  td_call_end(&rpc->call, code);
+  td_call_fini(&rpc->call);
+}

@@ -1,0 +1,95 @@
+// One gRPC call: it takes the request's bytes, runs its method, and fills an outbox with replies.
+// It knows nothing of HTTP/2, or of other calls.
+#ifndef TD_SERVICE_GRPC_RPC_H
+#define TD_SERVICE_GRPC_RPC_H
+
+#include "service/call.h"
+#include "store/store.h"
+#include "wire/grpc.h"
+#include "wire/outbox.h"
+
+// Like TD_WOULD_BLOCK: the handler is to be run again once there is room for more replies.
+#define TD_HAS_MORE ((td_code)29)
+
+typedef struct td_rpc td_rpc;
+
+// It may return TD_WOULD_BLOCK, TD_WOULD_WAIT or TD_HAS_MORE, and may first name another as the
+// rpc's `handle`, to go on in its place.
+typedef td_code td_rpc_handler(td_rpc *rpc);
+
+// How a method takes its request messages.
+typedef struct td_intake {
+  td_code (*begin)(td_rpc *rpc, uint64_t size);
+  // Takes all of `piece`, unless it fails. After TD_WOULD_BLOCK it is called with an empty one.
+  td_code (*feed)(td_rpc *rpc, td_span *piece);
+  td_code (*end)(td_rpc *rpc); // Optional. It may return TD_WOULD_BLOCK too.
+} td_intake;
+
+typedef enum td_requests {
+  TD_ONE_REQUEST,   // The handler runs when the client has closed its side.
+  TD_MANY_REQUESTS, // So it does here.
+  TD_CONVERSATION,  // It runs after each request.
+} td_requests;
+
+// A table of these ends with an entry that has no name.
+typedef struct td_method {
+  const char *name;
+  td_op_kind kind;
+  td_rpc_handler *handle;
+  // Either the request's type, to have it unpacked into the rpc's `request`, or else an intake.
+  const ProtobufCMessageDescriptor *request;
+  const td_intake *intake;
+  td_requests requests;
+  bool writes;
+  int variant;               // For a handler that serves several methods.
+  size_t state_size;         // Of the rpc's `state`, which starts zeroed.
+  void (*fini)(td_rpc *rpc); // Optional. It is called however the call ends.
+} td_method;
+
+typedef enum td_rpc_need {
+  TD_NEEDS_INPUT,
+  TD_NEEDS_REQUEST, // It is between those of a conversation, and holds nothing.
+  TD_NEEDS_ROOM,    // Its outbox is full.
+  TD_NEEDS_WORK,
+  TD_NEEDS_WAKING,  // By its call's waker, or at its call's deadline.
+  TD_NEEDS_NOTHING, // It is over; see `code`.
+} td_rpc_need;
+
+struct td_rpc {
+  td_call call;
+  const td_method *method;
+  td_rpc_handler *handle;
+  void *request;
+  void *state;
+  td_outbox *outbox;
+  td_code code; // Once it is over; the cause is in the call.
+
+  enum { TD_RPC_PREFIX, TD_RPC_BODY, TD_RPC_INFLATE, TD_RPC_END, TD_RPC_HANDLE, TD_RPC_OVER } step;
+  td_encoding encoding;
+  uint8_t prefix[TD_GRPC_PREFIX_SIZE];
+  uint8_t prefix_size;
+  bool has_request;
+  uint64_t left; // Of the message.
+  td_bytes message;
+  td_bytes compressed;
+};
+
+// Set `call`, with td_call_init, and `outbox` first. `state` has the method's state_size.
+TD_MUST_USE td_code td_rpc_start(td_rpc *rpc, const td_method *method, td_span encoding,
+                                 void *state);
+
+// On the loop: takes what it can off `input`. `is_last` says that nothing follows that.
+td_rpc_need td_rpc_advance(td_rpc *rpc, td_span *input, bool is_last);
+
+// For TD_NEEDS_WORK, on a worker. Then advance it again.
+void td_rpc_work(td_rpc *rpc);
+
+// Ends the call, and frees all that it holds but the outbox. Does nothing if it is over already.
+void td_rpc_end(td_rpc *rpc, td_code code);
+
+// For handlers: queues one message.
+TD_MUST_USE static inline td_code td_rpc_reply(td_rpc *rpc, const ProtobufCMessage *message) {
+  return td_outbox_add_message(rpc->outbox, message, &rpc->call.error);
+}
+
+#endif

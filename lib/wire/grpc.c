@@ -1,0 +1,85 @@
+#include "wire/grpc.h"
+
+#include <ctype.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+enum { MAX_TIMEOUT_DIGITS = 8, GZIP_WRAPPER = 16, PIECE_SIZE = 64 << 10 };
+
+bool td_grpc_is_content_type(td_span value) {
+  value = td_span_take_until(&value, ';');
+  return td_span_is(value, "application/grpc") || td_span_is(value, "application/grpc+proto");
+}
+
+td_code td_grpc_parse_timeout(td_span value, uint64_t *out_microseconds, td_error *error) {
+  static const char units[] = "numSMH";
+  static const uint64_t microseconds[] = {0, 1, 1000, 1000000, 60000000, 3600000000};
+  *out_microseconds = UINT64_MAX;
+  if (value.size == 0) return TD_OK;
+  uint64_t count = 0;
+  size_t digits = 0;
+  for (; digits < value.size - 1 && digits < MAX_TIMEOUT_DIGITS && isdigit(value.data[digits]);
+       digits++)
+    count = 10 * count + value.data[digits] - '0';
+  const char *unit = memchr(units, value.data[digits], strlen(units));
+  if (digits == 0 || digits + 1 != value.size || !unit)
+    return td_fail(error, TD_INTERNAL, "grpc-timeout is malformed: %s", td_quote_span(value).text);
+  *out_microseconds = *unit == 'n' ? count / 1000 : count * microseconds[unit - units];
+  return TD_OK;
+}
+
+size_t td_grpc_encode_message(const char *text, char *out_value) {
+  char *end = out_value;
+  for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
+    // HTTP/2 allows no space at either end of a value.
+    bool is_edge = end == out_value || !at[1];
+    if (*at >= (is_edge ? '!' : ' ') && *at <= '~' && *at != '%') {
+      *end++ = (char)*at;
+      continue;
+    }
+    *end++ = '%';
+    *end++ = "0123456789ABCDEF"[*at >> 4];
+    *end++ = "0123456789ABCDEF"[*at & 15];
+  }
+  return (size_t)(end - out_value);
+}
+
+td_code td_grpc_parse_encoding(td_span value, td_encoding *out_encoding, td_error *error) {
+  *out_encoding = td_span_is(value, "gzip")      ? TD_GZIP
+                  : td_span_is(value, "deflate") ? TD_DEFLATE
+                                                 : TD_IDENTITY;
+  if (*out_encoding != TD_IDENTITY || value.size == 0 || td_span_is(value, "identity"))
+    return TD_OK;
+  return td_fail(error, TD_UNIMPLEMENTED, "grpc-encoding %s is not one of " TD_GRPC_ENCODINGS,
+                 td_quote_span(value).text);
+}
+
+static td_code inflate_all(z_stream *stream, td_inflate_sink *sink, void *context,
+                           td_error *error) {
+  int status = Z_OK;
+  while (status == Z_OK) {
+    uint8_t piece[PIECE_SIZE];
+    stream->next_out = piece;
+    stream->avail_out = sizeof piece;
+    status = inflate(stream, Z_NO_FLUSH);
+    TD_TRY(sink(context, (td_span){piece, sizeof piece - stream->avail_out}));
+  }
+  if (status == Z_STREAM_END && stream->avail_in == 0) return TD_OK;
+  if (status == Z_MEM_ERROR)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory to inflate");
+  return td_fail(error, TD_INTERNAL, "the compressed message is malformed: %s",
+                 stream->msg ? stream->msg : "it does not end where its data does");
+}
+
+td_code td_grpc_inflate(td_span message, td_encoding encoding, td_inflate_sink *sink, void *context,
+                        td_error *error) {
+  z_stream stream = {.next_in = message.data, .avail_in = (uInt)message.size};
+  if (inflateInit2(&stream, MAX_WBITS + (encoding == TD_GZIP ? GZIP_WRAPPER : 0)) != Z_OK)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory to inflate");
+  td_code code = inflate_all(&stream, sink, context, error);
+  inflateEnd(&stream);
+  return code;
+}

@@ -1,0 +1,34 @@
+// gRPC's own formats: the values of its headers, and compressed messages.
+#ifndef TD_WIRE_GRPC_H
+#define TD_WIRE_GRPC_H
+
+#include "base/span.h"
+#include "tensord/status.h"
+
+// A message starts with a flag that says whether it is compressed, and a 4-byte length.
+enum { TD_GRPC_PREFIX_SIZE = 5 };
+
+bool td_grpc_is_content_type(td_span value);
+
+// Reads grpc-timeout. An empty value gives UINT64_MAX.
+TD_MUST_USE td_code td_grpc_parse_timeout(td_span value, uint64_t *out_microseconds,
+                                          td_error *error);
+
+// Writes grpc-message, with no terminator, and returns its size: at most 3 for each byte.
+size_t td_grpc_encode_message(const char *text, char *out_value);
+
+#define TD_GRPC_ENCODINGS "identity,deflate,gzip"
+
+typedef enum td_encoding { TD_IDENTITY, TD_DEFLATE, TD_GZIP } td_encoding;
+
+// Reads grpc-encoding, which may be empty. Fails with TD_UNIMPLEMENTED.
+TD_MUST_USE td_code td_grpc_parse_encoding(td_span value, td_encoding *out_encoding,
+                                           td_error *error);
+
+typedef td_code td_inflate_sink(void *context, td_span piece);
+
+// Passes on a compressed message a piece at a time, and stops if the sink fails.
+TD_MUST_USE td_code td_grpc_inflate(td_span message, td_encoding encoding, td_inflate_sink *sink,
+                                    void *context, td_error *error);
+
+#endif

@@ -1,0 +1,252 @@
+#include "base/allocator.h"
+#include "base/numbers.h"
+#include "wire/http2_internal.h"
+
+enum {
+  CONNECTION_WINDOW = 1 << 30, // The streams' windows are the back-pressure.
+  MAX_DATA_FRAME_SIZE = 4 << 20,
+  MAX_BLOCK_SIZE = 8 * TD_MAX_HEADER_LIST_SIZE, // Of headers, and of any other frame but data.
+  FRAME_HEADER_SIZE = 9,
+  HEADER_OVERHEAD = 32, // As RFC 9113 counts a header list.
+  MAX_QUEUED_FRAMES = 1024,
+  RESETS_A_SECOND = 10000, // nghttp2's own limit of 33 would hang up on honest clients.
+};
+
+enum { METHOD, PATH, AUTHORIZATION, CONTENT_TYPE, ENCODING, TIMEOUT };
+
+static const char *const kept_names[TD_HTTP2_KEPT_HEADERS] = {[METHOD] = ":method",
+                                                              [PATH] = ":path",
+                                                              [AUTHORIZATION] = "authorization",
+                                                              [CONTENT_TYPE] = "content-type",
+                                                              [ENCODING] = "grpc-encoding",
+                                                              [TIMEOUT] = "grpc-timeout"};
+
+// nghttp2's memory. It frees without a size, so each block starts with its own.
+
+struct block {
+  td_allocator *allocator;
+  size_t size;
+  max_align_t data[];
+};
+
+static void *allocate(size_t size, void *current) {
+  td_allocator *allocator = *(td_allocator *const *)current;
+  struct block *block = td_allocate(allocator, td_add(sizeof *block, size), NULL);
+  if (!block) return NULL;
+  *block = (struct block){allocator, size};
+  return block->data;
+}
+
+static struct block *block_of(void *memory) {
+  return (struct block *)memory - 1;
+}
+
+static void deallocate(void *memory, void *current) {
+  (void)current;
+  if (!memory) return;
+  struct block *block = block_of(memory);
+  td_deallocate(block->allocator, block, sizeof *block + block->size);
+}
+
+static void *allocate_zeroed(size_t count, size_t size, void *current) {
+  void *memory = allocate(td_multiply(count, size), current);
+  return memory ? memset(memory, 0, count * size) : NULL;
+}
+
+static void *reallocate(void *old, size_t size, void *current) {
+  void *memory = allocate(size, current);
+  if (!memory || !old) return memory;
+  memcpy(memory, old, td_min(size, block_of(old)->size));
+  deallocate(old, current);
+  return memory;
+}
+
+// Its callbacks.
+
+static td_span span_of(nghttp2_rcbuf *buffer) {
+  nghttp2_vec bytes = buffer ? nghttp2_rcbuf_get_buf(buffer) : (nghttp2_vec){(uint8_t *)"", 0};
+  return (td_span){bytes.base, bytes.len};
+}
+
+static void forget_headers(td_http2 *self) {
+  for (size_t i = 0; i < TD_HTTP2_KEPT_HEADERS; i++) {
+    nghttp2_rcbuf_decref(self->kept[i]);
+    self->kept[i] = NULL;
+  }
+  self->list_size = 0;
+}
+
+static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *frame, void *http2) {
+  (void)session;
+  td_http2 *self = http2;
+  if (frame->type != NGHTTP2_CONTINUATION) {
+    self->block_size = 0;
+    self->is_mid_head = false;
+  }
+  if (frame->type == NGHTTP2_DATA) return 0;
+  if (frame->type == NGHTTP2_HEADERS) forget_headers(self);
+  self->block_size += FRAME_HEADER_SIZE + frame->length;
+  return self->block_size <= MAX_BLOCK_SIZE ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
+}
+
+static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *http2) {
+  (void)session;
+  (void)frame;
+  ((td_http2 *)http2)->is_mid_head = true;
+  return 0;
+}
+
+static int on_header(nghttp2_session *session, const nghttp2_frame *frame, nghttp2_rcbuf *name,
+                     nghttp2_rcbuf *value, uint8_t flags, void *http2) {
+  (void)session;
+  (void)frame;
+  (void)flags;
+  td_http2 *self = http2;
+  td_span text = span_of(name);
+  self->list_size += text.size + span_of(value).size + HEADER_OVERHEAD;
+  for (size_t i = 0; i < TD_HTTP2_KEPT_HEADERS; i++) {
+    if (self->kept[i] || !td_span_is(text, kept_names[i])) continue;
+    nghttp2_rcbuf_incref(value);
+    self->kept[i] = value;
+  }
+  return 0;
+}
+
+static void open_stream(td_http2 *self, int32_t id) {
+  td_http2_head head = {
+      .request = {.method = span_of(self->kept[METHOD]),
+                  .path = td_http_path(span_of(self->kept[PATH])),
+                  .token = td_http_bearer_token(span_of(self->kept[AUTHORIZATION]))},
+      .content_type = span_of(self->kept[CONTENT_TYPE]),
+      .encoding = span_of(self->kept[ENCODING]),
+      .timeout = span_of(self->kept[TIMEOUT]),
+      .is_too_large = self->list_size > TD_MAX_HEADER_LIST_SIZE};
+  td_stream *stream = id <= self->last_id ? self->events->open(self->context, id, &head) : NULL;
+  if (stream)
+    nghttp2_session_set_stream_user_data(self->session, id, stream);
+  else
+    td_http2_check(self, nghttp2_submit_rst_stream(self->session, 0, id, NGHTTP2_REFUSED_STREAM));
+  forget_headers(self);
+}
+
+static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *http2) {
+  td_http2 *self = http2;
+  self->is_mid_head = false;
+  bool is_headers = frame->hd.type == NGHTTP2_HEADERS;
+  if (is_headers && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
+    open_stream(self, frame->hd.stream_id);
+  if ((is_headers || frame->hd.type == NGHTTP2_DATA) && frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
+    td_stream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
+    if (stream) self->events->end(stream);
+  }
+  return 0;
+}
+
+static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const uint8_t *data,
+                   size_t size, void *http2) {
+  (void)flags;
+  td_http2 *self = http2;
+  td_http2_check(self, nghttp2_session_consume_connection(session, size));
+  td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
+  if (stream) self->events->data(stream, (td_span){data, size});
+  return 0;
+}
+
+static int on_close(nghttp2_session *session, int32_t id, uint32_t cause, void *http2) {
+  (void)cause;
+  td_http2 *self = http2;
+  if (id == nghttp2_session_get_last_proc_stream_id(session)) self->is_mid_head = false;
+  td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
+  if (stream) self->events->close(stream);
+  return 0;
+}
+
+static int create_session(td_http2 *self, nghttp2_mem *memory, nghttp2_session_callbacks *callbacks,
+                          nghttp2_option *option) {
+  nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
+  nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
+  nghttp2_session_callbacks_set_on_header_callback2(callbacks, on_header);
+  nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+  nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
+  nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
+  td_http2_set_write_callbacks(callbacks);
+  nghttp2_option_set_no_auto_window_update(option, true);
+  nghttp2_option_set_no_closed_streams(option, true);
+  nghttp2_option_set_stream_reset_rate_limit(option, 2 * TD_MAX_STREAMS, RESETS_A_SECOND);
+  nghttp2_session *session;
+  int status = nghttp2_session_server_new3(&session, callbacks, self, option, memory);
+  if (status == 0) self->session = session;
+  return status;
+}
+
+static bool start(td_http2 *self, nghttp2_mem *memory) {
+  static const nghttp2_settings_entry settings[] = {
+      {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, TD_MAX_STREAMS},
+      {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, TD_STREAM_WINDOW},
+      {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, MAX_DATA_FRAME_SIZE},
+      {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, TD_MAX_HEADER_LIST_SIZE},
+  };
+  nghttp2_session_callbacks *callbacks = NULL;
+  nghttp2_option *option = NULL;
+  bool ok = nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&option) == 0 &&
+            create_session(self, memory, callbacks, option) == 0 &&
+            nghttp2_submit_settings(self->session, 0, settings, TD_COUNT_OF(settings)) == 0 &&
+            nghttp2_session_set_local_window_size(self->session, 0, 0, CONNECTION_WINDOW) == 0;
+  nghttp2_option_del(option);
+  nghttp2_session_callbacks_del(callbacks);
+  return ok;
+}
+
+td_code td_http2_create(td_allocator *const *allocator, const td_http2_events *events,
+                        void *context, td_bytes *output, td_http2 **out_http2, td_error *error) {
+  nghttp2_mem memory = {(void *)allocator, allocate, deallocate, allocate_zeroed, reallocate};
+  td_http2 *self = allocate(sizeof *self, memory.mem_user_data);
+  if (self)
+    *self = (td_http2){.events = events,
+                       .context = context,
+                       .output = output,
+                       .last_id = INT32_MAX,
+                       .is_mid_head = true};
+  if (!self || !start(self, &memory)) {
+    td_http2_destroy(self);
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for an HTTP/2 connection");
+  }
+  *out_http2 = self;
+  return TD_OK;
+}
+
+void td_http2_destroy(td_http2 *http2) {
+  if (!http2) return;
+  forget_headers(http2);
+  nghttp2_session_del(http2->session);
+  deallocate(http2, NULL);
+}
+
+void td_http2_read(td_http2 *http2, td_span input) {
+  if (http2->is_broken) return;
+  if (nghttp2_session_mem_recv(http2->session, input.data, input.size) < 0) http2->is_broken = true;
+}
+
+bool td_http2_wants_input(const td_http2 *http2) {
+  return nghttp2_session_get_outbound_queue_size(http2->session) < MAX_QUEUED_FRAMES;
+}
+
+bool td_http2_is_mid_head(const td_http2 *http2) {
+  return http2->is_mid_head;
+}
+
+bool td_http2_is_over(const td_http2 *http2) {
+  return http2->is_broken || (!nghttp2_session_want_read(http2->session) &&
+                              !nghttp2_session_want_write(http2->session));
+}
+
+void td_http2_go_away(td_http2 *http2) {
+  if (http2->last_id != INT32_MAX) return;
+  http2->last_id = nghttp2_session_get_last_proc_stream_id(http2->session);
+  td_http2_check(
+      http2, nghttp2_submit_goaway(http2->session, 0, http2->last_id, NGHTTP2_NO_ERROR, NULL, 0));
+}
+
+void td_http2_consume(td_http2 *http2, td_stream *stream, size_t size) {
+  td_http2_check(http2, nghttp2_session_consume_stream(http2->session, stream->id, size));
+}

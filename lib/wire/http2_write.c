@@ -1,0 +1,171 @@
+// A stream's data is copied once, from where it lies into the connection's output. Most clients
+// take frames of only 16 KiB, and to lend each to the socket would cost a system call.
+#include <stdio.h>
+
+#include "base/numbers.h"
+#include "wire/grpc.h"
+#include "wire/http2_internal.h"
+
+enum {
+  FRAME_HEADER_SIZE = 9,
+  DATA_FRAME_SIZE = 16 << 10, // The largest that nghttp2 writes.
+  FULL_SIZE = 128 << 10,
+};
+
+// nghttp2 copies no name, since all are literals in lower case.
+static nghttp2_nv header_of(const char *name, const char *value, size_t size) {
+  return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), size,
+                      NGHTTP2_NV_FLAG_NO_COPY_NAME};
+}
+
+static nghttp2_nv header(const char *name, const char *value) {
+  return header_of(name, value, strlen(value));
+}
+
+// The headers of a gRPC response, and then its trailers.
+struct metadata {
+  nghttp2_nv items[5];
+  size_t count;
+  char status[4];
+  char message[3 * sizeof(td_error)];
+};
+
+static void add_headers(struct metadata *self) {
+  self->items[self->count++] = header(":status", "200");
+  self->items[self->count++] = header("content-type", "application/grpc");
+  self->items[self->count++] = header("grpc-accept-encoding", TD_GRPC_ENCODINGS);
+}
+
+static void add_trailers(struct metadata *self, const td_stream *stream) {
+  if (stream->code == TD_OK) {
+    self->items[self->count++] = header("grpc-status", "0");
+    return;
+  }
+  snprintf(self->status, sizeof self->status, "%hhu", (unsigned char)stream->code);
+  self->items[self->count++] = header("grpc-status", self->status);
+  self->items[self->count++] = header_of("grpc-message", self->message,
+                                         td_grpc_encode_message(stream->message, self->message));
+}
+
+static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unused, size_t room,
+                            uint32_t *flags, nghttp2_data_source *source, void *http2) {
+  (void)unused;
+  (void)http2;
+  const td_stream *stream = source->ptr;
+  if (stream->is_paused) return NGHTTP2_ERR_DEFERRED;
+  size_t size = td_outbox_size(&stream->outbox);
+  if (size == 0 && !stream->is_finished) return NGHTTP2_ERR_DEFERRED;
+  if (size > 0) *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
+  if (size > room || !stream->is_finished) return (ssize_t)td_min(size, room);
+
+  *flags |= NGHTTP2_DATA_FLAG_EOF;
+  if (!stream->message) return (ssize_t)size;
+  *flags |= NGHTTP2_DATA_FLAG_NO_END_STREAM;
+  struct metadata trailers;
+  trailers.count = 0;
+  add_trailers(&trailers, stream);
+  if (nghttp2_submit_trailer(session, id, trailers.items, trailers.count) == 0)
+    return (ssize_t)size;
+  return NGHTTP2_ERR_CALLBACK_FAILURE;
+}
+
+static void append(td_bytes *output, td_span bytes) {
+  if (bytes.size > 0) memcpy(output->data + output->size, bytes.data, bytes.size);
+  output->size += bytes.size;
+}
+
+static int write_data(nghttp2_session *session, nghttp2_frame *frame, const uint8_t *frame_header,
+                      size_t size, nghttp2_data_source *source, void *http2) {
+  (void)session;
+  (void)frame;
+  td_http2 *self = http2;
+  td_stream *stream = source->ptr;
+  td_bytes *output = self->output;
+  // Ahead of a run of whole frames, grow once.
+  size_t more = size == DATA_FRAME_SIZE ? FULL_SIZE - td_min(output->size, FULL_SIZE) : 0;
+  if (td_bytes_reserve(output, FRAME_HEADER_SIZE + size + more, NULL))
+    return NGHTTP2_ERR_CALLBACK_FAILURE;
+
+  td_span spans[TD_OUTBOX_SPANS];
+  td_outbox_peek(&stream->outbox, spans);
+  size_t own = td_min(size, spans[0].size);
+  append(output, (td_span){frame_header, FRAME_HEADER_SIZE});
+  append(output, (td_span){spans[0].data, own});
+  append(output, (td_span){spans[1].data, size - own});
+  td_outbox_drop(&stream->outbox, size);
+  self->events->sent(stream);
+  return output->size < FULL_SIZE ? 0 : NGHTTP2_ERR_PAUSE;
+}
+
+// A peer that has its whole answer is told to send no more of its request.
+static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *http2) {
+  int32_t id = frame->hd.stream_id;
+  bool is_last = (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
+                 frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+  if (is_last && nghttp2_session_get_stream_remote_close(session, id) == 0)
+    td_http2_check(http2, nghttp2_submit_rst_stream(session, 0, id, NGHTTP2_NO_ERROR));
+  return 0;
+}
+
+void td_http2_set_write_callbacks(nghttp2_session_callbacks *callbacks) {
+  nghttp2_session_callbacks_set_send_data_callback(callbacks, write_data);
+  nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
+}
+
+bool td_http2_write(td_http2 *http2) {
+  while (!http2->is_broken && http2->output->size < FULL_SIZE) {
+    const uint8_t *data;
+    ssize_t size = nghttp2_session_mem_send(http2->session, &data);
+    if (size == 0) break;
+    if (size < 0 || td_bytes_append(http2->output, data, (size_t)size, NULL))
+      http2->is_broken = true;
+  }
+  return !http2->is_broken && http2->output->size < FULL_SIZE;
+}
+
+static void submit_response(td_http2 *self, td_stream *stream, const nghttp2_nv *headers,
+                            size_t count) {
+  nghttp2_data_provider body = {{.ptr = stream}, measure_data};
+  stream->has_responded = true;
+  td_http2_check(self, nghttp2_submit_response(self->session, stream->id, headers, count,
+                                               td_outbox_is_empty(&stream->outbox) ? NULL : &body));
+}
+
+void td_http2_flush(td_http2 *http2, td_stream *stream) {
+  bool is_empty = td_outbox_is_empty(&stream->outbox);
+  if (is_empty && !stream->is_finished) return;
+  if (stream->has_responded) {
+    td_http2_check(http2, nghttp2_session_resume_data(http2->session, stream->id));
+    return;
+  }
+  struct metadata metadata;
+  metadata.count = 0;
+  add_headers(&metadata);
+  if (is_empty) add_trailers(&metadata, stream);
+  submit_response(http2, stream, metadata.items, metadata.count);
+}
+
+void td_http2_finish(td_http2 *http2, td_stream *stream, td_code code, const char *message) {
+  stream->is_finished = true;
+  stream->code = code;
+  stream->message = message;
+  td_http2_flush(http2, stream);
+}
+
+void td_http2_respond(td_http2 *http2, td_stream *stream, const td_http_response *response) {
+  stream->is_finished = true;
+  td_span body = response->body;
+  if (!response->omits_body && td_bytes_append(&stream->outbox.bytes, body.data, body.size, NULL)) {
+    td_http2_cancel(http2, stream);
+    return;
+  }
+  nghttp2_nv headers[3] = {header_of(":status", response->status, strlen("200")),
+                           header("content-type", response->type)};
+  if (response->header) headers[2] = header(response->header, response->header_value);
+  submit_response(http2, stream, headers, response->header ? 3 : 2);
+}
+
+void td_http2_cancel(td_http2 *http2, td_stream *stream) {
+  stream->is_paused = true;
+  td_http2_check(http2, nghttp2_submit_rst_stream(http2->session, 0, stream->id, NGHTTP2_CANCEL));
+}
