@@ -15,7 +15,7 @@ bool td_grpc_is_content_type(td_span value) {
 }
 
 td_code td_grpc_parse_timeout(td_span value, uint64_t *out_microseconds, td_error *error) {
-  static const char units[] = "numSMH";
+  static const char units[] = {'n', 'u', 'm', 'S', 'M', 'H'};
   static const uint64_t microseconds[] = {0, 1, 1000, 1000000, 60000000, 3600000000};
   *out_microseconds = UINT64_MAX;
   if (value.size == 0) return TD_OK;
@@ -24,7 +24,7 @@ td_code td_grpc_parse_timeout(td_span value, uint64_t *out_microseconds, td_erro
   for (; digits < value.size - 1 && digits < MAX_TIMEOUT_DIGITS && isdigit(value.data[digits]);
        digits++)
     count = 10 * count + value.data[digits] - '0';
-  const char *unit = memchr(units, value.data[digits], strlen(units));
+  const char *unit = memchr(units, value.data[digits], sizeof units);
   if (digits == 0 || digits + 1 != value.size || !unit)
     return td_fail(error, TD_INTERNAL, "grpc-timeout is malformed: %s", td_quote_span(value).text);
   *out_microseconds = *unit == 'n' ? count / 1000 : count * microseconds[unit - units];

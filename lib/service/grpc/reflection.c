@@ -78,7 +78,7 @@ static void add_once(Grpc__Reflection__V1__FileDescriptorResponse *files, td_spa
 }
 
 // With all that it imports.
-static td_code give_file(td_rpc *rpc, response_message *response, td_span file) {
+static td_code give_file(td_rpc *rpc, response_message response, td_span file) {
   ProtobufCBinaryData items[MAX_FILES];
   Grpc__Reflection__V1__FileDescriptorResponse files =
       GRPC__REFLECTION__V1__FILE_DESCRIPTOR_RESPONSE__INIT;
@@ -90,12 +90,12 @@ static td_code give_file(td_rpc *rpc, response_message *response, td_span file) 
       if (find_file(is_named, name, &file)) add_once(&files, file);
     }
   }
-  response->message_response_case = GIVES(FILE_DESCRIPTOR);
-  response->file_descriptor_response = &files;
-  return td_rpc_reply(rpc, &response->base);
+  response.message_response_case = GIVES(FILE_DESCRIPTOR);
+  response.file_descriptor_response = &files;
+  return td_rpc_reply(rpc, &response.base);
 }
 
-static td_code give_services(td_rpc *rpc, response_message *response) {
+static td_code give_services(td_rpc *rpc, response_message response) {
   Grpc__Reflection__V1__ServiceResponse services[MAX_SERVICES];
   Grpc__Reflection__V1__ServiceResponse *pointers[MAX_SERVICES];
   Grpc__Reflection__V1__ListServiceResponse list =
@@ -106,29 +106,29 @@ static td_code give_services(td_rpc *rpc, response_message *response) {
     services[i].name = td_text_field(td_grpc_service_name(i));
     pointers[list.n_service++] = &services[i];
   }
-  response->message_response_case = GIVES(LIST_SERVICES);
-  response->list_services_response = &list;
-  return td_rpc_reply(rpc, &response->base);
+  response.message_response_case = GIVES(LIST_SERVICES);
+  response.list_services_response = &list;
+  return td_rpc_reply(rpc, &response.base);
 }
 
 // None of our messages has any.
-static td_code give_extensions(td_rpc *rpc, response_message *response, ProtobufCBinaryData type) {
+static td_code give_extensions(td_rpc *rpc, response_message response, ProtobufCBinaryData type) {
   Grpc__Reflection__V1__ExtensionNumberResponse numbers =
       GRPC__REFLECTION__V1__EXTENSION_NUMBER_RESPONSE__INIT;
   numbers.base_type_name = type;
-  response->message_response_case = GIVES(ALL_EXTENSION_NUMBERS);
-  response->all_extension_numbers_response = &numbers;
-  return td_rpc_reply(rpc, &response->base);
+  response.message_response_case = GIVES(ALL_EXTENSION_NUMBERS);
+  response.all_extension_numbers_response = &numbers;
+  return td_rpc_reply(rpc, &response.base);
 }
 
 // It is an answer like any other, and the conversation goes on.
-static td_code give_error(td_rpc *rpc, response_message *response, td_code code) {
+static td_code give_error(td_rpc *rpc, response_message response, td_code code) {
   Grpc__Reflection__V1__ErrorResponse error = GRPC__REFLECTION__V1__ERROR_RESPONSE__INIT;
   error.error_code = (int32_t)code;
   error.error_message = td_text_field(rpc->call.error.message);
-  response->message_response_case = GIVES(ERROR);
-  response->error_response = &error;
-  return td_rpc_reply(rpc, &response->base);
+  response.message_response_case = GIVES(ERROR);
+  response.error_response = &error;
+  return td_rpc_reply(rpc, &response.base);
 }
 
 static td_code answer(td_rpc *rpc) {
@@ -138,20 +138,20 @@ static td_code answer(td_rpc *rpc) {
   response.valid_host = request->host;
   response.original_request = request;
   unsigned question = request->message_request_case;
-  if (question == ASKS(LIST_SERVICES)) return give_services(rpc, &response);
+  if (question == ASKS(LIST_SERVICES)) return give_services(rpc, response);
   if (question == ASKS(FILE_CONTAINING_EXTENSION))
-    return give_error(rpc, &response, td_fail(error, TD_NOT_FOUND, "there are no extensions"));
+    return give_error(rpc, response, td_fail(error, TD_NOT_FOUND, "there are no extensions"));
   if (question == ASKS(_NOT_SET))
-    return give_error(rpc, &response, td_fail(error, TD_INVALID_ARGUMENT, "the request is empty"));
+    return give_error(rpc, response, td_fail(error, TD_INVALID_ARGUMENT, "the request is empty"));
 
   // The other questions are all a name, in one union.
   td_span name = td_span_of_field(request->file_by_filename);
   td_span file;
   if (!find_file(question == ASKS(FILE_BY_FILENAME) ? is_named : has_symbol, name, &file))
-    return give_error(rpc, &response,
+    return give_error(rpc, response,
                       td_fail(error, TD_NOT_FOUND, "there is no %s", td_quote_span(name).text));
-  if (question != ASKS(ALL_EXTENSION_NUMBERS_OF_TYPE)) return give_file(rpc, &response, file);
-  return give_extensions(rpc, &response, request->all_extension_numbers_of_type);
+  if (question != ASKS(ALL_EXTENSION_NUMBERS_OF_TYPE)) return give_file(rpc, response, file);
+  return give_extensions(rpc, response, request->all_extension_numbers_of_type);
 }
 
 const td_method td_reflection_methods[] = {
