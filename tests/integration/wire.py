@@ -18,7 +18,7 @@ FLOAT32, UINT8, STRING, FLOAT16 = 1, 4, 7, 19
 def load_messages():
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "descriptors"
-        protos = ["tensord/v1/tensord.proto", "tensorflow/send_tensor.proto"]
+        protos = (ROOT / "proto").rglob("*.proto")
         run("protoc", "-I", ROOT / "proto", "--include_imports", "-o", output, *protos)
         files = descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes()).file
     return message_factory.GetMessages(files)

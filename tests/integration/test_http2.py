@@ -1,0 +1,567 @@
+"""gRPC's transport, driven frame by frame."""
+
+import contextlib
+import gzip
+import signal
+import socket
+import ssl
+import time
+import zlib
+
+import pytest
+from clients import READER, WRITER, credentials
+from harness import MIB, SANITIZED, TIMEOUT, eventually
+from http2 import (
+    CANCEL,
+    MAX_FRAME,
+    NO_ERROR,
+    PREFACE,
+    Connection,
+    message,
+    prefix,
+    store,
+)
+from hyperframe.frame import (
+    ContinuationFrame,
+    DataFrame,
+    PingFrame,
+    RstStreamFrame,
+    SettingsFrame,
+    WindowUpdateFrame,
+)
+from rpc import gauges
+from wire import (
+    DEADLINE_EXCEEDED,
+    FLOAT32,
+    INTERNAL,
+    MESSAGES,
+    NOT_FOUND,
+    OK,
+    RESOURCE_EXHAUSTED,
+    UINT8,
+    UNAUTHENTICATED,
+    UNAVAILABLE,
+    UNIMPLEMENTED,
+    Peer,
+    Reply,
+    SendTensorOp,
+    blob,
+    op,
+    request,
+    tensor,
+)
+
+FetchRequest = MESSAGES["tensord.v1.FetchRequest"]
+SendRequest = MESSAGES["tensord.v1.SendRequest"]
+UploadRequest = MESSAGES["tensord.v1.UploadRequest"]
+EnqueueRequest = MESSAGES["tensorflow.eager.EnqueueRequest"]
+CreateContextRequest = MESSAGES["tensorflow.eager.CreateContextRequest"]
+EAGER = "/tensorflow.eager.EagerService/"
+HEALTH_WATCH = "/grpc.health.v1.Health/Watch"
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
+FETCH_7 = message(FetchRequest(name="7"))
+WAIT = message(FetchRequest(name="later", wait_ms=-1))
+
+
+def op_of(content, op_id=7):
+    return SendTensorOp(op_id=op_id, tensors=[blob(content)]).SerializeToString()
+
+
+def data_of(messages):
+    return b"".join(Reply.FromString(each).data for each in messages)
+
+
+@pytest.fixture
+def link(daemon):
+    with Connection(daemon.address) as connection:
+        yield connection
+
+
+@pytest.fixture
+def impatient(start):
+    return start("--stall-timeout=300ms", "--memory-limit=256M", "--no-gpu")
+
+
+def assert_serves(link):
+    link.expect(link.call(store("Status")))
+
+
+def assert_still_small(daemon):
+    with Connection(daemon.address) as link:
+        assert_serves(link)
+    assert SANITIZED or daemon.status_kib("VmHWM") < 48 * 1024
+
+
+def flood(link, data):
+    """Writes, and never reads, until the daemon hangs up."""
+    deadline = time.monotonic() + TIMEOUT
+    with pytest.raises(ConnectionError):
+        while time.monotonic() < deadline:
+            link.write(data)
+
+
+def test_the_settings_and_the_shape_of_a_reply(link):
+    assert link.settings[SettingsFrame.MAX_CONCURRENT_STREAMS] == 16384
+    assert link.settings[SettingsFrame.INITIAL_WINDOW_SIZE] == 4 * MIB
+    assert link.settings[SettingsFrame.MAX_HEADER_LIST_SIZE] == 16384
+    # TensorFlow sends this private setting, and updates the windows of streams that have ended.
+    link.write(b"\0\0\x06\x04\0\0\0\0\0" + b"\xfe\x03\0\0\0\x01")
+    answer = link.finish(link.call(store("List")))
+    assert answer.data == prefix(0)
+    wanted = {":status": "200", "content-type": "application/grpc", "grpc-status": "0"}
+    assert answer.headers.items() >= wanted.items()
+    link.put(WindowUpdateFrame(link.last_id, 1000))
+    assert_serves(link)
+
+
+def create_context(link):
+    link.expect(link.call(EAGER + "CreateContext", message(CreateContextRequest(context_id=1))))
+
+
+def bodies():
+    """For each way to send: the path, the stream's bytes, and its encoding."""
+    tensors = [blob(b"abc"), tensor(FLOAT32, [2], float_val=[2])]
+    sent = SendTensorOp(op_id=7, tensors=tensors)
+    infos = [{"dtype": 4, "shape": [3], "size": 3}, {"dtype": 1, "shape": [2], "size": 8}]
+    upload = (
+        UploadRequest(header={"name": "7", "tensors": infos}),
+        *(UploadRequest(data=piece) for piece in (b"ab", b"c\0\0\0@\0", b"\0\0@")),
+    )
+    return {
+        "SendOp": ("SendOp", message(sent), None),
+        "Send": ("Send", message(SendRequest(header={"name": "7"}, op=sent)), None),
+        "Upload": ("Upload", b"".join(map(message, upload)), None),
+        "gzip": ("SendOp", message(gzip.compress(sent.SerializeToString()), 1), "gzip"),
+    }
+
+
+@pytest.mark.parametrize("way", bodies())
+def test_a_request_may_be_split_at_any_byte(link, peer, way):
+    method, body, encoding = bodies()[way]
+    cuts = [[body[:cut], body[cut:]] for cut in range(len(body) + 1)]
+    for pieces in *cuts, [bytes([byte]) for byte in body]:
+        stream = link.open(store(method), {"grpc-encoding": encoding})
+        link.put(*(link.data(stream, piece) for piece in pieces), link.data(stream, b"", end=True))
+        link.expect(stream)
+        assert peer.read_data(peer.ask(request(take={"name": "7"})).bundle) == b"abc\0\0\0@\0\0\0@"
+
+
+def test_a_stream_of_requests_may_be_split_at_any_byte(daemon, link):
+    create_context(link)
+    stream = link.open(EAGER + "StreamingEnqueue")
+    sent = {"send_tensor": SendTensorOp(op_id=1, tensors=[blob(b"abc")])}
+    queues = [sent], [], [{"handle_to_decref": {"op_id": 1}}, sent]
+    body = b"".join(message(EnqueueRequest(context_id=1, queue=queue)) for queue in queues)
+    for cut in range(len(body)):
+        link.put(link.data(stream, body[:cut]), link.data(stream, body[cut:]))
+    link.feed(stream, b"", end=True)
+    assert link.expect(stream) == [b"\n\0", b"", b"\n\0\n\0"] * len(body)
+    assert gauges(daemon)["context_bytes"] == 3
+
+
+def test_the_connection_may_arrive_a_byte_at_a_time(link, daemon):
+    frames = [
+        SettingsFrame(),
+        *link.head(store("SendOp")),
+        link.data(1, message(op_of(b"x")), True),
+    ]
+    with Peer(daemon.address) as peer:
+        peer.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in PREFACE + b"".join(frame.serialize() for frame in frames):
+            peer.write(bytes([byte]))
+        eventually(lambda: daemon.names() == ["7"])
+
+
+def test_padding_is_dropped_and_its_window_given_back(link, peer):
+    content = bytes(range(256)) * 80
+    body, stream = message(op_of(content)), link.open(store("SendOp"))
+    # The padding adds up to more than the stream's window.
+    for start in range(0, len(body), 256):
+        link.until(lambda: link.window(stream) > 257 * 256)
+        piece = body[start : start + 256]
+        link.put(*(link.data(stream, [byte], padding=255) for byte in piece))
+    link.put(link.data(stream, b"", end=True, padding=0))
+    link.expect(stream)
+    assert peer.fetch("7")[1] == content
+
+
+def test_large_frames_of_two_streams_interleave(link, peer):
+    contents = {1: bytes(range(251)) * 4000, 2: bytes(range(241)) * 4000}
+    rest = {link.open(store("SendOp")): message(op_of(c, n)) for n, c in contents.items()}
+    size = min(link.settings.get(SettingsFrame.MAX_FRAME_SIZE, MAX_FRAME), 300_001) - 8
+    for start in range(0, MIB, size):
+        for stream, body in rest.items():
+            link.until(lambda stream=stream: link.window(stream) >= size + 8)
+            link.put(link.data(stream, body[start : start + size], padding=7), PingFrame())
+    for stream in rest:
+        link.feed(stream, b"", end=True)
+        link.expect(stream)
+    assert {n: peer.fetch(str(n))[1] for n in contents} == contents
+
+
+GOOD = op_of(b"x")
+
+
+@pytest.mark.parametrize(
+    ("body", "encoding", "code"),
+    [
+        pytest.param(b"", None, UNIMPLEMENTED, id="no message"),
+        pytest.param(message(GOOD) * 2, None, UNIMPLEMENTED, id="two messages"),
+        pytest.param(message(GOOD)[:3], None, INTERNAL, id="cut in the prefix"),
+        pytest.param(message(GOOD)[:7], None, INTERNAL, id="cut between fields"),
+        pytest.param(message(GOOD + b"\0"), None, INTERNAL, id="malformed"),
+        pytest.param(message(GOOD, 2), None, INTERNAL, id="unknown flag"),
+        pytest.param(message(gzip.compress(GOOD), 1), None, INTERNAL, id="no encoding"),
+        pytest.param(message(gzip.compress(GOOD), 1), "identity", INTERNAL, id="identity"),
+        pytest.param(message(GOOD, 1), "snappy", UNIMPLEMENTED, id="unknown encoding"),
+        pytest.param(message(GOOD, 1), "gzip", INTERNAL, id="not gzip"),
+        pytest.param(message(gzip.compress(GOOD)[:-1], 1), "gzip", INTERNAL, id="gzip cut short"),
+        pytest.param(
+            message(zlib.compress(GOOD)[:-4] + bytes(4), 1), "deflate", INTERNAL, id="bad checksum"
+        ),
+        pytest.param(message(zlib.compress(GOOD) + b"x", 1), "deflate", INTERNAL, id="trailing"),
+    ],
+)
+def test_a_bad_body_stores_nothing(link, peer, body, encoding, code):
+    stream = link.call(store("SendOp"), body, {"grpc-encoding": encoding})
+    assert link.expect(stream, code) == []
+    if encoding == "snappy":
+        assert "gzip" in link.streams[stream].headers["grpc-accept-encoding"]
+    peer.ask(request(stat={"name": "7"}), NOT_FOUND)
+    link.expect(link.call(store("SendOp"), message(GOOD), {"grpc-encoding": "gzip"}))
+
+
+def test_a_unary_call_runs_only_once_it_is_half_closed(link, peer):
+    stream = link.open(store("SendOp"))
+    link.feed(stream, message(GOOD))
+    link.sync()
+    peer.ask(request(stat={"name": "7"}), NOT_FOUND)
+    link.feed(stream, b"", end=True)
+    link.expect(stream)
+    peer.ask(request(stat={"name": "7"}))
+
+
+@pytest.mark.parametrize("method", ["SendOp", "Send", "Upload", "List"])
+def test_a_length_alone_takes_no_memory(daemon, link, method):
+    link.feed(link.open(store(method)), prefix(2**32 - 1))
+    link.sync()
+    assert daemon.memory_used() < 2 * MIB
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"content-type": "application/grpc+proto"}, "200"),
+        ({"te": None}, "200"),
+        ({"content-type": "application/json"}, "415"),
+        ({"content-type": "application/grpc-web"}, "415"),
+        ({"content-type": None}, "415"),
+        ({":method": "PUT"}, "405"),
+    ],
+    ids=str,
+)
+def test_what_counts_as_grpc(link, headers, status):
+    answer = link.finish(link.call(store("List"), headers=headers))
+    assert answer.headers[":status"] == status
+    assert (answer.headers.get("grpc-status") == "0") == (status == "200")
+    assert_serves(link)
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "text"),
+    [("/healthz", "200", b"ok\n"), ("/metrics", "200", b"tensord_contexts 0"), ("/x", "404", b"")],
+)
+def test_plain_http(link, path, status, text):
+    headers = {":method": "GET", "content-type": None, "te": None}
+    link.put(*link.head(path, headers, ["END_HEADERS", "END_STREAM"]))
+    answer = link.finish(link.last_id)
+    assert answer.headers[":status"] == status
+    assert text in answer.data
+
+
+def test_a_status_message_is_percent_encoded(link):
+    stream = link.call(store("Stat"), message(FetchRequest(name="é 100%")))
+    link.expect(stream, NOT_FOUND)
+    assert "%C3%A9 100%25" in link.streams[stream].headers["grpc-message"]
+
+
+def test_the_daemon_keeps_the_deadline(link):
+    lasting = [link.call(store("Stat"), WAIT, {"grpc-timeout": t}) for t in ("99999999H", "9M")]
+    brief = [
+        link.call(store("Stat"), WAIT, {"grpc-timeout": timeout})
+        for timeout in ("1S", "50m", "50000u", "99999999n", "1n")
+    ]
+    brief.append(link.open(store("SendOp"), {"grpc-timeout": "50m"}))
+    link.feed(brief[-1], message(GOOD)[:-1])
+    brief.append(link.call(HEALTH_WATCH, headers={"grpc-timeout": "50m"}))
+    for stream in brief:
+        link.expect(stream, DEADLINE_EXCEEDED)
+    link.expect(link.call(store("Send"), message(SendRequest(header={"name": "later"}, op={}))))
+    for stream in lasting:
+        link.expect(stream)
+
+
+def test_a_bad_timeout_is_refused(link):
+    for timeout in "S", "10", "-1S", "1s", "1.5S", "1 S", "123456789S", "9" * 30 + "H":
+        link.expect(
+            link.call(store("List"), headers={"grpc-timeout": timeout}), INTERNAL, "timeout"
+        )
+
+
+def test_long_headers_fail_only_their_call(link):
+    link.expect(link.call(store("List"), headers={"long": "x" * 15000}))
+    link.expect(link.call(store("List"), headers={"long": "x" * 17000}), RESOURCE_EXHAUSTED)
+    many = {f"h{index}": "" for index in range(1000)}
+    link.expect(link.call(store("List"), headers=many), RESOURCE_EXHAUSTED)
+    assert_serves(link)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [b"\0\x01a\x01b" * 3000, b"\xbe" * MAX_FRAME, b""],
+    ids=["literals", "one byte for a long field", "empty frames"],
+)
+def test_endless_headers_end_the_connection(impatient, block):
+    with Connection(impatient.address) as link:
+        link.put(*link.head(store("List"), {"long": "x" * 3000}, flags=[]))
+        flood(link, ContinuationFrame(link.last_id, block).serialize() * 64)
+    assert_still_small(impatient)
+
+
+@pytest.mark.parametrize("frame", [PingFrame(), SettingsFrame()], ids=["ping", "settings"])
+def test_a_flood_whose_answers_are_not_read_ends_the_connection(impatient, frame):
+    with Connection(impatient.address) as link:
+        flood(link, frame.serialize() * 4096)
+    assert_still_small(impatient)
+
+
+def test_a_client_that_reads_may_ping_freely(link):
+    for _ in range(20):
+        link.put(*[PingFrame()] * 100)
+        link.until(lambda goal=link.pongs + 100: link.pongs == goal)
+    assert_serves(link)
+
+
+def test_rapid_resets_leave_nothing(daemon, link):
+    link.expect(link.call(store("Stat"), FETCH_7), NOT_FOUND)
+    (head,) = link.head(store("Stat"))
+    with contextlib.suppress(EOFError, ConnectionError):  # The daemon may hang up on such a client.
+        for first in range(link.last_id, 40_000, 2000):
+            frames = []
+            for stream in range(first, first + 2000, 2):
+                frames += [
+                    type(head)(stream, head.data, flags=head.flags),
+                    DataFrame(stream, WAIT, flags=["END_STREAM"]),
+                    RstStreamFrame(stream, CANCEL),
+                ]
+            link.put(*frames)
+        link.sync()
+    eventually(lambda: daemon.memory_used() < 2 * MIB)
+    assert_still_small(daemon)
+
+
+def test_a_stream_past_the_limit_is_turned_away(link, peer):
+    link.sync()
+    assert_serves(link)
+    link.put(*link.head(store("Status")))
+    (head,) = link.head(store("Status"))
+    streams = range(link.last_id, link.last_id + 2 * 16384, 2)
+    link.put(*(type(head)(stream, head.data, flags=head.flags) for stream in streams))
+    link.until(lambda: link.goaway or link.streams[streams[-1]].reset)
+    assert not link.streams[streams[-2]].is_over()
+    peer.ask(op())
+
+
+@pytest.mark.parametrize("ending", ["reset", "hang up"])
+def test_a_call_that_is_abandoned_frees_its_memory(daemon, link, ending):
+    stream = link.open(store("SendOp"))
+    link.feed(stream, message(op_of(bytes(16 * MIB))))
+    link.sync()
+    assert daemon.memory_used() >= 16 * MIB
+    link.cancel(stream) if ending == "reset" else link.close()
+    eventually(lambda: daemon.memory_used() < 2 * MIB)
+    assert daemon.names() == []
+
+
+def test_a_stalled_request_ends_but_an_idle_stream_stays(impatient):
+    with Connection(impatient.address) as link:
+        create_context(link)
+        empty = message(EnqueueRequest(context_id=1))
+        unused, used = (link.open(EAGER + "StreamingEnqueue") for _ in range(2))
+        link.feed(used, empty)
+        idle = unused, used, link.call(HEALTH_WATCH), link.call(store("Stat"), WAIT)
+        upload = {"name": "a", "tensors": [{"dtype": 4, "shape": [8 * MIB], "size": 8 * MIB}]}
+        stalled = []
+        for path, data in [
+            (store("SendOp"), message(op_of(bytes(8 * MIB)))[:-1]),
+            (store("SendOp"), message(GOOD)),
+            (store("Upload"), message(UploadRequest(header=upload))),
+            (store("List"), b""),
+            (EAGER + "StreamingEnqueue", empty[:-1]),
+        ]:
+            stalled.append(link.open(path))
+            link.feed(stalled[-1], data)
+        # The connection stays busy, which must not count for these streams.
+        eventually(lambda: link.sync() or all(link.streams[each].is_over() for each in stalled))
+        for stream in stalled:
+            link.expect(stream, DEADLINE_EXCEEDED)
+        eventually(lambda: impatient.memory_used() < 2 * MIB)
+        assert not any(link.streams[stream].is_over() for stream in idle)
+        link.feed(unused, empty, end=True)
+        assert link.expect(unused) == [b""]
+    assert impatient.names() == []
+
+
+@pytest.mark.parametrize("part", ["preface", "frame", "headers"])
+def test_a_connection_that_stalls_is_dropped(impatient, part):
+    if part == "preface":
+        with Peer(impatient.address) as peer:
+            peer.write(PREFACE[:-1])
+            peer.stream.read()
+        return
+    with Connection(impatient.address) as link:
+        (head,) = link.head(store("List"), flags=[] if part == "headers" else ["END_HEADERS"])
+        link.write(head.serialize()[: None if part == "headers" else -1])
+        link.drain()
+
+
+def test_replies_keep_to_the_window(daemon, peer):
+    content = bytes(range(256)) * 100
+    peer.ask(op(blob(content)))
+    with Connection(daemon.address, window=0) as link:
+        stream, granted = link.call(store("Fetch"), FETCH_7), 0
+        answer = link.streams[stream]
+        for step in 1, 3, 1, 1000, 20_000:
+            granted += step
+            link.put(WindowUpdateFrame(stream, step))
+            link.until(lambda granted=granted: len(answer.data) >= granted)
+            link.sync()
+            assert len(answer.data) == granted
+        other = link.call(store("Status"))
+        link.put(WindowUpdateFrame(other, 1000))
+        link.expect(other)
+        link.put(SettingsFrame(settings={SettingsFrame.INITIAL_WINDOW_SIZE: MIB}))
+        assert data_of(link.expect(stream)) == content
+
+
+@pytest.mark.parametrize("fault", ["grants no window", "never reads"])
+def test_a_fetch_that_is_not_read_lets_its_bundle_go(impatient, fault):
+    window = 1000 if fault == "grants no window" else 2**30
+    with Peer(impatient.address) as peer, Connection(impatient.address, window) as link:
+        peer.ask(op(tensor(UINT8, [64 * MIB])))
+        stream = link.call(store("Fetch"), FETCH_7)
+        link.until(lambda: link.streams[stream].data)
+        peer.ask(request(remove={"name": "7"}))
+        eventually(lambda: impatient.memory_used() < 2 * MIB)
+        with contextlib.suppress(EOFError, ConnectionError):
+            link.finish(stream)
+        assert link.streams[stream].headers.get("grpc-status") != "0"
+
+
+def test_fetches_that_are_not_read_share_their_bundle(daemon, peer):
+    peer.ask(op(blob(bytes(16 * MIB))))
+    with Connection(daemon.address, window=1) as link:
+        streams = [link.call(store("Fetch"), FETCH_7) for _ in range(500)]
+        link.until(lambda: all(link.streams[stream].data for stream in streams))
+        assert daemon.memory_used() < 32 * MIB
+        assert_still_small(daemon)
+
+
+def test_requests_whose_replies_are_not_read_do_not_pile_up(start):
+    daemon = start("--stall-timeout=1s")
+    ask = MESSAGES["grpc.reflection.v1.ServerReflectionRequest"]
+    body = message(ask(file_containing_symbol="tensord.v1.Store")) * 400_000
+    with Connection(daemon.address, window=0) as link:
+        stream = link.open("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+        link.feed(stream, body)
+        assert link.finish(stream).headers.get("grpc-status") != "0"
+    assert_still_small(daemon)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        DataFrame(99, b"x").serialize(),
+        b"\0\0\x01\x01\x05\0\0\0\x01\x80",
+        b"\xff\xff\xff\x06\0\0\0\0\0" + bytes(100),
+        WindowUpdateFrame(0, 1000).serialize(),
+    ],
+    ids=["data with no stream", "bad HPACK", "a huge ping", "a window that overflows"],
+)
+def test_a_breach_of_http2_ends_only_that_connection(daemon, link, data):
+    with Connection(daemon.address) as bad:
+        bad.write(data)
+        bad.drain()
+        assert bad.goaway.error_code != NO_ERROR
+    assert_serves(link)
+
+
+def test_a_stop_finishes_what_is_in_flight_and_ends_what_waits(daemon, link, peer):
+    create_context(link)
+    sending, body = link.open(store("SendOp")), message(op_of(bytes(MIB)))
+    link.feed(sending, body[:-100])
+    health = link.call(HEALTH_WATCH)
+    waiting = [
+        health,
+        link.call(store("Stat"), WAIT),
+        link.call(store("Watch"), message(b"\x0a\x01w")),
+        link.open(EAGER + "StreamingEnqueue"),
+    ]
+    link.until(link.streams[health].messages)
+    link.sync()
+    with Connection(daemon.address) as idle:
+        assert_serves(idle)
+        daemon.process.send_signal(signal.SIGTERM)
+        idle.drain()
+        assert idle.goaway.error_code == NO_ERROR
+    for stream in waiting:
+        link.expect(stream, UNAVAILABLE)
+    assert link.streams[health].messages() == [SERVING, NOT_SERVING]
+    link.until(lambda: link.goaway)
+    assert link.goaway.error_code == NO_ERROR
+    assert link.goaway.last_stream_id >= link.last_id
+    link.feed(sending, body[-100:], end=True)
+    assert Reply.FromString(*link.expect(sending)).version
+    link.drain()
+
+
+def test_a_stop_does_not_wait_for_ever(start):
+    daemon = start("--stop-timeout=100ms", "--stall-timeout=1h")
+    with Peer(daemon.address) as peer, Connection(daemon.address, window=0) as link:
+        peer.ask(op(blob(bytes(MIB))))
+        link.call(store("Fetch"), FETCH_7)
+        link.feed(link.open(store("SendOp")), message(GOOD)[:-1])
+        link.sync()
+        daemon.stop()
+
+
+def test_tls_offers_h2_and_each_call_needs_its_token(start):
+    daemon = start(*credentials())
+    tls = ssl.create_default_context(cafile="ca.pem")
+    tls.set_alpn_protocols(["h2", "http/1.1"])
+    with Connection(daemon.address, tls=tls) as link:
+        assert link.socket.selected_alpn_protocol() == "h2"
+        for token in READER, WRITER:
+            link.expect(link.call(store("List"), headers={"authorization": f"Bearer {token}"}), OK)
+        link.expect(link.call(store("List")), UNAUTHENTICATED)
+        link.until(lambda: link.goaway)
+
+
+def test_a_stranger_gets_one_refusal_and_no_memory(start):
+    daemon = start(*credentials(), listen=["unix:s", "127.0.0.1:0"])
+    with Connection(daemon.addresses[1]) as link:
+        guess = link.head(store("SendOp"), {"authorization": "Bearer " + "x" * 20})
+        start_of_op = link.data(1, message(op_of(bytes(32 * MIB)))[:1000])
+        right = link.head(store("SendOp"), {"authorization": f"Bearer {WRITER}"})
+        link.put(*guess, start_of_op, *right, link.data(3, message(GOOD), end=True))
+        link.expect(1, UNAUTHENTICATED)
+        assert daemon.memory_used() < 2 * MIB
+        link.drain()
+        assert link.goaway
+    assert daemon.names() == []
+
+
+def test_a_stranger_cannot_stay_by_pinging(start):
+    daemon = start(*credentials(), "--handshake-timeout=300ms")
+    with Connection(daemon.address) as link, pytest.raises((EOFError, ConnectionError)):
+        eventually(link.sync)
