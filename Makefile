@@ -5,6 +5,7 @@
 #   make demo       start a daemon, send, list, fetch, compare, stop
 #   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
+#   make test-tensorflow  real TensorFlow as the client, and its server as the reference
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make install    under DESTDIR and PREFIX

@@ -5,7 +5,7 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
 DOUBLES := $(patsubst %.c,$(BUILD)/%.so.1,$(wildcard tests/doubles/*.c))
 SUPPORT := $(BUILD)/lib/libsupport.a
 
-.PHONY: test test-unit test-integration test-large test-gpu bench bench-grpc
+.PHONY: test test-unit test-integration test-large test-gpu test-tensorflow bench bench-grpc
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
@@ -62,3 +62,6 @@ $(TENSORFLOW)/installed: tests/tensorflow-requirements.txt | packages
 
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)
+
+test-tensorflow: $(BUILD)/bin/tensord $(VENV)/requirements.installed $(TENSORFLOW)/installed
+	@$(ISOLATED) env $(RUN_INTEGRATION_TESTS) -o pythonpath=tests/integration tests/tensorflow
