@@ -14,8 +14,8 @@ install-manual: $(BUILD)/bin/tensord $(BUILD)/bin/tensorctl
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/bash-completion/completions' packaging/completion/*
 
 DEB := build/deb
-DEB_SOURCES := Makefile \
-  $(shell find client daemon docs examples lib packaging proto scripts systemd -type f) tests/build.mk
+DEB_SOURCES := Makefile $(shell find tests -name '*.mk') \
+  $(shell find client daemon docs examples lib packaging proto scripts systemd -type f)
 
 deb: $(DEB)/built
 	@ls $(DEB)/*.deb

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from harness import ROOT, SANITIZED, TENSORCTL, TENSORD, run
@@ -88,6 +89,13 @@ def test_the_man_pages_have_every_command_flag_and_setting(prefix):
     for command in commands():
         assert f"tensorctl {command} [FLAG]" in text
         assert flags_of(TENSORCTL, command) <= set(text.split())
+
+
+def test_the_manual_lists_every_metric(daemon):
+    with build_opener(ProxyHandler({})).open(f"http://{daemon.address}/metrics") as response:
+        served = re.findall(r"# TYPE (\w+)", response.read().decode())
+    listed = re.findall(r"`(tensord_\w+)`", (ROOT / "docs/operations.md").read_text())
+    assert set(listed) == set(served)
 
 
 def complete(prefix, line):

@@ -22,7 +22,7 @@ cp /etc/tensord/tensord.conf original.conf
 RESET = """
 if [ -e changed ]; then
   systemctl stop tensord.socket
-  rm -rf changed /etc/systemd/system/tensord.*.d
+  rm -rf changed /etc/systemd/system/*tensord*.d
   cp original.conf /etc/tensord/tensord.conf
   systemctl daemon-reload
   systemctl start tensord

@@ -2,12 +2,14 @@
 
 import base64
 import os
+import select
 import subprocess
 import time
 
 from harness import ROOT, TIMEOUT, read_until, run
 
 IMAGE = ROOT / "build" / "guest"
+BOOT_TIMEOUT = 600
 
 
 class Guest:
@@ -33,6 +35,7 @@ class Guest:
         # fmt: on
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, cwd=self.folder, bufsize=0, **pipes)
+        assert select.select([self.process.stdout], [], [], BOOT_TIMEOUT)[0], "see console.log"
         read_until(self.process.stdout, lambda data: data.endswith(b"ready\n"))
 
     def cut_power(self):

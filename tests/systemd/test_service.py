@@ -132,8 +132,8 @@ def test_a_restart_finishes_a_send_in_flight(guest):
 
 def test_slow_saving_and_restoring_outlast_the_time_limits(guest):
     slow = "IOReadBandwidthMax=/dev/vda 1M\nIOWriteBandwidthMax=/dev/vda 1M"
-    drop_in(guest, "tensord.service", f"[Service]\nTimeoutSec=5s\nWatchdogSec=4s\n{slow}")
-    configure(guest, "stop-timeout = 2s")
+    drop_in(guest, "tensord.service", f"[Service]\nTimeoutSec=10s\nWatchdogSec=8s\n{slow}")
+    configure(guest, "stop-timeout = 3s")
     guest.run("systemctl restart tensord")
     before = fill(guest)
     guest.run("tensorctl cp CPU more")
@@ -142,7 +142,7 @@ def test_slow_saving_and_restoring_outlast_the_time_limits(guest):
     guest.wait_for("rm begun")
     for verb in "stop", "start":
         guest.run("echo 1 > /proc/sys/vm/drop_caches")
-        assert int(guest.run(f"systemctl {verb} tensord; echo $SECONDS").split()[-1]) > 5
+        assert int(guest.run(f"systemctl {verb} tensord; echo $SECONDS").split()[-1]) > 10
         assert show(guest, "Result") == "success"
     guest.run("tensorctl rm more")
     drop_in(guest, "tensord.service", "")
@@ -157,10 +157,10 @@ def test_kill_9_keeps_shm_and_disk(guest):
 
 
 def test_the_watchdog_spares_an_idle_daemon_and_replaces_a_hung_one(guest):
-    drop_in(guest, "tensord.service", "[Service]\nWatchdogSec=4s")
+    drop_in(guest, "tensord.service", "[Service]\nWatchdogSec=6s")
     guest.run("systemctl restart tensord")
     before, old = fill(guest), show(guest, "MainPID")
-    guest.run("sleep 10")
+    guest.run("sleep 12")
     assert show(guest, "MainPID") == old
     guest.run(f"kill -STOP {old}")
     wait_for_another_daemon(guest, old)
@@ -217,6 +217,26 @@ def test_a_bad_configuration_is_logged_as_an_error_and_not_retried(guest):
     line = guest.run("wc -l < /etc/tensord/tensord.conf")
     assert f"tensord.conf:{line}:" in journal(guest, "--priority=err")
     assert (show(guest, "ActiveState"), show(guest, "NRestarts")) == ("failed", "0")
+
+
+def test_it_starts_again_after_too_many_failures(guest):
+    before = fill(guest)
+    drop_in(guest, "tensord.service", "[Unit]\nStartLimitIntervalSec=1h")
+    configure(guest, "colour = blue")
+    guest.run("systemctl stop tensord")
+    guest.fail(HEALTH)
+    assert show(guest, "ActiveState", "tensord.socket") == "failed"
+    guest.run("cp original.conf /etc/tensord/tensord.conf")
+    guest.run("systemctl reset-failed 'tensord.*'; systemctl start tensord")
+    assert_kept(guest, before)
+
+
+def test_the_shm_file_system_can_be_resized_in_use(guest):
+    before = fill(guest)
+    drop_in(guest, "run-tensord-shm.mount", "[Mount]\nOptions=mode=0750,size=500M")
+    guest.run("systemctl reload run-tensord-shm.mount")
+    assert guest.run("findmnt -n -o SIZE /run/tensord/shm") == "500M"
+    assert_kept(guest, before)
 
 
 def test_the_sandbox_allows_a_socket_with_a_group_of_its_own(guest):
