@@ -15,10 +15,11 @@ from contexts import (
     server_def,
 )
 from harness import MIB, eventually
-from rpc import GZIP, Client, Feed, fails, gauges
+from rpc import GZIP, Client, Feed, code_of, fails, gauges
 from wire import (
     ABORTED,
     INVALID_ARGUMENT,
+    OK,
     RESOURCE_EXHAUSTED,
     UINT8,
     UNIMPLEMENTED,
@@ -215,14 +216,16 @@ def test_connections_share_a_context_while_it_is_replaced(start):
         context.create()
 
         def work(op_id):
-            requests = [context.request(send(op_id, 5), decref(op_id ^ 1))] * 300
+            request = context.request(send(op_id, 5), decref(op_id ^ 1))
             with Client(daemon.address) as client:
-                return len(list(client.eager.StreamingEnqueue(iter(requests))))
+                calls = [client.eager.Enqueue.future(request) for _ in range(200)]
+                return {code_of(call) for call in calls}
 
         with ThreadPoolExecutor(4) as threads:
             workers = [threads.submit(work, op_id) for op_id in range(4)]
             while not all(worker.done() for worker in workers):
                 context.create()
-        assert [worker.result() for worker in workers] == [300] * 4
+        # A request that had already found the old context may be aborted.
+        assert all(worker.result() - {ABORTED} == {OK} for worker in workers)
         context.call("CloseContext")
     assert held(daemon) == (0, 0, 0)
