@@ -156,19 +156,31 @@ def speed(load: Load, rates: list[float]) -> str:
     return f"{median} {unit} ({low} to {high})"
 
 
+def client_seconds() -> float:
+    """The processor time of the children that have ended, all of which are h2load."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def compare(load: Load, servers: list[Server], pairs: int, seconds: float) -> None:
     rates: dict[Server, list[float]] = {server: [] for server in servers}
+    # Near 100%, the rate is h2load's limit and not the server's.
+    busy: dict[Server, list[float]] = {server: [] for server in servers}
     with body_of(enqueue(load)) as body:
         calls = {server: server.calls_for(load, body, seconds) for server in servers}
         for pair in range(pairs):
             for server in servers[:: -1 if pair % 2 else 1]:
-                rates[server].append(server.rate(load, body, calls[server]))
+                before = client_seconds()
+                rate = server.rate(load, body, calls[server])
+                rates[server].append(rate)
+                busy[server].append((client_seconds() - before) * rate / calls[server])
     theirs, ours = rates.values()
     ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+    shares = ", ".join(f"{statistics.median(each):.0%}" for each in busy.values())
     print(
         f"| {load.title} | {speed(load, theirs)} | {speed(load, ours)} "
         f"| {statistics.median(ratios):.1f} | {min(ratios):.1f} to {max(ratios):.1f} "
-        f"| {load.target} |",
+        f"| {load.target} | {shares} |",
         flush=True,
     )
 
@@ -186,8 +198,8 @@ def main() -> None:
         serving("TensorFlow", worker) as tensorflow,
         serving("tensord", daemon, log=subprocess.STDOUT) as tensord,
     ):
-        print("| Enqueue | TensorFlow | tensord | Ratio | Range | Target |")
-        print("|---|--:|--:|--:|--:|--:|")
+        print("| Enqueue | TensorFlow | tensord | Ratio | Range | Target | h2load busy |")
+        print("|---|--:|--:|--:|--:|--:|--:|")
         for load in LOADS:
             compare(load, [tensorflow, tensord], options.pairs, options.seconds)
 
