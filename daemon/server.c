@@ -124,7 +124,7 @@ static void on_stop_signal(uv_signal_t *signal, int number) {
     return;
   }
   daemon->metrics.health = TD_STOPPING;
-  td_systemd_stopping();
+  td_systemd_stopping(daemon->config.stop_timeout);
   stop_listening(self);
   for (size_t i = 0; i < daemon->config.threads; i++)
     td_loop_drain(self->loops[i], &self->drained);

@@ -3,9 +3,10 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/clock.h"
+#include "base/numbers.h"
 
 // Long enough for a slow disk to sync, which takes no processor time.
-#define EXTENSION "EXTEND_TIMEOUT_USEC=120000000"
+static const uintmax_t extension = 120000000;
 
 void td_systemd_ready(void) {
   sd_notify(false, "READY=1\nSTATUS=Serving");
@@ -15,8 +16,9 @@ void td_systemd_reloading(void) {
   sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%ju", (uintmax_t)td_steady_now());
 }
 
-void td_systemd_stopping(void) {
-  sd_notify(false, "STOPPING=1\nSTATUS=Finishing the requests in flight");
+void td_systemd_stopping(uint64_t stop_timeout) {
+  sd_notifyf(false, "STOPPING=1\nSTATUS=Finishing the requests in flight\nEXTEND_TIMEOUT_USEC=%ju",
+             (uintmax_t)td_add(td_multiply(stop_timeout, 1000), extension));
 }
 
 uint64_t td_systemd_watchdog_period(void) {
@@ -39,7 +41,7 @@ static void *watch(void *argument) {
   td_long_step *step = argument;
   for (uint64_t before = 0; !ends_within_a_second(step);) {
     uint64_t effort = td_clock_microseconds(step->effort);
-    if (effort != before) sd_notify(false, EXTENSION);
+    if (effort != before) sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%ju", extension);
     before = effort;
   }
   return NULL;
@@ -47,7 +49,7 @@ static void *watch(void *argument) {
 
 void td_long_step_begin(td_long_step *step, const char *status) {
   sem_init(&step->ended, false, 0);
-  step->is_watched = sd_notifyf(false, EXTENSION "\nSTATUS=%s", status) > 0 &&
+  step->is_watched = sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%ju\nSTATUS=%s", extension, status) > 0 &&
                      pthread_getcpuclockid(pthread_self(), &step->effort) == 0 &&
                      pthread_create(&step->watcher, NULL, watch, step) == 0;
 }

@@ -9,7 +9,7 @@
 
 void td_systemd_ready(void);
 void td_systemd_reloading(void);
-void td_systemd_stopping(void);
+void td_systemd_stopping(uint64_t stop_timeout); // It asks for that much time, and some more.
 
 // How often the watchdog wants to be fed, in milliseconds; UINT64_MAX if there is none.
 uint64_t td_systemd_watchdog_period(void);

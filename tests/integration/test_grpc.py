@@ -288,7 +288,7 @@ def test_a_bad_upload_stores_nothing(equipped, device):
 
 
 def test_an_upload_that_cannot_fit_is_refused_at_its_first_byte(client):
-    with Feed(manifest("a", 1 << 40), {"data": b"x"}) as feed, fails(RESOURCE_EXHAUSTED):
+    with Feed(manifest("a", 1 << 40)) as feed, fails(RESOURCE_EXHAUSTED):
         client.store.Upload(feed)
 
 

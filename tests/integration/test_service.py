@@ -40,13 +40,15 @@ def activate(start, listener, *flags):
 
 
 def test_it_reports_each_step_of_its_life(manager, start):
-    daemon = start()
+    daemon = start("--stop-timeout=1h")
     assert re.match(r"EXTEND_TIMEOUT_USEC=\d+ STATUS=Restoring", hear_until(manager, "READY=1"))
     daemon.reload()
     assert hear_until(manager, "READY=1").startswith("RELOADING=1")
     daemon.stop()
     last = hear_until(manager, "STATUS=Saving the CPU bundles")
-    assert re.match("STOPPING=1 .* EXTEND_TIMEOUT_USEC=", last)
+    draining, saving = map(int, re.findall(r"EXTEND_TIMEOUT_USEC=(\d+)", last))
+    assert last.startswith("STOPPING=1")
+    assert draining > 3600e6 > saving
 
 
 @contextlib.contextmanager

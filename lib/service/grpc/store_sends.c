@@ -65,7 +65,7 @@ static td_code begin_field(void *context, unsigned depth, const td_field *field,
   bool is_header = field->number == HEADER_FIELD;
   if (is_header ? self->header != NULL : self->has_body)
     return td_fail(error, TD_INVALID_ARGUMENT, "%s is given twice",
-                   is_header ? "the header" : "field 2");
+                   is_header ? "the header" : "the op or the data");
   self->has_body |= !is_header;
   *treatment = is_header ? TD_COLLECT_FIELD : TD_STREAM_FIELD;
   return TD_OK;
@@ -189,11 +189,14 @@ static td_code stream_data(void *context, td_span *data) {
   }
 }
 
-static td_code end_upload_field(void *rpc, unsigned depth, const td_field *field) {
+static td_code end_upload_field(void *context, unsigned depth, const td_field *field) {
   (void)depth;
+  td_rpc *rpc = context;
+  const struct state *self = rpc->state;
   if (field->number == BODY_FIELD) return TD_OK;
   TD_TRY(unpack_header(rpc, field->bytes));
-  return start_upload(rpc);
+  if (!self->is_uploading) TD_TRY(start_upload(rpc));
+  return feed_heads(rpc); // So that a first tensor that cannot fit is refused before its data.
 }
 
 static td_code begin_upload_message(td_rpc *rpc, uint64_t size) {
