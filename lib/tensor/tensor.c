@@ -10,7 +10,8 @@
 
 struct td_tensor {
   atomic_uint references;
-  uint16_t dtype;
+  uint8_t dtype;
+  bool is_alias; // The data is that of another tensor, which it holds after its dims.
   uint16_t rank;
   td_allocator *allocator;
   void *data;
@@ -18,8 +19,28 @@ struct td_tensor {
   int64_t dims[];
 };
 
-static size_t struct_size(size_t rank) {
-  return sizeof(td_tensor) + rank * sizeof(int64_t);
+static size_t struct_size(size_t rank, bool is_alias) {
+  return sizeof(td_tensor) + rank * sizeof(int64_t) + (is_alias ? sizeof(td_tensor *) : 0);
+}
+
+static td_tensor **owner_of(const td_tensor *alias) {
+  return (td_tensor **)(alias->dims + alias->rank);
+}
+
+static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, void *data,
+                              bool is_alias, td_error *error) {
+  td_tensor *tensor = td_allocate(allocator, struct_size(layout->rank, is_alias), error);
+  if (!tensor) return NULL;
+  *tensor = (td_tensor){.references = 1,
+                        .dtype = (uint8_t)layout->dtype,
+                        .is_alias = is_alias,
+                        .rank = (uint16_t)layout->rank,
+                        .allocator = allocator,
+                        .data = data,
+                        .size = layout->size};
+  for (size_t i = 0; i < layout->rank; i++)
+    tensor->dims[i] = layout->dims[i];
+  return tensor;
 }
 
 void *td_data_allocate(td_allocator *allocator, uint64_t size, td_error *error) {
@@ -32,21 +53,23 @@ void td_data_deallocate(td_allocator *allocator, void *data, uint64_t size) {
 
 td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *data,
                         td_tensor **out_tensor, td_error *error) {
-  td_tensor *tensor = td_allocate(allocator, struct_size(layout->rank), error);
-  if (!tensor) {
-    td_data_deallocate(allocator, data, layout->size);
-    return TD_RESOURCE_EXHAUSTED;
-  }
-  *tensor = (td_tensor){.references = 1,
-                        .dtype = (uint16_t)layout->dtype,
-                        .rank = (uint16_t)layout->rank,
-                        .allocator = allocator,
-                        .data = data,
-                        .size = layout->size};
-  for (size_t i = 0; i < layout->rank; i++)
-    tensor->dims[i] = layout->dims[i];
-  *out_tensor = tensor;
+  *out_tensor = create_bare(allocator, layout, data, false, error);
+  if (*out_tensor) return TD_OK;
+  td_data_deallocate(allocator, data, layout->size);
+  return TD_RESOURCE_EXHAUSTED;
+}
+
+td_code td_tensor_reshape(td_tensor *tensor, size_t rank, const int64_t *dims,
+                          td_tensor **out_tensor, td_error *error) {
+  td_view layout = {.dtype = tensor->dtype, .rank = rank, .dims = dims, .size = tensor->size};
+  *out_tensor = create_bare(tensor->allocator, &layout, tensor->data, true, error);
+  if (!*out_tensor) return TD_RESOURCE_EXHAUSTED;
+  *owner_of(*out_tensor) = td_tensor_retain(tensor->is_alias ? *owner_of(tensor) : tensor);
   return TD_OK;
+}
+
+bool td_tensor_is_exclusive(const td_tensor *tensor) {
+  return tensor->references == 1 && (!tensor->is_alias || (*owner_of(tensor))->references == 1);
 }
 
 td_code td_tensor_create(td_allocator *allocator, const td_view *view, td_tensor **out_tensor,
@@ -72,9 +95,12 @@ td_tensor *td_tensor_retain(td_tensor *tensor) {
 }
 
 void td_tensor_release(td_tensor *tensor) {
-  if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1) return;
-  td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
-  td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank));
+  while (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) {
+    td_tensor *owner = tensor->is_alias ? *owner_of(tensor) : NULL;
+    if (!owner) td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
+    td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank, tensor->is_alias));
+    tensor = owner;
+  }
 }
 
 td_view td_tensor_view(const td_tensor *tensor) {

@@ -13,4 +13,11 @@ void td_data_deallocate(td_allocator *allocator, void *data, uint64_t size);
 TD_MUST_USE td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *data,
                                     td_tensor **out_tensor, td_error *error);
 
+// The same data under another shape, which the caller has checked. Nothing is copied.
+TD_MUST_USE td_code td_tensor_reshape(td_tensor *tensor, size_t rank, const int64_t *dims,
+                                      td_tensor **out_tensor, td_error *error);
+
+// Whether the caller's reference is the only way to the data, so that it may be changed.
+bool td_tensor_is_exclusive(const td_tensor *tensor);
+
 #endif

@@ -1,0 +1,46 @@
+// What a built-in kernel can ask of its context, beyond the public calls.
+#ifndef TD_GRAPH_CONTEXT_H
+#define TD_GRAPH_CONTEXT_H
+
+#include "base/error.h"
+#include "tensord/kernel.h"
+
+#define td_kernel_fail(context, code, ...) td_fail(td_kernel_error(context), code, __VA_ARGS__)
+
+// The op must declare an attribute of this name.
+const td_attr *td_kernel_attr(const td_kernel_context *context, const char *name);
+
+// The value of one that is no list.
+static inline td_attr_value td_kernel_value(const td_kernel_context *context, const char *name) {
+  return td_kernel_attr(context, name)->values[0];
+}
+
+// Uninitialised memory, aligned to 64, that is freed when `compute` returns. NULL means
+// TD_RESOURCE_EXHAUSTED.
+void *td_kernel_scratch(td_kernel_context *context, uint64_t count, size_t item_size);
+
+// Makes the output an input under another shape, with no copy. Fails with TD_INVALID_ARGUMENT
+// unless they have the same number of elements.
+TD_MUST_USE td_code td_kernel_reshape_output(td_kernel_context *context, size_t input, size_t index,
+                                             size_t rank, const int64_t *dims);
+
+typedef void td_range_function(void *argument, uint64_t begin, uint64_t end);
+
+// Calls `run` on ranges of `grain` items that cover `count`, on this thread and on those that are
+// idle. `run` must not use the context. Between ranges it notices a cancellation, and fails.
+TD_MUST_USE td_code td_kernel_parallel_for(td_kernel_context *context, uint64_t count,
+                                           uint64_t grain, td_range_function *run, void *argument);
+
+// How many threads that may be.
+size_t td_kernel_threads(const td_kernel_context *context);
+
+// No status. `compute` returns it to finish later, with td_kernel_finish on any thread. The context
+// lasts until then.
+#define TD_PENDING ((td_code)27)
+
+void td_kernel_finish(td_kernel_context *context, td_code code);
+
+// Declares that the output belongs to a branch that is not taken.
+void td_kernel_set_dead(td_kernel_context *context, size_t index);
+
+#endif

@@ -1,0 +1,14 @@
+// Reading serialized definitions. A result is in the arena, but its strings and tensors that are
+// attributes' values point into the message. Each fails with TD_INVALID_ARGUMENT if the message is
+// malformed or nested too deeply, and with TD_RESOURCE_EXHAUSTED.
+#ifndef TD_GRAPH_DEF_READ_H
+#define TD_GRAPH_DEF_READ_H
+
+#include "base/arena.h"
+#include "base/span.h"
+#include "graph/def.h"
+
+TD_MUST_USE td_code td_function_def_read(td_span message, td_arena *arena, td_function_def *out_def,
+                                         td_error *error);
+
+#endif

@@ -1,0 +1,28 @@
+// The part of the registry that only the library needs.
+#ifndef TD_GRAPH_REGISTRY_H
+#define TD_GRAPH_REGISTRY_H
+
+#include "graph/def.h"
+#include "tensord/kernel.h"
+
+// td_registry_create, without the built-in ops.
+TD_MUST_USE td_code td_registry_create_empty(td_registry **out_registry, td_error *error);
+
+// Returns NULL if there is no such op.
+const td_op_def *td_registry_find_op(const td_registry *registry, const char *name);
+
+// Gives each op in the order of their names, and NULL past the last.
+const td_op_def *td_registry_op(const td_registry *registry, size_t index);
+
+// The texts that the op at that index was added with, none of them NULL.
+const td_signature *td_registry_signature(const td_registry *registry, size_t index);
+
+// For a node on a CPU, with its resolved attributes. Fails with TD_NOT_FOUND.
+TD_MUST_USE td_code td_registry_find_kernel(const td_registry *registry, const char *op,
+                                            td_attrs attrs, const td_kernel_def **out_def,
+                                            td_error *error);
+
+// Memory that lasts as long as the registry. NULL means TD_RESOURCE_EXHAUSTED.
+void *td_registry_keep(td_registry *registry, const void *data, size_t size, td_error *error);
+
+#endif

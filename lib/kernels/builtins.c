@@ -1,0 +1,40 @@
+#include "kernels/builtins.h"
+
+#include "graph/registry.h"
+
+static const td_builtin *const families[] = {
+    NULL,
+};
+
+static td_code add(td_registry *registry, const td_builtin *builtin, td_error *error) {
+  td_signature signature = {.struct_size = sizeof signature,
+                            .name = builtin->name,
+                            .inputs = builtin->inputs,
+                            .outputs = builtin->outputs,
+                            .attrs = builtin->attrs};
+  td_kernel_def kernel = {.struct_size = sizeof kernel,
+                          .op = builtin->name,
+                          .constraints = &(td_type_constraint){"T", builtin->dtypes},
+                          .constraint_count = builtin->dtypes ? 1 : 0,
+                          .data = (void *)builtin->data,
+                          .create = builtin->create,
+                          .compute = builtin->compute,
+                          .destroy = builtin->destroy};
+  TD_TRY(td_registry_add_op(registry, &signature, error));
+  return td_registry_add_kernel(registry, &kernel, error);
+}
+
+static td_code add_all(td_registry *registry, td_error *error) {
+  for (const td_builtin *const *family = families; *family; family++) {
+    for (const td_builtin *builtin = *family; builtin->name; builtin++)
+      TD_TRY(add(registry, builtin, error));
+  }
+  return TD_OK;
+}
+
+td_code td_registry_create(td_registry **out_registry, td_error *error) {
+  TD_TRY(td_registry_create_empty(out_registry, error));
+  td_code code = add_all(*out_registry, error);
+  if (code) td_registry_destroy(*out_registry);
+  return code;
+}

@@ -1,0 +1,21 @@
+// The built-in ops. Each family has a table, which ends with an entry that has no name.
+#ifndef TD_KERNELS_BUILTINS_H
+#define TD_KERNELS_BUILTINS_H
+
+#include "graph/context.h"
+
+// An op and its one kernel. See td_signature and td_kernel_def.
+typedef struct td_builtin {
+  const char *name;
+  const char *inputs;
+  const char *outputs;
+  const char *attrs;
+  td_code (*compute)(void *kernel, td_kernel_context *context);
+  const void *data;
+  uint64_t dtypes; // Unless 0, the kernel takes only these as the attribute T.
+  td_code (*create)(void *data, const char *node, td_attrs attrs, td_allocator *allocator,
+                    void **out_kernel, td_error *error);
+  void (*destroy)(void *kernel);
+} td_builtin;
+
+#endif
