@@ -3,6 +3,7 @@
 #include "graph/registry.h"
 
 static const td_builtin *const families[] = {
+    td_identity_ops,
     NULL,
 };
 

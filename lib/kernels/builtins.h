@@ -18,4 +18,6 @@ typedef struct td_builtin {
   void (*destroy)(void *kernel);
 } td_builtin;
 
+extern const td_builtin td_identity_ops[];
+
 #endif
