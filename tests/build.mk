@@ -63,5 +63,5 @@ $(TENSORFLOW)/installed: tests/tensorflow-requirements.txt | packages
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)
 
-test-tensorflow: $(BUILD)/bin/tensord $(VENV)/requirements.installed $(TENSORFLOW)/installed
+test-tensorflow: all $(VENV)/requirements.installed $(TENSORFLOW)/installed
 	@$(ISOLATED) env $(RUN_INTEGRATION_TESTS) -o pythonpath=tests/integration tests/tensorflow

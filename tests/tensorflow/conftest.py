@@ -1,12 +1,14 @@
 import os
 import subprocess
+from contextlib import closing
 
 import pytest
 
-pytest.register_assert_rewrite("contexts", "harness", "rpc")
+pytest.register_assert_rewrite("contexts", "harness", "rpc", "runtime")
 
 from clients import background  # noqa: E402
 from harness import ROOT, Daemon, read_until  # noqa: E402
+from runtime import Library, Runtime, TensorFlow  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +36,11 @@ def daemon():
     daemon = Daemon("--cpu-devices=2", "--no-gpu")
     yield daemon
     daemon.stop()
+
+
+@pytest.fixture(scope="session")
+def runtime(python, tmp_path_factory):
+    """Compares libtensord's ops and functions with TensorFlow's."""
+    log = tmp_path_factory.mktemp("reference") / "log"
+    with closing(Library()) as ours, closing(TensorFlow(python, log)) as theirs:
+        yield Runtime(ours, theirs)

@@ -1,0 +1,87 @@
+"""Real TensorFlow's side of runtime.py: answers pickled requests until its input ends."""
+
+import os
+import pickle
+import sys
+
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its own kernels, which are the same on every CPU.
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import function_pb2
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import op_def_registry
+
+
+def tensor(value):
+    if isinstance(value, list):
+        return [tensor(item) for item in value]
+    return tf.constant(value, tf.as_dtype(value.dtype))
+
+
+def attr(value):
+    return tf.make_tensor_proto(value) if isinstance(value, np.ndarray) else value
+
+
+def arrays(results):
+    def array(result):
+        dtype = result.dtype.as_numpy_dtype
+        if result.dtype.is_quantized:
+            return np.asarray(result.numpy()).view(dtype)
+        return np.asarray(result.numpy(), dtype)
+
+    return [array(result) for result in tf.nest.flatten(results) if result is not None]
+
+
+def run_op(name, inputs, attrs):
+    names = [arg.name for arg in op_def_registry.get(name).input_arg]
+    arguments = dict(zip(names, tensor(inputs), strict=True))
+    arguments.update((key, attr(value)) for key, value in attrs.items())
+    op = getattr(tf.raw_ops, name)
+    if any(isinstance(value, np.ndarray) for value in attrs.values()):  # Eager mode takes none.
+        return arrays(tf.function(lambda: op(**arguments), autograph=False)())
+    return arrays(op(**arguments))
+
+
+def run_function(name, inputs, attrs, functions):
+    eager = context.context()
+    eager.ensure_initialized()
+    definitions = [function_pb2.FunctionDef.FromString(function) for function in functions]
+    signatures = {definition.signature.name: definition.signature for definition in definitions}
+    flat_attrs = []
+    for key, value in attrs.items():
+        flat_attrs += key, tf.as_dtype(value) if isinstance(value, (type, np.dtype)) else value
+    try:
+        for definition in definitions:
+            eager.add_function_def(definition)
+        count = len(signatures[name].output_arg)
+        inputs = tf.nest.flatten(tensor(inputs))
+        return arrays(execute.execute(name.encode(), count, inputs, tuple(flat_attrs), eager))
+    finally:
+        for added in filter(eager.has_function, signatures):
+            eager.remove_function(added)
+
+
+def evaluate(source, variables):
+    scope = {"tf": tf, "np": np, **variables}
+    exec(source, scope)
+    return scope["result"]
+
+
+def main():
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    actions = {action.__name__: action for action in (run_op, run_function, evaluate)}
+    while sys.stdin.buffer.peek(1):
+        action, *arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply = 0, actions[action](*arguments)
+        except tf.errors.OpError as error:
+            reply = error.error_code, error.message
+        except ValueError as error:  # Its Python checks some attributes itself.
+            reply = tf.errors.INVALID_ARGUMENT, str(error)
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+main()
