@@ -35,6 +35,8 @@ INSTALLED = {
     "attr.h": "graph",
     "kernel.h": "graph",
     "function.h": "graph",
+    "builder.h": "graph",
+    "graph.h": "graph",
     "encoder.h": "client/lib",
     "client.h": "client/lib",
 }

@@ -11,4 +11,17 @@
 TD_MUST_USE td_code td_function_def_read(td_span message, td_arena *arena, td_function_def *out_def,
                                          td_error *error);
 
+typedef struct td_graph_def {
+  const td_node_def *nodes;
+  size_t node_count;
+  td_span library; // A serialized FunctionDefLibrary.
+  const td_function_def *functions;
+  size_t function_count;
+  int32_t producer; // The version of the format that wrote it.
+  int32_t min_consumer;
+} td_graph_def;
+
+TD_MUST_USE td_code td_graph_def_read(td_span message, td_arena *arena, td_graph_def *out_def,
+                                      td_error *error);
+
 #endif

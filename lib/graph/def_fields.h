@@ -1,0 +1,72 @@
+// The numbers of the fields in TensorFlow's messages for graphs and functions.
+#ifndef TD_GRAPH_DEF_FIELDS_H
+#define TD_GRAPH_DEF_FIELDS_H
+
+#include "codec/protobuf.h"
+#include "tensord/attr.h"
+
+// Of functions among the attributes of functions. Each takes three of protobuf's hundred levels.
+enum { TD_MAX_ATTR_NESTING = 30 };
+
+enum { TD_MAP_KEY = 1, TD_MAP_VALUE = 2 };
+enum { TD_GRAPH_NODE = 1, TD_GRAPH_LIBRARY = 2, TD_GRAPH_VERSIONS = 4 };
+enum { TD_VERSIONS_PRODUCER = 1, TD_VERSIONS_MIN_CONSUMER = 2 };
+enum { TD_LIBRARY_FUNCTION = 1 };
+enum {
+  TD_FUNCTION_SIGNATURE = 1,
+  TD_FUNCTION_NODE = 3,
+  TD_FUNCTION_RET = 4,
+  TD_FUNCTION_CONTROL_RET = 6,
+};
+enum { TD_NODE_NAME = 1, TD_NODE_OP = 2, TD_NODE_INPUT = 3, TD_NODE_DEVICE = 4, TD_NODE_ATTR = 5 };
+enum {
+  TD_OP_DEF_NAME = 1,
+  TD_OP_DEF_INPUT = 2,
+  TD_OP_DEF_OUTPUT = 3,
+  TD_OP_DEF_ATTR = 4,
+  TD_OP_DEF_IS_STATEFUL = 17,
+  TD_OP_DEF_CONTROL_OUTPUT = 20,
+};
+enum {
+  TD_ARG_DEF_NAME = 1,
+  TD_ARG_DEF_TYPE = 3,
+  TD_ARG_DEF_TYPE_ATTR = 4,
+  TD_ARG_DEF_NUMBER_ATTR = 5,
+  TD_ARG_DEF_TYPE_LIST_ATTR = 6,
+};
+enum {
+  TD_ATTR_DEF_NAME = 1,
+  TD_ATTR_DEF_TYPE = 2,
+  TD_ATTR_DEF_DEFAULT = 3,
+  TD_ATTR_DEF_HAS_MINIMUM = 5,
+  TD_ATTR_DEF_MINIMUM = 6,
+  TD_ATTR_DEF_ALLOWED = 7,
+};
+enum { TD_ATTR_VALUE_LIST = 1 };
+enum { TD_NAMED_ATTRS_NAME = 1, TD_NAMED_ATTRS_ATTR = 2 };
+enum { TD_SHAPE_PROTO_DIM = 2, TD_SHAPE_PROTO_UNKNOWN_RANK = 3, TD_SHAPE_PROTO_DIM_SIZE = 1 };
+
+typedef struct td_attr_fields {
+  const char *type; // As an AttrDef spells it.
+  td_wire_type wire;
+  uint32_t single; // In an AttrValue.
+  uint32_t listed; // In its ListValue; 0 if there is none.
+} td_attr_fields;
+
+// `kind` is from TD_ATTR_STRING to TD_ATTR_PLACEHOLDER.
+static inline const td_attr_fields *td_attr_fields_of(td_attr_kind kind) {
+  static const td_attr_fields fields[] = {
+      [TD_ATTR_STRING] = {"string", TD_WIRE_BYTES, 2, 2},
+      [TD_ATTR_INT] = {"int", TD_WIRE_VARINT, 3, 3},
+      [TD_ATTR_FLOAT] = {"float", TD_WIRE_FIXED32, 4, 4},
+      [TD_ATTR_BOOL] = {"bool", TD_WIRE_VARINT, 5, 5},
+      [TD_ATTR_TYPE] = {"type", TD_WIRE_VARINT, 6, 6},
+      [TD_ATTR_SHAPE] = {"shape", TD_WIRE_BYTES, 7, 7},
+      [TD_ATTR_TENSOR] = {"tensor", TD_WIRE_BYTES, 8, 8},
+      [TD_ATTR_FUNC] = {"func", TD_WIRE_BYTES, 10, 9},
+      [TD_ATTR_PLACEHOLDER] = {"placeholder", TD_WIRE_BYTES, 9, 0},
+  };
+  return &fields[kind];
+}
+
+#endif
