@@ -9,3 +9,8 @@ CORE := $(BUILD)/lib/libtensord.a
 all: $(CORE) $(BUILD)/lib/libtensord.so.$(VERSION)
 $(CORE) $(BUILD)/lib/libtensord.so.$(VERSION): $(CORE_OBJECTS)
 $(BUILD)/lib/libtensord.so.$(VERSION): LIBS := $(CORE_LIBS)
+
+# The kernels mark the loops to vectorise. None of them reads errno or the floating-point flags, and
+# neither option changes a result. Clang would warn of each marked loop that has to call libm.
+$(BUILD)/obj/lib/kernels/%.o: TD_CFLAGS += -fopenmp-simd -fno-math-errno -fno-trapping-math \
+  $(if $(findstring clang,$(CC)),-Wno-pass-failed)

@@ -3,6 +3,9 @@
 #include "graph/registry.h"
 
 static const td_builtin *const families[] = {
+    td_arithmetic_ops,
+    td_compare_ops,
+    td_unary_ops,
     td_identity_ops,
     NULL,
 };

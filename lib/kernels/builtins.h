@@ -18,6 +18,9 @@ typedef struct td_builtin {
   void (*destroy)(void *kernel);
 } td_builtin;
 
+extern const td_builtin td_arithmetic_ops[];
+extern const td_builtin td_compare_ops[];
+extern const td_builtin td_unary_ops[];
 extern const td_builtin td_identity_ops[];
 
 #endif

@@ -1,0 +1,26 @@
+// Element-wise ops of two operands, which are broadcast against each other.
+#ifndef TD_KERNELS_BINARY_H
+#define TD_KERNELS_BINARY_H
+
+#include "kernels/loops.h"
+
+typedef struct td_binary_op {
+  td_binary_loop *loops[TD_LOOP_DTYPES]; // By the dtype of the operands.
+  // Optional: refuses a second operand for which the op has no value.
+  td_code (*check)(td_kernel_context *context, const td_view *y);
+} td_binary_op;
+
+// Reductions and pooling are made of these too.
+extern const td_binary_op td_add_op, td_multiply_op, td_maximum_op, td_minimum_op;
+
+// The `compute` of a kernel whose data is a td_binary_op.
+td_code td_binary_compute(void *op, td_kernel_context *context);
+
+// The same, for the first two inputs seen under other shapes.
+TD_MUST_USE td_code td_binary_apply(td_kernel_context *context, const td_binary_op *op,
+                                    const td_view operands[2]);
+
+// Writes `count` copies of an element of 1, 4 or 8 bytes.
+void td_repeat(void *out, const void *element, size_t item_size, size_t count);
+
+#endif

@@ -1,0 +1,72 @@
+// What the arithmetic kernels share: loops over contiguous elements, one for each dtype.
+#ifndef TD_KERNELS_LOOPS_H
+#define TD_KERNELS_LOOPS_H
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "kernels/builtins.h"
+#include "kernels/shape.h"
+
+// Compiles a function for AVX2 as well, and has the dynamic loader choose. It would do that before
+// a sanitizer's runtime is ready. FMA is left out, so that every x86 CPU rounds alike.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
+    !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+#define TD_VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define TD_VECTORISED
+#endif
+
+// Promises that the turns of the next loop are independent. It needs no OpenMP runtime.
+#define TD_SIMD _Pragma("omp simd")
+
+// Elements of cheap work that are worth handing to another thread.
+enum { TD_GRAIN = 1 << 16 };
+
+// The grain for items that each cost as much as `cost` elements.
+static inline uint64_t td_grain(uint64_t cost) {
+  return td_max(TD_GRAIN / td_max(cost, 1), 1);
+}
+
+static inline uint64_t td_divide_up(uint64_t count, uint64_t unit) {
+  return count / unit + (count % unit != 0);
+}
+
+// The length of a table that is indexed by the dtypes that have arithmetic.
+enum { TD_LOOP_DTYPES = TD_BOOL + 1 };
+
+// `out` may be one of the operands, but must not overlap them otherwise.
+typedef void td_unary_loop(void *out, const void *x, size_t count);
+typedef void td_binary_loop(void *out, const void *x, const void *y, size_t count);
+
+// These define a loop that gives `value` for each `x` and `y`. Where a signed result could
+// overflow, `type` is the unsigned one, which wraps to the same bits as TensorFlow's does.
+#define TD_UNARY_LOOP(name, type, result_type, value)                                              \
+  TD_VECTORISED static void name(void *out, const void *xs, size_t count) {                        \
+    TD_SIMD for (size_t i = 0; i < count; i++) {                                                   \
+      type x = ((const type *)xs)[i];                                                              \
+      ((result_type *)out)[i] = (result_type)(value);                                              \
+    }                                                                                              \
+  }
+#define TD_BINARY_LOOP(name, type, result_type, value)                                             \
+  TD_VECTORISED static void name(void *out, const void *xs, const void *ys, size_t count) {        \
+    TD_SIMD for (size_t i = 0; i < count; i++) {                                                   \
+      type x = ((const type *)xs)[i];                                                              \
+      type y = ((const type *)ys)[i];                                                              \
+      ((result_type *)out)[i] = (result_type)(value);                                              \
+    }                                                                                              \
+  }
+
+// A table's entries, for functions whose names end as these do.
+#define TD_FLOAT_LOOPS(name) [TD_FLOAT32] = name##_f32, [TD_FLOAT64] = name##_f64
+#define TD_NUMBER_LOOPS(name) TD_FLOAT_LOOPS(name), [TD_INT32] = name##_i32, [TD_INT64] = name##_i64
+
+#define TD_FLOAT_DTYPES (TD_DTYPE_BIT(TD_FLOAT32) | TD_DTYPE_BIT(TD_FLOAT64))
+#define TD_NUMBER_DTYPES (TD_FLOAT_DTYPES | TD_DTYPE_BIT(TD_INT32) | TD_DTYPE_BIT(TD_INT64))
+
+// Parts of the sets of types that TensorFlow's definitions allow.
+#define TD_FLOAT_NAMES "half, bfloat16, float, double"
+#define TD_COMPLEX_NAMES "complex64, complex128"
+#define TD_SIGNED_NAMES "int8, int16, int32, int64"
+
+#endif
