@@ -5,23 +5,23 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "graph/def_fields.h"
-#include "graph/scan.h"
+#include "graph/pick.h"
 
-static td_attrs read_attrs(td_scanner *scanner, td_span message, uint32_t number, unsigned depth);
+static td_attrs read_attrs(td_picker *picker, td_span message, uint32_t number, unsigned depth);
 
-static td_attr_value read_shape(td_scanner *scanner, td_span message) {
-  if (td_scan_varint(scanner, message, TD_SHAPE_PROTO_UNKNOWN_RANK))
+static td_attr_value read_shape(td_picker *picker, td_span message) {
+  if (td_pick_varint(picker, message, TD_SHAPE_PROTO_UNKNOWN_RANK))
     return (td_attr_value){.shape.rank = -1};
   size_t rank;
-  int64_t *dims = td_scan_array(scanner, message, TD_SHAPE_PROTO_DIM, sizeof *dims, &rank);
+  int64_t *dims = td_pick_array(picker, message, TD_SHAPE_PROTO_DIM, sizeof *dims, &rank);
   td_span dim;
-  for (size_t i = 0; i < rank && td_scan_next(scanner, &message, TD_SHAPE_PROTO_DIM, &dim); i++)
-    dims[i] = (int64_t)td_scan_varint(scanner, dim, TD_SHAPE_PROTO_DIM_SIZE);
+  for (size_t i = 0; i < rank && td_pick_next(picker, &message, TD_SHAPE_PROTO_DIM, &dim); i++)
+    dims[i] = (int64_t)td_pick_varint(picker, dim, TD_SHAPE_PROTO_DIM_SIZE);
   return (td_attr_value){.shape = {(int64_t)rank, dims}};
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): TD_MAX_ATTR_NESTING bounds it.
-static td_attr_value read_value(td_scanner *scanner, td_attr_kind kind, const td_field *field,
+static td_attr_value read_value(td_picker *picker, td_attr_kind kind, const td_field *field,
                                 unsigned depth) {
   td_attr_value value = {0};
   td_string bytes = {field->bytes.data, field->bytes.size};
@@ -36,12 +36,12 @@ static td_attr_value read_value(td_scanner *scanner, td_attr_kind kind, const td
   case TD_ATTR_TYPE:
     return (td_attr_value){.type = (td_dtype)(uint32_t)field->value};
   case TD_ATTR_SHAPE:
-    return read_shape(scanner, field->bytes);
+    return read_shape(picker, field->bytes);
   case TD_ATTR_TENSOR:
     return (td_attr_value){.tensor.proto = bytes};
   case TD_ATTR_FUNC:
-    value.func.name = td_scan_text(scanner, field->bytes, TD_NAMED_ATTRS_NAME);
-    value.func.attrs = read_attrs(scanner, field->bytes, TD_NAMED_ATTRS_ATTR, depth + 1);
+    value.func.name = td_pick_text(picker, field->bytes, TD_NAMED_ATTRS_NAME);
+    value.func.attrs = read_attrs(picker, field->bytes, TD_NAMED_ATTRS_ATTR, depth + 1);
     return value;
   default:
     return (td_attr_value){.string = bytes};
@@ -64,7 +64,7 @@ typedef struct list_cursor {
   td_attr_kind kind;
 } list_cursor;
 
-static bool next_packed(td_scanner *scanner, list_cursor *cursor, td_field *out_item) {
+static bool next_packed(td_picker *picker, list_cursor *cursor, td_field *out_item) {
   *out_item = (td_field){0};
   td_span *packed = &cursor->packed;
   size_t size = 0;
@@ -74,20 +74,20 @@ static bool next_packed(td_scanner *scanner, list_cursor *cursor, td_field *out_
     size = sizeof(float);
     memcpy(&out_item->value, packed->data, size);
   }
-  if (size == 0) td_scan_fail(scanner, "malformed protobuf: a packed list ends inside a number");
+  if (size == 0) td_pick_fail(picker, "malformed protobuf: a packed list ends inside a number");
   td_span_take(packed, size);
   return size > 0;
 }
 
-static bool next_item(td_scanner *scanner, list_cursor *cursor, td_field *out_item) {
+static bool next_item(td_picker *picker, list_cursor *cursor, td_field *out_item) {
   while (cursor->packed.size == 0) {
-    if (!td_scan_field(scanner, &cursor->rest, out_item)) return false;
+    if (!td_pick_field(picker, &cursor->rest, out_item)) return false;
     td_attr_kind kind = kind_of(out_item, true);
     if (kind == TD_ATTR_NONE) continue;
     bool is_packed = out_item->type != td_attr_fields_of(kind)->wire;
     if (is_packed && out_item->bytes.size == 0) continue;
     if (cursor->kind != TD_ATTR_NONE && cursor->kind != kind) {
-      td_scan_fail(scanner, "a list holds values of both type %s and type %s",
+      td_pick_fail(picker, "a list holds values of both type %s and type %s",
                    td_attr_fields_of(cursor->kind)->type, td_attr_fields_of(kind)->type);
       return false;
     }
@@ -95,176 +95,176 @@ static bool next_item(td_scanner *scanner, list_cursor *cursor, td_field *out_it
     if (!is_packed) return true;
     cursor->packed = out_item->bytes;
   }
-  return next_packed(scanner, cursor, out_item);
+  return next_packed(picker, cursor, out_item);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): TD_MAX_ATTR_NESTING bounds it.
-static td_attr read_list(td_scanner *scanner, const char *name, td_span message, unsigned depth) {
+static td_attr read_list(td_picker *picker, const char *name, td_span message, unsigned depth) {
   td_field item;
   size_t count = 0;
-  for (list_cursor counter = {.rest = message}; next_item(scanner, &counter, &item);)
+  for (list_cursor counter = {.rest = message}; next_item(picker, &counter, &item);)
     count++;
-  td_attr_value *values = td_scan_allocate(scanner, &count, sizeof *values);
+  td_attr_value *values = td_pick_allocate(picker, &count, sizeof *values);
   list_cursor cursor = {.rest = message};
-  for (size_t i = 0; i < count && next_item(scanner, &cursor, &item); i++)
-    values[i] = read_value(scanner, cursor.kind, &item, depth);
+  for (size_t i = 0; i < count && next_item(picker, &cursor, &item); i++)
+    values[i] = read_value(picker, cursor.kind, &item, depth);
   return (td_attr){name, cursor.kind, true, count, values};
 }
 
 // An AttrValue with nothing in it is an empty list, which is how early TensorFlow wrote one.
 // NOLINTNEXTLINE(misc-no-recursion): TD_MAX_ATTR_NESTING bounds it.
-static td_attr read_attr(td_scanner *scanner, const char *name, td_span message, unsigned depth) {
+static td_attr read_attr(td_picker *picker, const char *name, td_span message, unsigned depth) {
   td_field last = {0};
-  for (td_field field; td_scan_field(scanner, &message, &field);)
+  for (td_field field; td_pick_field(picker, &message, &field);)
     if (td_field_is(&field, TD_ATTR_VALUE_LIST, TD_WIRE_BYTES) || kind_of(&field, false))
       last = field;
   td_attr_kind kind = kind_of(&last, false);
-  if (kind == TD_ATTR_NONE) return read_list(scanner, name, last.bytes, depth);
+  if (kind == TD_ATTR_NONE) return read_list(picker, name, last.bytes, depth);
   size_t count = 1;
-  td_attr_value *value = td_scan_allocate(scanner, &count, sizeof *value);
-  if (value) *value = read_value(scanner, kind, &last, depth);
+  td_attr_value *value = td_pick_allocate(picker, &count, sizeof *value);
+  if (value) *value = read_value(picker, kind, &last, depth);
   return (td_attr){name, kind, false, count, value};
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): TD_MAX_ATTR_NESTING bounds it.
-static td_attrs read_attrs(td_scanner *scanner, td_span message, uint32_t number, unsigned depth) {
+static td_attrs read_attrs(td_picker *picker, td_span message, uint32_t number, unsigned depth) {
   if (depth > TD_MAX_ATTR_NESTING)
-    td_scan_fail(scanner, "attributes are nested deeper than the limit of %d", TD_MAX_ATTR_NESTING);
+    td_pick_fail(picker, "attributes are nested deeper than the limit of %d", TD_MAX_ATTR_NESTING);
   size_t count;
-  const td_map_entry *entries = td_scan_map(scanner, message, number, &count);
-  td_attr *attrs = td_scan_allocate(scanner, &count, sizeof *attrs);
+  const td_map_entry *entries = td_pick_map(picker, message, number, &count);
+  td_attr *attrs = td_pick_allocate(picker, &count, sizeof *attrs);
   for (size_t i = 0; i < count; i++)
-    attrs[i] = read_attr(scanner, entries[i].key, entries[i].value, depth);
+    attrs[i] = read_attr(picker, entries[i].key, entries[i].value, depth);
   return (td_attrs){attrs, count};
 }
 
-static td_node_def read_node(td_scanner *scanner, td_span message) {
-  td_node_def node = {.name = td_scan_text(scanner, message, TD_NODE_NAME)};
-  node.op = td_scan_text(scanner, message, TD_NODE_OP);
-  node.device = td_scan_text(scanner, message, TD_NODE_DEVICE);
-  node.attrs = read_attrs(scanner, message, TD_NODE_ATTR, 0);
+static td_node_def read_node(td_picker *picker, td_span message) {
+  td_node_def node = {.name = td_pick_text(picker, message, TD_NODE_NAME)};
+  node.op = td_pick_text(picker, message, TD_NODE_OP);
+  node.device = td_pick_text(picker, message, TD_NODE_DEVICE);
+  node.attrs = read_attrs(picker, message, TD_NODE_ATTR, 0);
   const char **inputs =
-      td_scan_array(scanner, message, TD_NODE_INPUT, sizeof *inputs, &node.input_count);
+      td_pick_array(picker, message, TD_NODE_INPUT, sizeof *inputs, &node.input_count);
   td_span input;
-  for (size_t i = 0; i < node.input_count && td_scan_next(scanner, &message, TD_NODE_INPUT, &input);
+  for (size_t i = 0; i < node.input_count && td_pick_next(picker, &message, TD_NODE_INPUT, &input);
        i++)
-    inputs[i] = td_scan_copy(scanner, input);
+    inputs[i] = td_pick_copy(picker, input);
   node.inputs = inputs;
-  if (scanner->code == TD_INVALID_ARGUMENT && *node.name)
-    td_error_prefix(scanner->error, "node %s", td_quote(node.name).text);
+  if (picker->code == TD_INVALID_ARGUMENT && *node.name)
+    td_error_prefix(picker->error, "node %s", td_quote(node.name).text);
   return node;
 }
 
-static const td_node_def *read_nodes(td_scanner *scanner, td_span message, uint32_t number,
+static const td_node_def *read_nodes(td_picker *picker, td_span message, uint32_t number,
                                      size_t *out_count) {
-  td_node_def *nodes = td_scan_array(scanner, message, number, sizeof *nodes, out_count);
+  td_node_def *nodes = td_pick_array(picker, message, number, sizeof *nodes, out_count);
   td_span node;
-  for (size_t i = 0; i < *out_count && td_scan_next(scanner, &message, number, &node); i++)
-    nodes[i] = read_node(scanner, node);
+  for (size_t i = 0; i < *out_count && td_pick_next(picker, &message, number, &node); i++)
+    nodes[i] = read_node(picker, node);
   return nodes;
 }
 
-static const char *read_optional_text(td_scanner *scanner, td_span message, uint32_t number) {
-  const char *text = td_scan_text(scanner, message, number);
+static const char *read_optional_text(td_picker *picker, td_span message, uint32_t number) {
+  const char *text = td_pick_text(picker, message, number);
   return *text ? text : NULL;
 }
 
-static td_arg_defs read_args(td_scanner *scanner, td_span message, uint32_t number) {
+static td_arg_defs read_args(td_picker *picker, td_span message, uint32_t number) {
   size_t count;
-  td_arg_def *args = td_scan_array(scanner, message, number, sizeof *args, &count);
+  td_arg_def *args = td_pick_array(picker, message, number, sizeof *args, &count);
   td_span arg;
-  for (size_t i = 0; i < count && td_scan_next(scanner, &message, number, &arg); i++) {
-    args[i].name = td_scan_text(scanner, arg, TD_ARG_DEF_NAME);
-    args[i].type = (td_dtype)(uint32_t)td_scan_varint(scanner, arg, TD_ARG_DEF_TYPE);
-    args[i].type_attr = read_optional_text(scanner, arg, TD_ARG_DEF_TYPE_ATTR);
-    args[i].number_attr = read_optional_text(scanner, arg, TD_ARG_DEF_NUMBER_ATTR);
-    args[i].type_list_attr = read_optional_text(scanner, arg, TD_ARG_DEF_TYPE_LIST_ATTR);
+  for (size_t i = 0; i < count && td_pick_next(picker, &message, number, &arg); i++) {
+    args[i].name = td_pick_text(picker, arg, TD_ARG_DEF_NAME);
+    args[i].type = (td_dtype)(uint32_t)td_pick_varint(picker, arg, TD_ARG_DEF_TYPE);
+    args[i].type_attr = read_optional_text(picker, arg, TD_ARG_DEF_TYPE_ATTR);
+    args[i].number_attr = read_optional_text(picker, arg, TD_ARG_DEF_NUMBER_ATTR);
+    args[i].type_list_attr = read_optional_text(picker, arg, TD_ARG_DEF_TYPE_LIST_ATTR);
   }
   return (td_arg_defs){args, count};
 }
 
-static const td_attr *read_optional_attr(td_scanner *scanner, const char *name, td_span message) {
+static const td_attr *read_optional_attr(td_picker *picker, const char *name, td_span message) {
   size_t count = message.data != NULL;
-  td_attr *attr = td_scan_allocate(scanner, &count, sizeof *attr);
-  if (attr) *attr = read_attr(scanner, name, message, 0);
+  td_attr *attr = td_pick_allocate(picker, &count, sizeof *attr);
+  if (attr) *attr = read_attr(picker, name, message, 0);
   return attr;
 }
 
-static void read_attr_type(td_scanner *scanner, td_span type, td_attr_def *def) {
+static void read_attr_type(td_picker *picker, td_span type, td_attr_def *def) {
   for (def->kind = TD_ATTR_STRING; def->kind <= TD_ATTR_FUNC; def->kind++) {
     char list[sizeof "list(string)"];
     snprintf(list, sizeof list, "list(%s)", td_attr_fields_of(def->kind)->type);
     def->is_list = td_span_is(type, list);
     if (def->is_list || td_span_is(type, td_attr_fields_of(def->kind)->type)) return;
   }
-  td_scan_fail(scanner, "attribute %s has the unknown type %s", td_quote(def->name).text,
+  td_pick_fail(picker, "attribute %s has the unknown type %s", td_quote(def->name).text,
                td_quote_span(type).text);
 }
 
-static td_attr_def read_attr_def(td_scanner *scanner, td_span message) {
-  td_attr_def def = {.name = td_scan_text(scanner, message, TD_ATTR_DEF_NAME)};
-  read_attr_type(scanner, td_scan_bytes(scanner, message, TD_ATTR_DEF_TYPE), &def);
+static td_attr_def read_attr_def(td_picker *picker, td_span message) {
+  td_attr_def def = {.name = td_pick_text(picker, message, TD_ATTR_DEF_NAME)};
+  read_attr_type(picker, td_pick_bytes(picker, message, TD_ATTR_DEF_TYPE), &def);
   def.default_value =
-      read_optional_attr(scanner, def.name, td_scan_bytes(scanner, message, TD_ATTR_DEF_DEFAULT));
+      read_optional_attr(picker, def.name, td_pick_bytes(picker, message, TD_ATTR_DEF_DEFAULT));
   def.allowed =
-      read_optional_attr(scanner, def.name, td_scan_bytes(scanner, message, TD_ATTR_DEF_ALLOWED));
-  def.has_minimum = td_scan_varint(scanner, message, TD_ATTR_DEF_HAS_MINIMUM) != 0;
-  def.minimum = (int64_t)td_scan_varint(scanner, message, TD_ATTR_DEF_MINIMUM);
+      read_optional_attr(picker, def.name, td_pick_bytes(picker, message, TD_ATTR_DEF_ALLOWED));
+  def.has_minimum = td_pick_varint(picker, message, TD_ATTR_DEF_HAS_MINIMUM) != 0;
+  def.minimum = (int64_t)td_pick_varint(picker, message, TD_ATTR_DEF_MINIMUM);
   return def;
 }
 
-static td_op_def read_op(td_scanner *scanner, td_span message) {
-  td_op_def op = {.name = td_scan_text(scanner, message, TD_OP_DEF_NAME)};
-  op.inputs = read_args(scanner, message, TD_OP_DEF_INPUT);
-  op.outputs = read_args(scanner, message, TD_OP_DEF_OUTPUT);
-  op.is_stateful = td_scan_varint(scanner, message, TD_OP_DEF_IS_STATEFUL) != 0;
+static td_op_def read_op(td_picker *picker, td_span message) {
+  td_op_def op = {.name = td_pick_text(picker, message, TD_OP_DEF_NAME)};
+  op.inputs = read_args(picker, message, TD_OP_DEF_INPUT);
+  op.outputs = read_args(picker, message, TD_OP_DEF_OUTPUT);
+  op.is_stateful = td_pick_varint(picker, message, TD_OP_DEF_IS_STATEFUL) != 0;
   td_attr_def *attrs =
-      td_scan_array(scanner, message, TD_OP_DEF_ATTR, sizeof *attrs, &op.attr_count);
+      td_pick_array(picker, message, TD_OP_DEF_ATTR, sizeof *attrs, &op.attr_count);
   td_span attr;
-  for (size_t i = 0; i < op.attr_count && td_scan_next(scanner, &message, TD_OP_DEF_ATTR, &attr);
+  for (size_t i = 0; i < op.attr_count && td_pick_next(picker, &message, TD_OP_DEF_ATTR, &attr);
        i++)
-    attrs[i] = read_attr_def(scanner, attr);
+    attrs[i] = read_attr_def(picker, attr);
   op.attrs = attrs;
   return op;
 }
 
-static const td_binding *read_bindings(td_scanner *scanner, td_span message, uint32_t number,
+static const td_binding *read_bindings(td_picker *picker, td_span message, uint32_t number,
                                        size_t *out_count) {
-  const td_map_entry *entries = td_scan_map(scanner, message, number, out_count);
-  td_binding *bindings = td_scan_allocate(scanner, out_count, sizeof *bindings);
+  const td_map_entry *entries = td_pick_map(picker, message, number, out_count);
+  td_binding *bindings = td_pick_allocate(picker, out_count, sizeof *bindings);
   for (size_t i = 0; i < *out_count; i++)
-    bindings[i] = (td_binding){entries[i].key, td_scan_copy(scanner, entries[i].value)};
+    bindings[i] = (td_binding){entries[i].key, td_pick_copy(picker, entries[i].value)};
   return bindings;
 }
 
-static td_function_def read_function(td_scanner *scanner, td_span message) {
+static td_function_def read_function(td_picker *picker, td_span message) {
   td_function_def def = {0};
-  def.signature = read_op(scanner, td_scan_bytes(scanner, message, TD_FUNCTION_SIGNATURE));
-  def.nodes = read_nodes(scanner, message, TD_FUNCTION_NODE, &def.node_count);
-  def.rets = read_bindings(scanner, message, TD_FUNCTION_RET, &def.ret_count);
+  def.signature = read_op(picker, td_pick_bytes(picker, message, TD_FUNCTION_SIGNATURE));
+  def.nodes = read_nodes(picker, message, TD_FUNCTION_NODE, &def.node_count);
+  def.rets = read_bindings(picker, message, TD_FUNCTION_RET, &def.ret_count);
   def.control_rets =
-      read_bindings(scanner, message, TD_FUNCTION_CONTROL_RET, &def.control_ret_count);
-  if (scanner->code == TD_INVALID_ARGUMENT && *def.signature.name)
-    td_error_prefix(scanner->error, "function %s", td_quote(def.signature.name).text);
+      read_bindings(picker, message, TD_FUNCTION_CONTROL_RET, &def.control_ret_count);
+  if (picker->code == TD_INVALID_ARGUMENT && *def.signature.name)
+    td_error_prefix(picker->error, "function %s", td_quote(def.signature.name).text);
   return def;
 }
 
 td_code td_function_def_read(td_span message, td_arena *arena, td_function_def *out_def,
                              td_error *error) {
-  td_scanner scanner = {arena, error, TD_OK};
-  *out_def = read_function(&scanner, message);
-  return scanner.code;
+  td_picker picker = {arena, error, TD_OK};
+  *out_def = read_function(&picker, message);
+  return picker.code;
 }
 
 // Two GraphDefs end to end are one GraphDef, whose library is both of theirs end to end.
-static td_span read_library(td_scanner *scanner, td_span message) {
+static td_span read_library(td_picker *picker, td_span message) {
   td_span part = {0};
   size_t size = 0;
-  for (td_span rest = message; td_scan_next(scanner, &rest, TD_GRAPH_LIBRARY, &part);)
+  for (td_span rest = message; td_pick_next(picker, &rest, TD_GRAPH_LIBRARY, &part);)
     size += part.size;
   if (size == part.size) return part;
-  uint8_t *joined = td_scan_allocate(scanner, &size, 1);
-  for (size_t at = 0; at < size && td_scan_next(scanner, &message, TD_GRAPH_LIBRARY, &part);
+  uint8_t *joined = td_pick_allocate(picker, &size, 1);
+  for (size_t at = 0; at < size && td_pick_next(picker, &message, TD_GRAPH_LIBRARY, &part);
        at += part.size)
     memcpy(joined + at, part.data, part.size);
   return (td_span){joined, size};
@@ -272,21 +272,21 @@ static td_span read_library(td_scanner *scanner, td_span message) {
 
 td_code td_graph_def_read(td_span message, td_arena *arena, td_graph_def *out_def,
                           td_error *error) {
-  td_scanner scanner = {arena, error, TD_OK};
-  td_graph_def def = {.library = read_library(&scanner, message)};
-  def.nodes = read_nodes(&scanner, message, TD_GRAPH_NODE, &def.node_count);
-  td_span versions = td_scan_bytes(&scanner, message, TD_GRAPH_VERSIONS);
-  def.producer = (int32_t)td_scan_varint(&scanner, versions, TD_VERSIONS_PRODUCER);
-  def.min_consumer = (int32_t)td_scan_varint(&scanner, versions, TD_VERSIONS_MIN_CONSUMER);
+  td_picker picker = {arena, error, TD_OK};
+  td_graph_def def = {.library = read_library(&picker, message)};
+  def.nodes = read_nodes(&picker, message, TD_GRAPH_NODE, &def.node_count);
+  td_span versions = td_pick_bytes(&picker, message, TD_GRAPH_VERSIONS);
+  def.producer = (int32_t)td_pick_varint(&picker, versions, TD_VERSIONS_PRODUCER);
+  def.min_consumer = (int32_t)td_pick_varint(&picker, versions, TD_VERSIONS_MIN_CONSUMER);
 
-  td_function_def *functions = td_scan_array(&scanner, def.library, TD_LIBRARY_FUNCTION,
+  td_function_def *functions = td_pick_array(&picker, def.library, TD_LIBRARY_FUNCTION,
                                              sizeof *functions, &def.function_count);
   td_span rest = def.library;
   td_span function;
   for (size_t i = 0;
-       i < def.function_count && td_scan_next(&scanner, &rest, TD_LIBRARY_FUNCTION, &function); i++)
-    functions[i] = read_function(&scanner, function);
+       i < def.function_count && td_pick_next(&picker, &rest, TD_LIBRARY_FUNCTION, &function); i++)
+    functions[i] = read_function(&picker, function);
   def.functions = functions;
   *out_def = def;
-  return scanner.code;
+  return picker.code;
 }
