@@ -64,7 +64,7 @@ typedef struct td_function_spec {
 
 // Makes a FunctionDef as FunctionDefHelper::Create does. An `arg`, or the value of an output, is
 // written as a FunctionDef has it: `x` for an input, and `node:output:index` for a node's result.
-// The ops need not be known, but one that the registry knows as stateful makes the function so.
+// An op that is stateful, or that the registry lacks, makes the function stateful.
 TD_API TD_MUST_USE td_code td_build_function(const td_registry *registry, td_allocator *allocator,
                                              const td_function_spec *spec,
                                              td_serialized *out_function_def, td_error *error);

@@ -53,7 +53,7 @@ TD_API TD_MUST_USE td_code td_graph_add_node(td_graph *graph, const td_function_
 typedef struct td_import_options {
   size_t struct_size;
   const char *prefix;   // Goes, with a `/`, ahead of each new node's name.
-  bool uniquify_names;  // With no prefix, a name that is taken gets `_1`, `_2`... after it.
+  bool uniquify_names;  // A name that is taken gets `_1`, `_2`... after it.
   bool uniquify_prefix; // So does a prefix that is taken.
   // An input that is the key, a tensor of the GraphDef, becomes the value, a tensor of the graph.
   // Both may instead be `^node`, for control inputs.
