@@ -12,6 +12,7 @@ cc=${CC:-cc}
 
 has_command() { PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null 2>&1; }
 has_header() { printf '#include <%s>\n' "$1" | $cc -E -x c - >/dev/null 2>&1; }
+has_library() { PATH=$PATH:/usr/sbin:/sbin ldconfig -p | grep -qF "$1"; }
 has_venv() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
 
 # need PACKAGE TEST...
@@ -55,6 +56,7 @@ need_build() {
 
 need_test() {
   need libcmocka-dev has_header cmocka.h
+  need libopenblas0 has_library libopenblas.so.0
   need pkgconf has_command pkg-config
   need python3-venv has_venv
   need openssl has_command openssl

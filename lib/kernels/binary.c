@@ -27,7 +27,9 @@ typedef struct job {
 static inline void repeat(char *out, const void *element, size_t item_size, size_t count) {
   uint64_t bits = 0;
   memcpy(&bits, element, item_size);
-  TD_SIMD for (size_t i = 0; i < count; i++) memcpy(out + i * item_size, &bits, item_size);
+  TD_SIMD
+  for (size_t i = 0; i < count; i++)
+    memcpy(out + i * item_size, &bits, item_size);
 }
 
 TD_VECTORISED static void repeat_any(void *out, const void *element, size_t item_size,

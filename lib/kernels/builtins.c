@@ -3,11 +3,10 @@
 #include "graph/registry.h"
 
 static const td_builtin *const families[] = {
-    td_arithmetic_ops,
-    td_compare_ops,
-    td_unary_ops,
-    td_identity_ops,
-    NULL,
+    td_arithmetic_ops,  td_compare_ops, td_unary_ops,
+    td_reduce_ops,      td_arg_max_ops, td_matmul_ops,
+    td_convolution_ops, td_pooling_ops, td_normalise_ops,
+    td_identity_ops,    NULL,
 };
 
 static td_code add(td_registry *registry, const td_builtin *builtin, td_error *error) {

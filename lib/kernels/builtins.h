@@ -21,6 +21,12 @@ typedef struct td_builtin {
 extern const td_builtin td_arithmetic_ops[];
 extern const td_builtin td_compare_ops[];
 extern const td_builtin td_unary_ops[];
+extern const td_builtin td_reduce_ops[];
+extern const td_builtin td_arg_max_ops[];
+extern const td_builtin td_matmul_ops[];
+extern const td_builtin td_convolution_ops[];
+extern const td_builtin td_pooling_ops[];
+extern const td_builtin td_normalise_ops[];
 extern const td_builtin td_identity_ops[];
 
 #endif

@@ -1,4 +1,4 @@
-// What the arithmetic kernels share: loops over contiguous elements, one for each dtype.
+// What the arithmetic kernels share; above all, loops over contiguous elements, one for each dtype.
 #ifndef TD_KERNELS_LOOPS_H
 #define TD_KERNELS_LOOPS_H
 
@@ -20,6 +20,10 @@
 // Promises that the turns of the next loop are independent. It needs no OpenMP runtime.
 #define TD_SIMD _Pragma("omp simd")
 
+// The same, but for a variable that they may add to in any order: TD_SIMD_FOLD(+ : sum).
+#define TD_SIMD_FOLD(clause) TD_PRAGMA(omp simd reduction(clause))
+#define TD_PRAGMA(text) _Pragma(#text)
+
 // Elements of cheap work that are worth handing to another thread.
 enum { TD_GRAIN = 1 << 16 };
 
@@ -30,6 +34,13 @@ static inline uint64_t td_grain(uint64_t cost) {
 
 static inline uint64_t td_divide_up(uint64_t count, uint64_t unit) {
   return count / unit + (count % unit != 0);
+}
+
+// Whether a string attribute has this value.
+static inline bool td_kernel_attr_is(const td_kernel_context *context, const char *name,
+                                     const char *value) {
+  td_string text = td_kernel_value(context, name).string;
+  return td_span_is((td_span){text.data, text.size}, value);
 }
 
 // The length of a table that is indexed by the dtypes that have arithmetic.
@@ -43,14 +54,16 @@ typedef void td_binary_loop(void *out, const void *x, const void *y, size_t coun
 // overflow, `type` is the unsigned one, which wraps to the same bits as TensorFlow's does.
 #define TD_UNARY_LOOP(name, type, result_type, value)                                              \
   TD_VECTORISED static void name(void *out, const void *xs, size_t count) {                        \
-    TD_SIMD for (size_t i = 0; i < count; i++) {                                                   \
+    TD_SIMD                                                                                        \
+    for (size_t i = 0; i < count; i++) {                                                           \
       type x = ((const type *)xs)[i];                                                              \
       ((result_type *)out)[i] = (result_type)(value);                                              \
     }                                                                                              \
   }
 #define TD_BINARY_LOOP(name, type, result_type, value)                                             \
   TD_VECTORISED static void name(void *out, const void *xs, const void *ys, size_t count) {        \
-    TD_SIMD for (size_t i = 0; i < count; i++) {                                                   \
+    TD_SIMD                                                                                        \
+    for (size_t i = 0; i < count; i++) {                                                           \
       type x = ((const type *)xs)[i];                                                              \
       type y = ((const type *)ys)[i];                                                              \
       ((result_type *)out)[i] = (result_type)(value);                                              \

@@ -1,0 +1,169 @@
+#include "kernels/blas.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/allocator.h"
+#include "base/error.h"
+#include "base/numbers.h"
+
+// From the CBLAS standard, so that building needs no header.
+enum { ROW_MAJOR = 101, AS_IT_IS = 111, TRANSPOSED = 112 };
+
+// OpenBLAS has a fixed table of work areas, of 50 at least, and ends the process if it runs out.
+enum { MAX_CALLERS = 48 };
+
+static const char *const library_names[] = {"libopenblas.so.0", "libcblas.so.3", "libblas.so.3"};
+
+static struct cblas {
+  void (*sgemm)(int, int, int, int, int, int, float, const void *, int, const void *, int, float,
+                void *, int);
+  void (*dgemm)(int, int, int, int, int, int, double, const void *, int, const void *, int, double,
+                void *, int);
+  void (*sgemv)(int, int, int, int, float, const void *, int, const void *, int, float, void *,
+                int);
+  void (*dgemv)(int, int, int, int, double, const void *, int, const void *, int, double, void *,
+                int);
+  sem_t callers;
+  char **environment; // Kept, since another thread's getenv may still be reading it.
+  td_code code;
+  td_error cause;
+} cblas;
+
+static const struct {
+  const char *name;
+  size_t offset;
+} symbols[] = {
+    {"cblas_sgemm", offsetof(struct cblas, sgemm)},
+    {"cblas_dgemm", offsetof(struct cblas, dgemm)},
+    {"cblas_sgemv", offsetof(struct cblas, sgemv)},
+    {"cblas_dgemv", offsetof(struct cblas, dgemv)},
+};
+
+// OpenBLAS knows CPUs by their model numbers, and may give one that is newer than itself code from
+// before AVX, which is several times slower. So it is told, by what the CPU can do.
+static const char *core_setting(void) {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq"))
+    return "OPENBLAS_CORETYPE=SkylakeX";
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return __builtin_cpu_is("amd") ? "OPENBLAS_CORETYPE=Zen" : "OPENBLAS_CORETYPE=Haswell";
+#endif
+  return NULL;
+}
+
+// OpenBLAS starts its threads as it loads, unless the environment says not to. They would spin
+// while idle, compete with the executor's, and take signals. Of two settings, getenv finds the
+// first.
+static td_code make_environment(td_error *error) {
+  size_t count = 0;
+  while (environ && environ[count])
+    count++;
+  char **settings = td_allocate_zeroed(NULL, (count + 3) * sizeof *settings, error);
+  if (!settings) return TD_RESOURCE_EXHAUSTED;
+  settings[0] = (char *)"OPENBLAS_NUM_THREADS=1";
+  for (size_t i = 0; i < count; i++)
+    settings[1 + i] = environ[i];
+  settings[1 + count] = (char *)core_setting();
+  cblas.environment = settings;
+  return TD_OK;
+}
+
+static td_code open_library(const char *name, td_error *error) {
+  // Unlike setenv, this frees nothing under another thread's getenv, and leaves nothing behind.
+  char **original = __atomic_exchange_n(&environ, cblas.environment, __ATOMIC_SEQ_CST);
+  void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+  __atomic_store_n(&environ, original, __ATOMIC_SEQ_CST);
+  if (!library) return td_fail(error, TD_FAILED_PRECONDITION, "%s", dlerror());
+  for (size_t i = 0; i < TD_COUNT_OF(symbols); i++) {
+    void *function = dlsym(library, symbols[i].name);
+    if (!function) {
+      dlclose(library);
+      return td_fail(error, TD_FAILED_PRECONDITION, "%s lacks %s", name, symbols[i].name);
+    }
+    memcpy((char *)&cblas + symbols[i].offset, &function, sizeof function);
+  }
+  return TD_OK;
+}
+
+static td_code load(td_error *error) {
+  sem_init(&cblas.callers, 0, MAX_CALLERS);
+  TD_TRY(make_environment(error));
+  for (size_t i = 0; i < TD_COUNT_OF(library_names); i++) {
+    if (open_library(library_names[i], i == 0 ? error : NULL) == TD_OK) return TD_OK;
+  }
+  return td_wrap(error, TD_FAILED_PRECONDITION,
+                 "matrix products need a CBLAS; install OpenBLAS (libopenblas0 on Debian) "
+                 "and start this program again");
+}
+
+static void load_once(void) {
+  cblas.code = load(&cblas.cause);
+}
+
+td_code td_blas_load(td_error *error) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load_once);
+  if (cblas.code && error) *error = cblas.cause;
+  return cblas.code;
+}
+
+bool td_blas_takes(const td_product *product) {
+  uint64_t size = td_max(td_max(product->rows, product->columns), product->depth);
+  uint64_t stride = td_max(td_max(product->a.stride, product->b.stride), product->c_stride);
+  return (product->dtype == TD_FLOAT32 || product->dtype == TD_FLOAT64) &&
+         td_max(size, stride) <= INT_MAX;
+}
+
+static int orientation(td_matrix matrix) {
+  return matrix.is_transposed ? TRANSPOSED : AS_IT_IS;
+}
+
+static void multiply_matrices(const td_product *p) {
+  int rows = (int)p->rows;
+  int columns = (int)p->columns;
+  int depth = (int)p->depth;
+  if (p->dtype == TD_FLOAT32)
+    cblas.sgemm(ROW_MAJOR, orientation(p->a), orientation(p->b), rows, columns, depth, 1, p->a.data,
+                (int)p->a.stride, p->b.data, (int)p->b.stride, 1, p->c, (int)p->c_stride);
+  else
+    cblas.dgemm(ROW_MAJOR, orientation(p->a), orientation(p->b), rows, columns, depth, 1, p->a.data,
+                (int)p->a.stride, p->b.data, (int)p->b.stride, 1, p->c, (int)p->c_stride);
+}
+
+// For one column. The general routine would first copy all of `a`, which takes as long as the rest.
+static void multiply_vector(const td_product *p) {
+  int height = (int)(p->a.is_transposed ? p->depth : p->rows);
+  int width = (int)(p->a.is_transposed ? p->rows : p->depth);
+  int step = p->b.is_transposed ? 1 : (int)p->b.stride;
+  if (p->dtype == TD_FLOAT32)
+    cblas.sgemv(ROW_MAJOR, orientation(p->a), height, width, 1, p->a.data, (int)p->a.stride,
+                p->b.data, step, 1, p->c, (int)p->c_stride);
+  else
+    cblas.dgemv(ROW_MAJOR, orientation(p->a), height, width, 1, p->a.data, (int)p->a.stride,
+                p->b.data, step, 1, p->c, (int)p->c_stride);
+}
+
+static td_matrix transpose(td_matrix matrix) {
+  matrix.is_transposed = !matrix.is_transposed;
+  return matrix;
+}
+
+void td_blas_multiply(const td_product *product) {
+  while (sem_wait(&cblas.callers) != 0)
+    continue; // A signal interrupted it.
+  if (product->columns == 1)
+    multiply_vector(product);
+  else if (product->rows == 1)
+    multiply_vector(&(td_product){product->dtype, product->columns, 1, product->depth,
+                                  transpose(product->b), transpose(product->a), product->c, 1});
+  else
+    multiply_matrices(product);
+  sem_post(&cblas.callers);
+}
