@@ -28,5 +28,13 @@ extern const td_builtin td_convolution_ops[];
 extern const td_builtin td_pooling_ops[];
 extern const td_builtin td_normalise_ops[];
 extern const td_builtin td_identity_ops[];
+extern const td_builtin td_reshape_ops[];
+extern const td_builtin td_arrange_ops[];
+extern const td_builtin td_join_ops[];
+extern const td_builtin td_slice_ops[];
+extern const td_builtin td_gather_ops[];
+extern const td_builtin td_select_ops[];
+extern const td_builtin td_fill_ops[];
+extern const td_builtin td_cast_ops[];
 
 #endif

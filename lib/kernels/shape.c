@@ -49,12 +49,44 @@ td_code td_kernel_read_vector(td_kernel_context *context, size_t input, const ch
   return TD_OK;
 }
 
+td_code td_kernel_read_dims(td_kernel_context *context, size_t input, const char *name,
+                            td_shape *out_values) {
+  if (td_kernel_input(context, input).rank > 0)
+    return td_kernel_read_vector(context, input, name, out_values);
+  out_values->rank = 1;
+  return td_kernel_read_scalar(context, input, name, out_values->dims);
+}
+
+td_code td_kernel_check_single(td_kernel_context *context, size_t input, const char *name) {
+  td_view view = td_kernel_input(context, input);
+  if (view.rank <= 1 && td_view_count(&view) == 1) return TD_OK;
+  return td_kernel_refuse(context, "%s must be a scalar, but has shape %s", name,
+                          td_view_shape_text(&view).text);
+}
+
+td_code td_kernel_read_per_axis(td_kernel_context *context, size_t input, const char *name,
+                                td_shape *out_values) {
+  td_view first = td_kernel_input(context, 0);
+  TD_TRY(td_kernel_read_vector(context, input, name, out_values));
+  if (out_values->rank == first.rank) return TD_OK;
+  return td_kernel_refuse(context, "%s must have a number for each axis of shape %s, but is %s",
+                          name, td_view_shape_text(&first).text, td_shape_text(out_values).text);
+}
+
 td_code td_kernel_axis(td_kernel_context *context, int64_t axis, size_t rank, size_t *out_axis) {
   int64_t end = (int64_t)rank;
   if (axis < -end || axis >= end)
     return td_kernel_refuse(context, "axis %" PRId64 " is not in [%" PRId64 ", %" PRId64 ")", axis,
                             -end, end);
   *out_axis = (size_t)(axis < 0 ? axis + end : axis);
+  return TD_OK;
+}
+
+td_code td_kernel_set_dim(td_kernel_context *context, td_shape *shape, size_t axis,
+                          uint64_t length) {
+  if (length > INT64_MAX)
+    return td_kernel_refuse(context, "the length of the output's axis %zu overflows 64 bits", axis);
+  shape->dims[axis] = (int64_t)length;
   return TD_OK;
 }
 

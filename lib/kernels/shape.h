@@ -9,6 +9,9 @@
 
 #define td_kernel_refuse(context, ...) td_kernel_fail(context, TD_INVALID_ARGUMENT, __VA_ARGS__)
 
+// For a signature: the usual attribute that is the dtype of an axis or a shape.
+#define TD_INDEX_TYPE "{int32, int64} = DT_INT32"
+
 // Also holds any other list that has a number for each axis.
 typedef struct td_shape {
   size_t rank;
@@ -42,9 +45,24 @@ TD_MUST_USE td_code td_kernel_read_scalar(td_kernel_context *context, size_t inp
 TD_MUST_USE td_code td_kernel_read_vector(td_kernel_context *context, size_t input,
                                           const char *name, td_shape *out_values);
 
+// For the ops that old graphs use loosely. The first also takes a scalar, and the second checks
+// that an input of any dtype is a scalar or a vector of one element.
+TD_MUST_USE td_code td_kernel_read_dims(td_kernel_context *context, size_t input, const char *name,
+                                        td_shape *out_values);
+TD_MUST_USE td_code td_kernel_check_single(td_kernel_context *context, size_t input,
+                                           const char *name);
+
+// Reads a vector that has a number for each axis of the first input.
+TD_MUST_USE td_code td_kernel_read_per_axis(td_kernel_context *context, size_t input,
+                                            const char *name, td_shape *out_values);
+
 // Checks an axis against a rank. One that is negative counts from the end.
 TD_MUST_USE td_code td_kernel_axis(td_kernel_context *context, int64_t axis, size_t rank,
                                    size_t *out_axis);
+
+// Fails if a length, from td_add or td_multiply, is too much for a dimension.
+TD_MUST_USE td_code td_kernel_set_dim(td_kernel_context *context, td_shape *shape, size_t axis,
+                                      uint64_t length);
 
 // Fails if the shape has no room for another axis.
 TD_MUST_USE td_code td_kernel_insert_axis(td_kernel_context *context, td_shape *shape, size_t axis,

@@ -1,0 +1,44 @@
+// Inputs and outputs as arrays of items of one size, whatever their dtype. An item is an element,
+// or for strings a td_string that points into an input. So the kernels that only move data need not
+// know what it is.
+#ifndef TD_KERNELS_ITEMS_H
+#define TD_KERNELS_ITEMS_H
+
+#include "kernels/copy.h"
+
+enum { TD_MAX_ITEM_SIZE = 16 };
+
+// Zero, false or the empty string.
+extern const uint8_t td_zero_item[TD_MAX_ITEM_SIZE];
+
+// A loop on one thread calls this at every step.
+static inline td_code td_kernel_poll(td_kernel_context *context, uint64_t step) {
+  return step % (1 << 16) == 0 ? td_kernel_check_cancelled(context) : TD_OK;
+}
+
+// They last until `compute` returns.
+TD_MUST_USE td_code td_kernel_input_items(td_kernel_context *context, size_t input,
+                                          const void **out_items);
+
+typedef struct td_output {
+  size_t index;
+  const td_shape *shape;
+  void *items; // NULL if there are none.
+  size_t item_size;
+  uint64_t count;
+} td_output;
+
+// Between these the caller fills in every item, and keeps the shape as it is.
+TD_MUST_USE td_code td_output_begin(td_kernel_context *context, size_t index, const td_shape *shape,
+                                    td_output *out_output);
+TD_MUST_USE td_code td_output_end(td_kernel_context *context, const td_output *output);
+
+// Makes an output by one copy from these items.
+TD_MUST_USE td_code td_output_copy(td_kernel_context *context, size_t index, const td_shape *shape,
+                                   const td_copy *copy, const void *items);
+
+// The same for the first input and the first output, which share their data if they can.
+TD_MUST_USE td_code td_kernel_rearrange(td_kernel_context *context, const td_shape *shape,
+                                        const td_copy *copy);
+
+#endif
