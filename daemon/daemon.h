@@ -5,6 +5,7 @@
 #include "daemon/gate.h"
 #include "service/call.h"
 #include "service/eager/contexts.h"
+#include "tensord/function.h"
 
 enum { TD_MAX_ENDPOINTS = 2 * TD_MAX_FLAG_REPEATS };
 
@@ -14,6 +15,8 @@ typedef struct td_daemon {
   td_gate gate;
   td_metrics metrics;
   td_contexts contexts;
+  td_registry *registry;
+  td_executor *executor;
   td_service service;
   td_endpoint endpoints[TD_MAX_ENDPOINTS];
   size_t endpoint_count;

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "daemon/server.h"
 #include "daemon/systemd.h"
+#include "service/functions/table.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -72,11 +73,28 @@ static td_code close_store(td_store *store, td_error *error) {
   return code;
 }
 
+static td_code open_functions(td_daemon *daemon, td_error *error) {
+  td_service *service = &daemon->service;
+  td_runtime runtime = {daemon->registry, NULL, td_pool_allocator(service->pool)};
+  td_executor_options options = {
+      .struct_size = sizeof options, .registry = runtime.registry, .allocator = runtime.allocator};
+  TD_TRY(td_executor_create(&options, &daemon->executor, error));
+  runtime.executor = daemon->executor;
+  td_long_step step;
+  td_long_step_begin(&step, "Restoring the functions");
+  td_code code = td_functions_create(runtime, service->store, &service->functions, error);
+  td_long_step_end(&step);
+  return code;
+}
+
 static td_code serve(td_daemon *daemon, td_error *error) {
   // From here until the save, what was restored is in memory alone, so a signal must wait.
   td_hold_signals(true);
   TD_TRY(open_store(daemon, error));
-  td_code code = td_server_run(daemon, error);
+  td_code code = open_functions(daemon, error);
+  if (code == TD_OK) code = td_server_run(daemon, error);
+  td_functions_destroy(daemon->service.functions);
+  td_executor_destroy(daemon->executor); // It waits for the calls that were cancelled.
   td_contexts_clear(&daemon->contexts);
   td_error cause;
   td_code saved = close_store(daemon->service.store, code ? &cause : error);
@@ -118,6 +136,7 @@ static td_code run(td_daemon *daemon, int argc, char **argv, td_error *error) {
   TD_TRY(find_endpoints(daemon, error));
   TD_TRY(td_gate_load(&daemon->gate, config, daemon->endpoints, daemon->endpoint_count,
                       &daemon->logger, error));
+  TD_TRY(td_registry_create(&daemon->registry, error));
   if (!config->check_config) return serve_from_pool(daemon, error);
   puts("The settings are good.");
   return TD_OK;
@@ -131,6 +150,7 @@ int main(int argc, char **argv) {
   td_error error;
   td_code code = run(&daemon, argc, argv, &error);
   if (code) td_log(&daemon.logger, TD_LOG_ERROR, "%s", error.message);
+  td_registry_destroy(daemon.registry);
   td_gate_fini(&daemon.gate);
   td_config_fini(&daemon.config);
   return code == TD_OK ? EXIT_SUCCESS : code == TD_INVALID_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;

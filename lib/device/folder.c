@@ -108,18 +108,22 @@ static bool is_plain(char byte, bool is_first) {
          (byte >= '0' && byte <= '9') || byte == '_' || (!is_first && (byte == '.' || byte == '-'));
 }
 
-td_file_name td_file_name_of(const char *bundle_name, uint64_t version) {
+td_file_name td_file_name_make(const char *text, uint64_t number, const char *extension) {
   td_file_name name;
   size_t length = 0;
-  for (; *bundle_name && length < LONGEST_STEM; bundle_name++) {
-    if (is_plain(*bundle_name, length == 0))
-      name.text[length++] = *bundle_name;
+  for (; *text && length < LONGEST_STEM; text++) {
+    if (is_plain(*text, length == 0))
+      name.text[length++] = *text;
     else
-      length += (size_t)sprintf(name.text + length, "%%%02X", (uint8_t)*bundle_name);
+      length += (size_t)sprintf(name.text + length, "%%%02X", (uint8_t)*text);
   }
-  snprintf(name.text + length, sizeof name.text - length, "%s@%" PRIu64 ".safetensors",
-           *bundle_name ? "~" : "", version);
+  snprintf(name.text + length, sizeof name.text - length, "%s@%" PRIu64 "%s", *text ? "~" : "",
+           number, extension);
   return name;
+}
+
+td_file_name td_file_name_of(const char *bundle_name, uint64_t version) {
+  return td_file_name_make(bundle_name, version, ".safetensors");
 }
 
 bool td_file_name_parse(const char *text, td_file_name *out_bundle_name, uint64_t *out_version) {

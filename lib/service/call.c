@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "base/text.h"
+#include "service/functions/computation.h"
 
 struct unpacking {
   td_call *call;
@@ -50,18 +51,20 @@ void td_call_fini(td_call *call) {
 void td_call_begin(td_call *call, td_op_kind kind) {
   call->kind = kind;
   call->is_waiting = false;
-  call->started = td_steady_now();
+  if (!call->computation) call->started = td_steady_now();
 }
 
 void td_call_end(td_call *call, td_code code) {
   if (call->started)
     td_meter_record(call->peer->meter, call->kind, code,
-                    call->is_waiting ? 0 : td_steady_now() - call->started);
+                    call->is_waiting && !call->computation ? 0 : td_steady_now() - call->started);
   call->is_waiting = false;
   call->started = 0;
   if (call->decoder) td_decoder_begin(call->decoder, 0);
   td_watcher_destroy(call->waiter);
   call->waiter = call->awaited = NULL;
+  td_computation_abandon(call->computation);
+  call->computation = NULL;
   call->deadline = 0;
   use_allocator(call, td_request_allocator(call->service, 0));
   td_arena_clear(&call->arena);
@@ -91,6 +94,11 @@ td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wait_ms) {
   if (now < call->deadline) return td_call_sleep(call, call->deadline);
   return td_wrap(&call->error, TD_DEADLINE_EXCEEDED, "gave up after waiting %g s",
                  (double)wait_ms / 1000);
+}
+
+bool td_call_arm(td_call *call) {
+  if (call->computation) return !td_computation_is_done(call->computation);
+  return !call->awaited || td_watcher_arm(call->awaited);
 }
 
 td_allocator *td_request_allocator(const td_service *service, uint64_t request_size) {
@@ -127,6 +135,12 @@ td_code td_call_text(td_call *call, ProtobufCBinaryData field, const char **out_
   if (strlen(*out_text) == field.len) return TD_OK;
   return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s holds a NUL, which is not allowed",
                  td_quote_bytes(*out_text, field.len).text);
+}
+
+td_code td_call_copy_text(td_call *call, const char *text, ProtobufCBinaryData *out_field) {
+  out_field->len = strlen(text);
+  out_field->data = td_arena_copy(&call->arena, text, out_field->len, &call->error);
+  return out_field->data ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
 void td_call_refuse(td_call *call, td_code code) {

@@ -18,11 +18,12 @@ typedef struct td_service {
   td_store *store;
   td_metrics *metrics;
   struct td_contexts *contexts;
+  struct td_functions *functions;
   uint64_t stall_timeout; // In milliseconds.
 } td_service;
 
 // Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited`, if any, has
-// something, or its `deadline` has passed.
+// something, or its `computation`, if any, is done, or its `deadline` has passed.
 #define TD_WOULD_WAIT ((td_code)31)
 
 typedef struct td_call {
@@ -42,8 +43,9 @@ typedef struct td_call {
   bool may_block; // Whether this is a worker thread.
   td_watcher *waiter;
   td_watcher *awaited;
-  uint64_t deadline; // On td_steady_now's clock; 0 until the first wait.
-  td_arena arena;    // Holds the request and the reply.
+  struct td_computation *computation; // It is cancelled if the call ends first.
+  uint64_t deadline;                  // On td_steady_now's clock; 0 until the first wait.
+  td_arena arena;                     // Holds the request and the reply.
   Tensord__V1__Reply reply;
   td_error error;
 } td_call;
@@ -51,7 +53,7 @@ typedef struct td_call {
 void td_call_init(td_call *call, const td_service *service, td_peer *peer);
 void td_call_fini(td_call *call);
 
-// Starts the request's clock, or starts it anew.
+// Starts the request's clock, or starts it anew. A computation's time counts, though.
 void td_call_begin(td_call *call, td_op_kind kind);
 
 // Counts the request, if one has begun, and gets ready for the next.
@@ -89,6 +91,10 @@ static inline ProtobufCBinaryData td_text_field(const char *text) {
   return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
 }
 
+// The same with a copy in the arena, for a text that may go before the reply does.
+TD_MUST_USE td_code td_call_copy_text(td_call *call, const char *text,
+                                      ProtobufCBinaryData *out_field);
+
 static inline td_span td_span_of_field(ProtobufCBinaryData field) {
   return field.len ? (td_span){field.data, field.len} : td_span_of("");
 }
@@ -104,6 +110,9 @@ TD_MUST_USE td_code td_call_wait(td_call *call, td_watcher *watcher, int64_t wai
 
 // Returns TD_WOULD_WAIT, to wait for nothing but this time on td_steady_now's clock.
 TD_MUST_USE td_code td_call_sleep(td_call *call, uint64_t until);
+
+// After TD_WOULD_WAIT: returns false if the wait is over. Otherwise the waker is called when it is.
+bool td_call_arm(td_call *call);
 
 // Turns the reply into the report of a failure.
 void td_call_refuse(td_call *call, td_code code);

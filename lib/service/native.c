@@ -16,7 +16,7 @@ enum state {
   FRAME,    // Reading a frame's header.
   MESSAGE,  // Collecting a request or a send header.
   OP,       // Decoding an op.
-  WAIT,     // A request is waiting for a version.
+  WAIT,     // A request is waiting for a version, or for its computation.
   SKIP,     // Dropping the rest of a frame that has been refused.
   DESCRIBE, // Writing the pages of an answer.
   DATA,     // Writing its data.
@@ -298,9 +298,9 @@ static bool read_op(struct native *self, td_span *input) {
   return self->state != OP;
 }
 
-static bool await_version(struct native *self, td_span *input) {
+static bool await(struct native *self, td_span *input) {
   (void)input;
-  if (td_steady_now() < self->call.deadline && !self->stop && td_watcher_arm(self->call.awaited))
+  if (td_steady_now() < self->call.deadline && !self->stop && td_call_arm(&self->call))
     return false;
   td_call_begin(&self->call, self->call.kind);
   if (self->stop)
@@ -340,7 +340,7 @@ static bool can_advance(const struct native *self) {
 
 static void advance(struct native *self, td_span *input) {
   static bool (*const steps[])(struct native *, td_span *) = {
-      [FRAME] = read_frame, [MESSAGE] = read_message, [OP] = read_op,      [WAIT] = await_version,
+      [FRAME] = read_frame, [MESSAGE] = read_message, [OP] = read_op,      [WAIT] = await,
       [SKIP] = skip,        [DESCRIBE] = write_page,  [DATA] = write_data,
   };
   while (can_advance(self) && steps[self->state](self, input)) {

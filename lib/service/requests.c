@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "device/transfer.h"
 #include "service/fetch.h"
+#include "service/functions/handlers.h"
 #include "service/reports.h"
 #include "store/store.h"
 #include "tensor/names.h"
@@ -164,6 +165,15 @@ static const struct {
     [TENSORD__V1__REQUEST__KIND_VERIFY] = {handle_verify, TD_OP_VERIFY, false},
     [TENSORD__V1__REQUEST__KIND_AUTHENTICATE] = {handle_authenticate, TD_OP_AUTHENTICATE, false},
     [TENSORD__V1__REQUEST__KIND_STATUS] = {td_handle_status, TD_OP_STATUS, false},
+    [TENSORD__V1__REQUEST__KIND_REGISTER_FUNCTION] = {td_handle_register_function,
+                                                      TD_OP_REGISTER_FUNCTION, true},
+    [TENSORD__V1__REQUEST__KIND_IMPORT_GRAPH] = {td_handle_import_graph, TD_OP_IMPORT_GRAPH, true},
+    [TENSORD__V1__REQUEST__KIND_REMOVE_FUNCTION] = {td_handle_remove_function,
+                                                    TD_OP_REMOVE_FUNCTION, true},
+    [TENSORD__V1__REQUEST__KIND_LIST_FUNCTIONS] = {td_handle_list_functions, TD_OP_LIST_FUNCTIONS,
+                                                   false},
+    [TENSORD__V1__REQUEST__KIND_LIST_OPS] = {td_handle_list_ops, TD_OP_LIST_OPS, false},
+    [TENSORD__V1__REQUEST__KIND_CALL] = {td_handle_call, TD_OP_CALL, true},
 };
 
 td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td_answer *answer) {

@@ -13,7 +13,7 @@ enum {
   TD_WANTS_OUTPUT = 1 << 1,
   TD_WANTS_WORK = 1 << 2,   // The next step is too slow for an event loop.
   TD_WANTS_CLOSE = 1 << 3,  // All has been said.
-  TD_WANTS_WAKING = 1 << 4, // A request waits for a version, and nothing else can happen.
+  TD_WANTS_WAKING = 1 << 4, // A request waits, and nothing else can happen.
   // It waits for its peer to finish something, and so may be holding memory for it.
   TD_WANTS_PROGRESS = 1 << 5,
   // It holds requests from a peer that is not reading its replies.

@@ -118,6 +118,14 @@ td_code td_store_find_device(td_store *store, const char *name, td_device **out_
   return td_devices_find(&store->devices, name, out_device, error);
 }
 
+const td_folder *td_store_state_folder(const td_store *store) {
+  return store->devices.disk ? &store->devices.state_folder : NULL;
+}
+
+void td_store_notice(const td_store *store, const td_error *notice) {
+  td_device_notice(&store->devices.context, notice);
+}
+
 td_device_usage td_store_usage(td_store *store, td_device *device) {
   td_capacity capacity = device->ops->capacity(device);
   pthread_mutex_lock(&store->lock);

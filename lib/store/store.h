@@ -3,6 +3,7 @@
 #define TD_STORE_STORE_H
 
 #include "device/device.h"
+#include "device/folder.h"
 
 // No status, and never shown to a peer. A call that may not block returns it, having changed
 // nothing, to be made again on a thread that may.
@@ -44,6 +45,12 @@ TD_MUST_USE td_code td_store_rename(td_store *store, const td_bundle *source, td
 // td_store_remove, on terms.
 TD_MUST_USE td_code td_store_delete(td_store *store, const char *name, td_terms terms,
                                     td_error *error);
+
+// The state folder, which the store has locked; NULL if there is none.
+const td_folder *td_store_state_folder(const td_store *store);
+
+// As td_device_notice.
+void td_store_notice(const td_store *store, const td_error *notice);
 
 typedef struct td_device_usage {
   uint64_t bundle_count;

@@ -181,8 +181,7 @@ td_rpc_need td_rpc_advance(td_rpc *rpc, td_span *input, bool is_last) {
     if (td_outbox_is_full(rpc->outbox)) return TD_NEEDS_ROOM;
     td_code code = take_step(rpc, input, is_last);
     if (code == TD_WOULD_BLOCK) return TD_NEEDS_WORK;
-    if (code == TD_WOULD_WAIT && (!rpc->call.awaited || td_watcher_arm(rpc->call.awaited)))
-      return TD_NEEDS_WAKING;
+    if (code == TD_WOULD_WAIT && td_call_arm(&rpc->call)) return TD_NEEDS_WAKING;
     if (code != STARVED) continue;
     bool is_between = rpc->step == TD_RPC_PREFIX && rpc->prefix_size == 0;
     return is_between && rpc->method->requests == TD_CONVERSATION ? TD_NEEDS_REQUEST

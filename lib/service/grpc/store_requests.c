@@ -108,5 +108,11 @@ const td_method td_store_request_methods[] = {
     METHOD("Verify", VERIFY, reply_once, verify),
     METHOD("Devices", DEVICES, reply_once, devices),
     METHOD("Status", STATUS, reply_once, status),
+    METHOD("RegisterFunction", REGISTER_FUNCTION, reply_once, register_function),
+    METHOD("ImportGraph", IMPORT_GRAPH, reply_once, import_graph),
+    METHOD("RemoveFunction", REMOVE_FUNCTION, reply_once, remove_function),
+    METHOD("ListFunctions", LIST_FUNCTIONS, reply_once, list),
+    METHOD("ListOps", LIST_OPS, reply_once, list),
+    METHOD("Call", CALL, reply_once, call),
     {0},
 };
