@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-FLAG = re.compile(r"^  (?:-(\w), |    )--([\w-]+) (\[?[A-Z][A-Z:=_]*\]?(?= ))? *(.*)", re.MULTILINE)
+FLAG = re.compile(
+    r"^  (?:-(\w), |    )--([\w-]+) (\[?[A-Z][A-Z:=_\[]*\]?(?= ))? *(.*)", re.MULTILINE
+)
 NOT_SETTINGS = {"config", "check-config", "help", "version"}
 
 

@@ -1,5 +1,6 @@
 #include "client/cli/cli.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -56,6 +57,30 @@ td_code td_cli_selection(td_cli *cli, td_fetch *out_fetch, td_error *error) {
                      "give one NAME, or several NAME:TENSOR that all have the same NAME");
   }
   return cli->rows ? parse_rows(cli->rows, out_fetch, error) : TD_OK;
+}
+
+td_code td_cli_pairs(td_cli *cli, const char *usage, const td_metadata **out_pairs,
+                     td_error *error) {
+  td_metadata *pairs = td_arena_allocate(&cli->arena, cli->pairs.count, sizeof *pairs, error);
+  if (!pairs) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < cli->pairs.count; i++) {
+    const char *text = cli->pairs.items[i];
+    size_t size = strcspn(text, "=");
+    if (size == 0 || !text[size])
+      return td_fail(error, TD_INVALID_ARGUMENT, "%s is not of the form %s", td_quote(text).text,
+                     usage);
+    pairs[i] = (td_metadata){td_arena_copy(&cli->arena, text, size, error), text + size + 1};
+    if (!pairs[i].key) return TD_RESOURCE_EXHAUSTED;
+  }
+  *out_pairs = pairs;
+  return TD_OK;
+}
+
+void td_cli_confirm_placed(const td_cli *cli, const char *name, uint64_t version) {
+  if (cli->json)
+    td_print_json(stdout, json_pack("{s:s, s:I}", "name", name, "version", (json_int_t)version));
+  else if (!cli->quiet)
+    printf("placed %s: version %" PRIu64 "\n", td_quote(name).text, version);
 }
 
 void td_cli_report(const td_cli *cli, td_code code, const td_error *error) {

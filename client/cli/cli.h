@@ -46,6 +46,11 @@ typedef struct td_cli {
   uint64_t size;
   uint64_t window;
   uint64_t duration;
+  bool library;
+  const char *entry;
+  td_flag_list inputs;
+  td_flag_list outputs;
+  td_flag_list pairs;
 
   char **operands;
   size_t operand_count;
@@ -77,6 +82,12 @@ extern const td_command td_command_cp;
 extern const td_command td_command_mv;
 extern const td_command td_command_watch;
 extern const td_command td_command_verify;
+extern const td_command td_command_import;
+extern const td_command td_command_register;
+extern const td_command td_command_unregister;
+extern const td_command td_command_functions;
+extern const td_command td_command_ops;
+extern const td_command td_command_call;
 extern const td_command td_command_devices;
 extern const td_command td_command_status;
 extern const td_command td_command_bench;
@@ -87,6 +98,17 @@ TD_MUST_USE td_code td_cli_connect(td_cli *cli, td_error *error);
 // Reads the operands as NAME or NAME:TENSOR, all of one bundle, and --rows. It cuts them at the
 // colon.
 TD_MUST_USE td_code td_cli_selection(td_cli *cli, td_fetch *out_fetch, td_error *error);
+
+// Splits each of `cli->pairs` at its first equals sign. `usage` shows the flag's form.
+TD_MUST_USE td_code td_cli_pairs(td_cli *cli, const char *usage, const td_metadata **out_pairs,
+                                 td_error *error);
+
+typedef td_code td_remover(td_client *client, const char *name, td_error *error);
+
+// Removes what each operand names, going on past any that is missing.
+TD_MUST_USE td_code td_cli_remove_each(td_cli *cli, td_remover *remove_one, td_error *error);
+
+void td_cli_confirm_placed(const td_cli *cli, const char *name, uint64_t version);
 
 // How long a command that waits may do so.
 int64_t td_cli_wait_limit(const td_cli *cli);

@@ -1,8 +1,5 @@
 // cp and mv.
-#include <inttypes.h>
-
 #include "client/cli/cli.h"
-#include "client/cli/print.h"
 #include "tensor/names.h"
 
 static const td_flag flags[] = {
@@ -24,10 +21,7 @@ static td_code copy(td_cli *cli, bool is_move, td_error *error) {
   uint64_t version;
   TD_TRY(td_cli_connect(cli, error));
   TD_TRY(td_client_copy(cli->client, &request, &version, error));
-  if (cli->json)
-    td_print_json(stdout, json_pack("{s:s, s:I}", "name", name, "version", (json_int_t)version));
-  else if (!cli->quiet)
-    printf("placed %s: version %" PRIu64 "\n", td_quote(name).text, version);
+  td_cli_confirm_placed(cli, name, version);
   return TD_OK;
 }
 

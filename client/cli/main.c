@@ -10,9 +10,11 @@
 #include "client/cli/cli.h"
 
 static const td_command *const commands[] = {
-    &td_command_send,   &td_command_get,     &td_command_ls,     &td_command_stat,
-    &td_command_rm,     &td_command_cp,      &td_command_mv,     &td_command_watch,
-    &td_command_verify, &td_command_devices, &td_command_status, &td_command_bench,
+    &td_command_send,      &td_command_get,    &td_command_ls,       &td_command_stat,
+    &td_command_rm,        &td_command_cp,     &td_command_mv,       &td_command_watch,
+    &td_command_verify,    &td_command_import, &td_command_register, &td_command_unregister,
+    &td_command_functions, &td_command_ops,    &td_command_call,     &td_command_devices,
+    &td_command_status,    &td_command_bench,
 };
 
 static const td_flag common_flags[] = {
@@ -53,7 +55,7 @@ static const struct {
     {TD_OK, 0, "success"},
     {TD_INTERNAL, 1, "any other failure"},
     {TD_INVALID_ARGUMENT, 2, "bad usage or bad input"},
-    {TD_NOT_FOUND, 3, "no such bundle, tensor or file"},
+    {TD_NOT_FOUND, 3, "no such bundle, tensor, function, op or file"},
     {TD_UNAVAILABLE, 4, "the daemon cannot be reached, or the connection was lost"},
     {TD_DEADLINE_EXCEEDED, 5, "timed out"},
     {TD_RESOURCE_EXHAUSTED, 6, "out of memory or space"},
@@ -75,10 +77,10 @@ static int exit_status(td_code code) {
 
 static void print_overview(FILE *stream) {
   fputs("Usage: tensorctl COMMAND [FLAG]... [ARGUMENT]...\n\n"
-        "Sends tensors to a tensord, and gets them back.\n\nCommands:\n",
+        "Sends tensors to a tensord, gets them back, and has it compute on them.\n\nCommands:\n",
         stream);
   for (size_t i = 0; i < TD_COUNT_OF(commands); i++)
-    fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+    fprintf(stream, "  %-11s %s\n", commands[i]->name, commands[i]->summary);
   fputs("\nFlags of every command:\n", stream);
   td_flags_print(common_flags, stream);
   fputs("\nExit codes:\n", stream);

@@ -13,9 +13,15 @@ enum {
 
 // Done a second time, these could undo what others did in between.
 static bool is_change(const td_exchange *exchange) {
-  return exchange->speak || exchange->kind == tensord_v1_Request_take_tag ||
-         exchange->kind == tensord_v1_Request_remove_tag ||
-         exchange->kind == tensord_v1_Request_copy_tag;
+  static const uint32_t changes[] = {
+      tensord_v1_Request_take_tag,         tensord_v1_Request_remove_tag,
+      tensord_v1_Request_copy_tag,         tensord_v1_Request_register_function_tag,
+      tensord_v1_Request_import_graph_tag, tensord_v1_Request_remove_function_tag,
+      tensord_v1_Request_call_tag};
+  for (size_t i = 0; i < TD_COUNT_OF(changes); i++) {
+    if (exchange->kind == changes[i]) return true;
+  }
+  return exchange->speak;
 }
 
 // Throws away the rest of a fetch, and closes a connection that ended while it was idle: a change

@@ -23,10 +23,12 @@ bool td_put_head(pb_ostream_t *stream, uint32_t tag, uint64_t size) {
   return put_pair(stream, tag, PB_WT_STRING, size);
 }
 
+bool td_put_bytes(pb_ostream_t *stream, uint32_t tag, const void *data, size_t size) {
+  return td_put_head(stream, tag, size) && (size == 0 || pb_write(stream, data, size));
+}
+
 bool td_put_text(pb_ostream_t *stream, uint32_t tag, const char *text) {
-  if (td_is_empty(text)) return true;
-  size_t size = strlen(text);
-  return td_put_head(stream, tag, size) && pb_write(stream, (const pb_byte_t *)text, size);
+  return td_is_empty(text) || td_put_bytes(stream, tag, text, strlen(text));
 }
 
 bool td_put_nothing(pb_ostream_t *stream, const void *subject) {

@@ -15,6 +15,7 @@
 // field that is zero, empty or NULL.
 bool td_put_number(pb_ostream_t *stream, uint32_t tag, uint64_t value);
 bool td_put_text(pb_ostream_t *stream, uint32_t tag, const char *text);
+bool td_put_bytes(pb_ostream_t *stream, uint32_t tag, const void *data, size_t size);
 
 // The tag and length that go ahead of `size` bytes.
 bool td_put_head(pb_ostream_t *stream, uint32_t tag, uint64_t size);
