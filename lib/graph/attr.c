@@ -134,7 +134,7 @@ static td_code rebuild_value(const struct walk *walk, td_attr_kind kind, td_attr
   }
 }
 
-static td_code bind(const struct walk *walk, td_attr *attr) {
+static td_code take_binding(const struct walk *walk, td_attr *attr) {
   td_span name = {attr->values[0].string.data, attr->values[0].string.size};
   for (size_t i = 0; i < walk->bindings->count; i++) {
     const td_attr *bound = &walk->bindings->items[i];
@@ -152,7 +152,7 @@ static td_code rebuild(const struct walk *walk, td_attr *attr, unsigned depth) {
     return td_fail(walk->error, TD_INVALID_ARGUMENT,
                    "attr %s is no list, and so must have one value", td_quote(attr->name).text);
   if (walk->bindings && attr->kind == TD_ATTR_PLACEHOLDER && !attr->is_list)
-    return bind(walk, attr);
+    return take_binding(walk, attr);
   if (walk->bindings && attr->kind != TD_ATTR_FUNC) return TD_OK;
   TD_TRY(keep(walk, &attr->name, strlen(attr->name)));
   TD_TRY(keep(walk, &attr->values, td_multiply(attr->count, sizeof *attr->values)));

@@ -40,6 +40,21 @@ size_t td_kernel_threads(const td_kernel_context *context);
 
 void td_kernel_finish(td_kernel_context *context, td_code code);
 
+td_tensor *const *td_kernel_inputs(const td_kernel_context *context);
+td_tensor *const *td_kernel_outputs(const td_kernel_context *context); // Those given so far.
+
+// Hears how a call has ended, on an executor's thread. The results are borrowed, and the cause of a
+// failure is in td_kernel_error. It returns as `compute` does.
+typedef td_code td_call_callback(td_kernel_context *context, td_code code,
+                                 td_tensor *const *results, size_t count);
+
+// Starts a function, and returns TD_PENDING; or fails, and does not call `done`.
+TD_MUST_USE td_code td_kernel_call(td_kernel_context *context, td_attr_value function,
+                                   td_tensor *const *args, size_t count, td_call_callback *done);
+
+// Makes the results the outputs.
+td_call_callback td_kernel_give_results;
+
 // Declares that the output belongs to a branch that is not taken.
 void td_kernel_set_dead(td_kernel_context *context, size_t index);
 

@@ -16,6 +16,7 @@ typedef struct td_builtin {
   td_code (*create)(void *data, const char *node, td_attrs attrs, td_allocator *allocator,
                     void **out_kernel, td_error *error);
   void (*destroy)(void *kernel);
+  bool is_stateful;
 } td_builtin;
 
 extern const td_builtin td_arithmetic_ops[];
@@ -36,5 +37,7 @@ extern const td_builtin td_gather_ops[];
 extern const td_builtin td_select_ops[];
 extern const td_builtin td_fill_ops[];
 extern const td_builtin td_cast_ops[];
+extern const td_builtin td_functional_ops[];
+extern const td_builtin td_control_flow_ops[];
 
 #endif

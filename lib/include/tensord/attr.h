@@ -87,7 +87,7 @@ TD_API const td_attr *td_attrs_find(td_attrs attrs, const char *name);
 #define TD_FUNC_ATTR(name, function) TD_ATTR(name, TD_ATTR_FUNC, .func = {function, {0, 0}})
 // For a literal. In a td_function_node, "$T" is the placeholder T.
 #define TD_STRING_ATTR(name, text)                                                                 \
-  TD_ATTR(name, TD_ATTR_STRING, .string = {"" text, sizeof text - 1})
+  TD_ATTR(name, TD_ATTR_STRING, .string = {"" text, sizeof(text) - 1})
 
 #ifdef __cplusplus
 }

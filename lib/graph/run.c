@@ -1,0 +1,222 @@
+// Runs the steps of a plan as their inputs come. A thread keeps the steps that it has made ready,
+// since most are too quick to be worth handing over, and shares them out ahead of a slow one.
+#include "graph/run.h"
+
+#include <semaphore.h>
+
+#include "base/allocator.h"
+
+enum {
+  SLOW_INPUT_SIZE = 32 << 10,
+  STEPS_IN_A_TURN = 256, // Then other runs have theirs.
+};
+
+static td_workers *workers_of(const td_run *run) {
+  return &run->function->executor->workers;
+}
+
+bool td_run_is_stopped(const td_run *run) {
+  while (run && !run->is_stopped)
+    run = run->caller;
+  return run;
+}
+
+void td_run_cancel(td_run *run) {
+  run->is_stopped = true;
+}
+
+void td_run_release(td_run *run) {
+  if (run && --run->references == 0) td_deallocate(run->allocator, run, run->allocated);
+}
+
+// It lets go of everything first, so that whoever is told may tear it all down.
+static void end(void *subject) {
+  td_run *run = subject;
+  td_workers *workers = workers_of(run);
+  td_run_callback *done = run->done;
+  void *context = run->context;
+  td_code code = run->code;
+  td_error cause = run->cause;
+  td_flow_fini(&run->flow);
+  td_function_release(run->function);
+  td_run_release(run);
+  done(context, code, &cause);
+  td_workers_let_go(workers);
+}
+
+static void release_inputs(td_run *run, const td_step *step) {
+  for (td_tensor **slot = run->flow.slots + step->first_slot, **last = slot + step->inputs.count;
+       slot < last; slot++) {
+    td_tensor_release(*slot);
+    *slot = NULL;
+  }
+}
+
+// Returns whether that was the run's last step.
+static bool conclude(td_run *run, size_t index, td_code code, td_kernel_context *context,
+                     const td_error *cause, td_tasks *ready) {
+  release_inputs(run, &run->flow.plan->steps[index]);
+  pthread_mutex_lock(&run->lock);
+  if (code && !run->code) {
+    run->code = code;
+    run->cause = *cause;
+    run->is_stopped = true;
+  }
+  if (run->code)
+    td_flow_abandon(&run->flow);
+  else
+    td_flow_finish(&run->flow, index, context ? context->outputs : NULL, ready);
+  if (context) td_kernel_context_destroy(context); // Under the lock, the run cannot end first.
+  bool is_over = run->flow.busy == 0;
+  pthread_mutex_unlock(&run->lock);
+  return is_over;
+}
+
+// Afterwards the run may be gone, unless `ready` has a step of it.
+static void finish_step(td_run *run, size_t index, td_code code, td_kernel_context *context,
+                        td_error *cause, td_tasks *ready) {
+  const td_step *step = &run->flow.plan->steps[index];
+  if (code == TD_OK && context) code = td_kernel_context_check(context);
+  if (code && code != TD_CANCELLED) td_blame_node(step->name, step->op, code, cause);
+  if (conclude(run, index, code, context, cause, ready))
+    td_workers_post(workers_of(run), &run->ending);
+}
+
+void td_kernel_finish(td_kernel_context *context, td_code code) {
+  td_workers *workers = workers_of(context->run);
+  td_tasks ready = STAILQ_HEAD_INITIALIZER(ready);
+  finish_step(context->run, context->index, code, context, &context->error, &ready);
+  td_workers_post_all(workers, &ready);
+}
+
+static td_code give_args(td_kernel_context *context) {
+  for (size_t i = 0; i < context->step->outputs.count; i++) {
+    td_tensor *arg;
+    TD_TRY(td_call_frame_get_arg(context->run->frame, i, &arg, &context->error));
+    TD_TRY(td_kernel_set_output(context, i, arg));
+  }
+  return TD_OK;
+}
+
+// Each result has its own place in the frame, so this needs no lock.
+static td_code take_retval(td_kernel_context *context) {
+  const td_plan *plan = context->run->flow.plan;
+  size_t index = context->index - (plan->step_count - plan->retvals.count);
+  return td_call_frame_set_retval(context->run->frame, index, context->inputs[0], &context->error);
+}
+
+static td_code compute(td_kernel_context *context) {
+  const td_step *step = context->step;
+  if (step->role == TD_ROLE_ARGS) return give_args(context);
+  return step->role == TD_ROLE_RETVAL ? take_retval(context)
+                                      : step->def->compute(step->kernel, context);
+}
+
+static bool is_slow(const td_kernel_context *context) {
+  uint64_t size = 0;
+  for (size_t i = 0; i < context->step->inputs.count; i++)
+    size += td_kernel_input(context, i).size;
+  return size >= SLOW_INPUT_SIZE;
+}
+
+static void take_step(td_step_state *state, td_tasks *ready) {
+  td_run *run = state->run;
+  size_t index = (size_t)(state - run->flow.steps);
+  td_error cause;
+  td_code code =
+      td_run_is_stopped(run) ? td_fail(&cause, TD_CANCELLED, "the call was cancelled") : TD_OK;
+  td_kernel_context *context = NULL;
+  if (code == TD_OK && !td_flow_is_dead(&run->flow, index)) {
+    context = td_kernel_context_create(run, index, &cause);
+    if (context && is_slow(context)) td_workers_post_all(workers_of(run), ready);
+    code = context ? compute(context) : TD_RESOURCE_EXHAUSTED;
+  }
+  if (code != TD_PENDING)
+    finish_step(run, index, code, context, context ? &context->error : &cause, ready);
+}
+
+static void take_turn(void *first) {
+  td_workers *workers = workers_of(((td_step_state *)first)->run);
+  td_tasks ready = STAILQ_HEAD_INITIALIZER(ready);
+  take_step(first, &ready);
+  for (size_t i = 0; i < STEPS_IN_A_TURN && !STAILQ_EMPTY(&ready); i++) {
+    td_step_state *state = STAILQ_FIRST(&ready)->subject;
+    STAILQ_REMOVE_HEAD(&ready, link);
+    take_step(state, &ready);
+  }
+  td_workers_post_all(workers, &ready);
+}
+
+td_code td_run_start(td_function *function, const td_plan *plan, const td_run *caller,
+                     td_call_frame *frame, td_run_callback *done, void *context, td_run **out_run,
+                     td_error *error) {
+  td_executor *executor = function->executor;
+  if (caller && caller->depth >= executor->options.max_call_depth)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "calls are nested more than %u deep",
+                   executor->options.max_call_depth);
+  size_t size = sizeof(td_run) + td_flow_size(plan);
+  td_run *run = td_allocate_zeroed(executor->options.allocator, size, error);
+  td_code code = run ? td_workers_hold(&executor->workers, error) : TD_RESOURCE_EXHAUSTED;
+  if (code) {
+    td_deallocate(executor->options.allocator, run, size);
+    return code;
+  }
+  function->references++;
+  *run = (td_run){.references = out_run ? 2 : 1,
+                  .allocator = executor->options.allocator,
+                  .allocated = size,
+                  .function = function,
+                  .frame = frame,
+                  .caller = caller,
+                  .depth = caller ? caller->depth + 1 : 1,
+                  .done = done,
+                  .context = context,
+                  .ending = {.run = end, .subject = run},
+                  .lock = PTHREAD_MUTEX_INITIALIZER};
+  if (out_run) *out_run = run;
+  td_tasks ready = STAILQ_HEAD_INITIALIZER(ready);
+  td_flow_init(&run->flow, plan, run->memory, &ready);
+  for (td_step_state *state = run->flow.steps; state < run->flow.steps + plan->step_count;
+       state++) {
+    state->task.run = take_turn;
+    state->task.subject = state;
+    state->run = run;
+  }
+  td_workers_post_all(&executor->workers, &ready);
+  return TD_OK;
+}
+
+td_code td_function_start(td_function *function, td_call_frame *frame, td_run_callback *done,
+                          void *context, td_run **out_run, td_error *error) {
+  const td_plan *plan = function->root;
+  if (td_call_frame_arg_count(frame) != plan->args.count ||
+      td_call_frame_retval_count(frame) != plan->retvals.count)
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "the frame has %zu arguments and %zu results, but the function %zu and %zu",
+                   td_call_frame_arg_count(frame), td_call_frame_retval_count(frame),
+                   plan->args.count, plan->retvals.count);
+  return td_run_start(function, plan, NULL, frame, done, context, out_run, error);
+}
+
+struct waiting {
+  sem_t is_done;
+  td_code code;
+  td_error *error;
+};
+
+static void wake(void *context, td_code code, const td_error *cause) {
+  struct waiting *self = context;
+  self->code = code;
+  if (code && self->error) *self->error = *cause;
+  sem_post(&self->is_done);
+}
+
+td_code td_function_run(td_function *function, td_call_frame *frame, td_error *error) {
+  struct waiting self = {.error = error};
+  sem_init(&self.is_done, false, 0);
+  td_code code = td_function_start(function, frame, wake, &self, NULL, error);
+  while (code == TD_OK && sem_wait(&self.is_done) != 0) {
+  }
+  sem_destroy(&self.is_done);
+  return code ? code : self.code;
+}

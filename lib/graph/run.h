@@ -1,0 +1,81 @@
+// The insides of an executor, a function, a run and a kernel's context, for the files that make up
+// the executor.
+#ifndef TD_GRAPH_RUN_H
+#define TD_GRAPH_RUN_H
+
+#include <stdatomic.h>
+
+#include "graph/context.h"
+#include "graph/flow.h"
+
+struct td_executor {
+  td_executor_options options;
+  td_workers workers;
+};
+
+struct td_function {
+  atomic_uint references;
+  td_executor *executor;
+  td_scope scope;
+  td_arena arena;
+  const td_plan *root;
+  pthread_mutex_t lock;
+  struct td_cached_plan *plans; // The root's, and those of the callees so far.
+};
+
+// Makes the plan when it is first needed. It lasts as long as the function.
+TD_MUST_USE td_code td_function_find_plan(td_function *function, const char *name, td_attrs attrs,
+                                          const td_plan **out_plan, td_error *error);
+
+TD_MUST_USE td_code td_plan_create_frame(const td_plan *plan, td_call_frame **out_frame,
+                                         td_error *error);
+
+// The kernel of a node whose op is a function.
+extern const td_kernel_def td_call_kernel;
+
+struct td_run {
+  atomic_uint references;
+  td_allocator *allocator;
+  size_t allocated;
+  td_function *function;
+  td_call_frame *frame;
+  const td_run *caller; // The run whose kernel has made this call, or NULL.
+  unsigned depth;
+  td_run_callback *done;
+  void *context;
+  td_task ending;
+  atomic_bool is_stopped; // It has failed, or been cancelled.
+  pthread_mutex_t lock;   // Guards the rest.
+  td_flow flow;
+  td_code code;
+  td_error cause;
+  max_align_t memory[]; // The flow's.
+};
+
+// td_function_start, for any of the function's plans. `out_run` may be NULL.
+TD_MUST_USE td_code td_run_start(td_function *function, const td_plan *plan, const td_run *caller,
+                                 td_call_frame *frame, td_run_callback *done, void *context,
+                                 td_run **out_run, td_error *error);
+
+// Whether it, or any run that waits for it, has stopped.
+bool td_run_is_stopped(const td_run *run);
+
+struct td_kernel_context {
+  td_run *run;
+  size_t index; // Of the step.
+  const td_step *step;
+  td_tensor **inputs;
+  struct td_scratch *scratch;
+  td_error error;
+  td_tensor *outputs[]; // And after them a bool for each: whether it is dead.
+};
+
+// NULL means TD_RESOURCE_EXHAUSTED.
+td_kernel_context *td_kernel_context_create(td_run *run, size_t index, td_error *error);
+
+// Fails unless the kernel has given every output.
+TD_MUST_USE td_code td_kernel_context_check(td_kernel_context *context);
+
+void td_kernel_context_destroy(td_kernel_context *context);
+
+#endif
