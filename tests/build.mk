@@ -63,5 +63,9 @@ $(TENSORFLOW)/installed: tests/tensorflow-requirements.txt | packages
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)
 
+$(BUILD)/tests/tensorflow/list_ops: $(BUILD)/obj/tests/tensorflow/list_ops.o $(CORE)
+	$(call say,LD) $(LINK) $^ $(CORE_LIBS) -o $@
+
+test-tensorflow: $(BUILD)/tests/tensorflow/list_ops
 test-tensorflow: all $(VENV)/requirements.installed $(TENSORFLOW)/installed
 	@$(ISOLATED) env $(RUN_INTEGRATION_TESTS) -o pythonpath=tests/integration tests/tensorflow

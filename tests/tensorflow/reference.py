@@ -1,16 +1,17 @@
 """Real TensorFlow's side of runtime.py: answers pickled requests until its input ends."""
 
+import inspect
 import os
 import pickle
 import sys
 
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its own kernels, which are the same on every CPU.
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
 from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import op_def_registry
 
 
 def tensor(value):
@@ -34,10 +35,11 @@ def arrays(results):
 
 
 def run_op(name, inputs, attrs):
-    names = [arg.name for arg in op_def_registry.get(name).input_arg]
-    arguments = dict(zip(names, tensor(inputs), strict=True))
-    arguments.update((key, attr(value)) for key, value in attrs.items())
     op = getattr(tf.raw_ops, name)
+    # Python's names for some inputs, and for one attribute, are not the op's.
+    arguments = dict(zip(inspect.signature(op).parameters, tensor(inputs), strict=False))
+    for key, value in attrs.items():
+        arguments["axis" if key == "squeeze_dims" else key] = attr(value)
     if any(isinstance(value, np.ndarray) for value in attrs.values()):  # Eager mode takes none.
         return arrays(tf.function(lambda: op(**arguments), autograph=False)())
     return arrays(op(**arguments))
