@@ -26,7 +26,7 @@ static td_code read_definition(const char *path, td_bytes *bytes, td_error *erro
   if (fd < 0) return td_fail_errno(error, errno, "cannot open %s", td_quote(path).text);
   td_code code = read_all(fd, bytes, error);
   td_close(fd);
-  return code ? td_wrap(error, code, "cannot read %s", td_quote(path).text) : TD_OK;
+  return code ? td_wrap(error, code, "%s", td_quote(path).text) : TD_OK;
 }
 
 static json_t *signature_json(const td_function_info *info) {

@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from definitions import scaling
 from harness import DOUBLES, MIB, DaemonDied
 from wire import NOT_FOUND, OK, Peer, blob, request, send
 
@@ -161,6 +162,38 @@ def test_disk_syncs_the_file_and_its_folder_before_it_acknowledges(start_with_de
         assert calls_of("SHM:0") == ["write", "rename shm", "unlink disk", "sync disk", "reply"]
         assert calls_of("DISK:0")[-3:] == ["sync disk", "unlink shm", "reply"]
         assert calls_of("remove") == ["unlink disk", "sync disk", "reply"]
+
+
+def test_a_function_is_synced_before_it_is_acknowledged_and_kept_if_a_replace_fails(start):
+    def ask_for(entry):
+        Path("calls").write_text("")
+        peer.write(request(register_function={"name": "f", "function_def": scaling(1, entry)}))
+        return peer.reply()
+
+    def calls():
+        lines = (line.split() for line in Path("calls").read_text().splitlines())
+        return [call + " folder" * path.endswith("/functions") for call, path in lines]
+
+    flags = "--state-dir=state", "--no-gpu"
+    daemon = start(*flags, env=with_faults(log="calls"))
+    with Peer(daemon.address) as peer:
+        ask_for("removed")
+        assert calls() == ["write", "sync", "rename folder", "sync folder", "reply"]
+        peer.ask(request(remove_function={"name": "f"}))
+        assert calls()[5:] == ["unlink folder", "sync folder", "reply"]
+        size = ask_for("old").signatures[0].size
+    daemon.stop(signal.SIGKILL)
+
+    Path("calls").write_text("")
+    start(*flags, env=with_faults(log="calls")).stop(signal.SIGKILL)
+    at_start = len(calls())
+    for step in 1, 2, 3:
+        daemon = start(*flags, env=with_faults(at=at_start + step, errno=errno.ENOSPC))
+        with Peer(daemon.address) as peer:
+            assert "cannot keep the function" in ask_for("replacement").message
+        assert [entry["size"] for entry in daemon.json("functions")] == [size]
+        assert len(list(Path("state/functions").iterdir())) == 1
+        daemon.stop(signal.SIGKILL)
 
 
 def test_kills_at_random_moments(start_with_devices):

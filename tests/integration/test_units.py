@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from definitions import scaling
 from harness import ROOT, SANITIZED, TENSORCTL, TENSORD, run
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="it is about the installed build")
@@ -136,3 +137,9 @@ def test_completion_of_bundles_and_devices_quotes_what_senders_chose(prefix, dae
     assert not Path("ran").exists()
     assert complete(prefix, f"tensorctl send --server={daemon.address} -d C") == {"CPU:0", "CPU:1"}
     assert complete(prefix, f"tensorctl send -s {daemon.address} -d CPU:") == {"0", "1"}
+
+
+def test_completion_of_functions_and_ops(prefix, daemon):
+    daemon.ctl("register", "-", "--as=Whirl", input=scaling(1))
+    assert complete(prefix, f"tensorctl -s {daemon.address} call Whi") == {"While", "Whirl"}
+    assert complete(prefix, f"tensorctl -s {daemon.address} unregister Whi") == {"Whirl"}

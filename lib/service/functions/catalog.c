@@ -61,7 +61,9 @@ td_code td_handle_register_function(td_call *call, const void *message, td_answe
   TD_TRY(td_library_create(td_pool_allocator(call->service->pool), &library, &call->error));
   td_code code = one.len ? td_library_add(library, one.data, one.len, &call->error)
                          : td_library_add_all(library, all.data, all.len, &call->error);
-  if (code == TD_OK) code = td_call_register(call, name, entry, library);
+  code =
+      code ? td_wrap(&call->error, code, "cannot read the FunctionDef%s", one.len ? "" : "Library")
+           : td_call_register(call, name, entry, library);
   td_library_release(library);
   return code;
 }

@@ -31,13 +31,12 @@ static td_code parse_attr(struct invocation *self, const Tensord__V1__AttrText *
   TD_TRY(td_call_text(call, text->value, &value));
   const td_attr_def *def = td_op_find_attr(self->signature, name);
   if (!def)
-    return td_fail(&call->error, TD_INVALID_ARGUMENT, "it has no attribute %s",
-                   td_quote(name).text);
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s has no attr %s",
+                   td_quote(self->signature->name).text, td_quote(name).text);
   if (td_attrs_find(self->attrs, name))
-    return td_fail(&call->error, TD_INVALID_ARGUMENT, "the attribute %s is given twice",
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "attr %s is given twice",
                    td_quote(name).text);
-  td_code code = td_attr_parse(def, value, &call->arena, out_attr, &call->error);
-  return code ? td_wrap(&call->error, code, "attribute %s", td_quote(name).text) : TD_OK;
+  return td_attr_parse(def, value, &call->arena, out_attr, &call->error);
 }
 
 static td_code parse_attrs(struct invocation *self) {
@@ -95,7 +94,8 @@ static td_code begin(td_call *call, const Tensord__V1__CallRequest *request, con
   self.signature =
       self.registered ? self.registered->entry : td_registry_find_op(self.runtime.registry, name);
   if (!self.signature)
-    return td_fail(&call->error, TD_NOT_FOUND, "there is no such function or op");
+    return td_fail(&call->error, TD_NOT_FOUND, "there is no function or op %s",
+                   td_quote(name).text);
   td_arguments_init(&self.args, self.runtime.allocator);
   td_code code = prepare_and_start(&self);
   td_arguments_fini(&self.args);
@@ -127,9 +127,7 @@ td_code td_handle_call(td_call *call, const void *message, td_answer *answer) {
   TD_TRY(td_call_text(call, request->device, &device_name));
   TD_TRY(td_check_bundle_name(into, &call->error));
   TD_TRY(td_store_find_device(call->service->store, device_name, &device, &call->error));
-
-  bool has_begun = call->computation;
-  td_code code = has_begun ? finish(call, into, device) : begin(call, request, name);
-  if (code) return td_wrap(&call->error, code, "cannot call %s", td_quote(name).text);
-  return has_begun ? TD_OK : td_call_sleep(call, UINT64_MAX);
+  if (call->computation) return finish(call, into, device);
+  TD_TRY(begin(call, request, name));
+  return td_call_sleep(call, UINT64_MAX);
 }
