@@ -57,7 +57,7 @@ static bool is_saved_model(td_span message) {
 static bool is_text(td_span message) {
   enum { SAMPLE_SIZE = 256 };
   for (size_t i = 0; i < td_min(message.size, SAMPLE_SIZE); i++)
-    if (message.data[i] < ' ' && !memchr("\t\n\r", message.data[i], 3)) return false;
+    if (message.data[i] < ' ' && (message.data[i] < '\t' || message.data[i] > '\r')) return false;
   return true;
 }
 

@@ -7,17 +7,25 @@
 
 #define COLOCATION "loc:@" // Goes ahead of a node's name in the attribute _class.
 
-// Returns `prefix` and `name`, with the first number after them that neither the graph nor the
-// GraphDef uses, as a name or as a scope. NULL means TD_RESOURCE_EXHAUSTED.
+// `prefix` is NULL for a name that is to be a prefix, to which the GraphDef's are no obstacle.
+static bool is_in_use(const td_import *self, const char *prefix, const char *name) {
+  if (td_name_set_covers(&self->graph->names, name)) return true;
+  if (!prefix) return false;
+  // TensorFlow overlooks this rival, and gives the name to both.
+  const td_newcomer *rival = td_import_find(self, td_span_of(name + strlen(prefix)));
+  return (rival && !rival->is_skipped) || td_name_set_covers(&self->names, name);
+}
+
+// Returns `name`, which starts with `prefix`, and the first number that makes it unused both as a
+// name and as a scope. NULL means TD_RESOURCE_EXHAUSTED.
 static const char *make_unique(td_import *self, const char *prefix, const char *name) {
-  char *unique = td_name_format(&self->arena, self->error, "%s%s_%zu", prefix, name, SIZE_MAX);
+  char *unique = td_name_format(&self->arena, self->error, "%s_%zu", name, SIZE_MAX);
   if (!unique) return NULL;
   size_t size = strlen(unique) + 1;
   size_t number = 0;
   do {
-    snprintf(unique, size, "%s%s_%zu", prefix, name, ++number);
-  } while (td_name_set_covers(&self->graph->names, unique) ||
-           td_name_set_covers(&self->names, unique + strlen(prefix)));
+    snprintf(unique, size, "%s_%zu", name, ++number);
+  } while (is_in_use(self, prefix, unique));
   return unique;
 }
 
@@ -32,7 +40,7 @@ static td_code choose_prefix(td_import *self, const char **out_prefix) {
     return td_fail(self->error, TD_INVALID_ARGUMENT, "the prefix %s would make invalid node names",
                    td_quote(given).text);
   if (scope && self->options.uniquify_prefix && td_name_set_covers(&self->graph->names, scope))
-    scope = make_unique(self, "", scope);
+    scope = make_unique(self, NULL, scope);
   *out_prefix = scope ? td_name_format(&self->arena, self->error, "%s/", scope) : NULL;
   return *out_prefix ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
@@ -43,7 +51,7 @@ static td_code choose_name(td_import *self, const char *prefix, td_newcomer *new
   if (!name) return TD_RESOURCE_EXHAUSTED;
   bool is_taken = td_name_set_covers(&self->graph->names, name);
   if (is_taken && self->options.uniquify_names) {
-    if (!newcomer->is_skipped) name = make_unique(self, prefix, newcomer->def->name);
+    if (!newcomer->is_skipped) name = make_unique(self, prefix, name);
   } else if (*prefix ? !newcomer->is_skipped && td_graph_find_node(self->graph, name) : is_taken) {
     // With a prefix TensorFlow goes ahead, and has two nodes of one name.
     return td_fail(self->error, TD_INVALID_ARGUMENT,
