@@ -75,7 +75,7 @@ td_code td_build_node(td_allocator *allocator, const td_function_node *node,
   td_arena arena = {.allocator = allocator};
   td_node_def def;
   td_code code = td_node_def_build(node, &arena, &def, error);
-  if (code == TD_OK) code = td_serialize(allocator, td_put_node, &def, out_node_def, error);
+  if (code == TD_OK) code = td_serialize(allocator, td_emit_node, &def, out_node_def, error);
   td_arena_fini(&arena);
   return code;
 }
@@ -223,7 +223,7 @@ static td_code build(struct draft self, const td_function_spec *spec,
   if (code == TD_OK) code = learn_values(&self);
   if (code == TD_OK) code = bind_outputs(&self);
   if (code == TD_OK)
-    code = td_serialize(self.arena.allocator, td_put_function, &self.def, out_function_def,
+    code = td_serialize(self.arena.allocator, td_emit_function, &self.def, out_function_def,
                         self.error);
   td_arena_fini(&self.arena);
   return code;

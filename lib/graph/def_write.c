@@ -36,29 +36,29 @@ static void put_tag(td_encoding *out, uint32_t field, td_wire_type type) {
   put_varint(out, field << 3 | type);
 }
 
-void td_put_number(td_encoding *out, uint32_t field, uint64_t value) {
+void td_emit_number(td_encoding *out, uint32_t field, uint64_t value) {
   if (value == 0) return;
   put_tag(out, field, TD_WIRE_VARINT);
   put_varint(out, value);
 }
 
-void td_put_bytes(td_encoding *out, uint32_t field, td_span bytes) {
+void td_emit_bytes(td_encoding *out, uint32_t field, td_span bytes) {
   put_tag(out, field, TD_WIRE_BYTES);
   put_varint(out, bytes.size);
   put_raw(out, bytes.data, bytes.size);
 }
 
 static void put_text(td_encoding *out, uint32_t field, const char *text) {
-  if (!td_is_empty(text)) td_put_bytes(out, field, td_span_of(text));
+  if (!td_is_empty(text)) td_emit_bytes(out, field, td_span_of(text));
 }
 
-size_t td_put_begin(td_encoding *out, uint32_t field) {
+size_t td_emit_begin(td_encoding *out, uint32_t field) {
   put_tag(out, field, TD_WIRE_BYTES);
   return out->size;
 }
 
 // The length goes ahead of the message, which is moved up to make room.
-void td_put_end(td_encoding *out, size_t start) {
+void td_emit_end(td_encoding *out, size_t start) {
   size_t length = out->size - start;
   if (out->data) {
     memmove(out->data + start + td_varint_size(length), out->data + start, length);
@@ -70,11 +70,11 @@ void td_put_end(td_encoding *out, size_t start) {
 static void put_attrs(td_encoding *out, uint32_t field, td_attrs attrs);
 
 static void put_shape(td_encoding *out, const td_attr_value *value) {
-  td_put_number(out, TD_SHAPE_PROTO_UNKNOWN_RANK, value->shape.rank < 0);
+  td_emit_number(out, TD_SHAPE_PROTO_UNKNOWN_RANK, value->shape.rank < 0);
   for (int64_t i = 0; i < value->shape.rank; i++) {
-    size_t dim = td_put_begin(out, TD_SHAPE_PROTO_DIM);
-    td_put_number(out, TD_SHAPE_PROTO_DIM_SIZE, (uint64_t)value->shape.dims[i]);
-    td_put_end(out, dim);
+    size_t dim = td_emit_begin(out, TD_SHAPE_PROTO_DIM);
+    td_emit_number(out, TD_SHAPE_PROTO_DIM_SIZE, (uint64_t)value->shape.dims[i]);
+    td_emit_end(out, dim);
   }
 }
 
@@ -120,41 +120,41 @@ static void put_values(td_encoding *out, const td_attr *attr) {
     return;
   }
   for (size_t i = 0; i < attr->count;) {
-    size_t start = td_put_begin(out, attr->is_list ? fields->listed : fields->single);
+    size_t start = td_emit_begin(out, attr->is_list ? fields->listed : fields->single);
     do {
       put_content(out, attr->kind, &attr->values[i++]);
     } while (is_number && i < attr->count);
-    td_put_end(out, start);
+    td_emit_end(out, start);
   }
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): TD_MAX_ATTR_NESTING bounds it.
 static void put_attr(td_encoding *out, uint32_t field, const td_attr *attr) {
   if (!attr) return;
-  size_t start = td_put_begin(out, field);
+  size_t start = td_emit_begin(out, field);
   bool is_list = attr->is_list || attr->count == 0;
-  size_t list = is_list ? td_put_begin(out, TD_ATTR_VALUE_LIST) : 0;
+  size_t list = is_list ? td_emit_begin(out, TD_ATTR_VALUE_LIST) : 0;
   if (attr->count > 0) put_values(out, attr);
-  if (is_list) td_put_end(out, list);
-  td_put_end(out, start);
+  if (is_list) td_emit_end(out, list);
+  td_emit_end(out, start);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): TD_MAX_ATTR_NESTING bounds it.
 static void put_attrs(td_encoding *out, uint32_t field, td_attrs attrs) {
   for (size_t i = 0; i < attrs.count; i++) {
-    size_t entry = td_put_begin(out, field);
+    size_t entry = td_emit_begin(out, field);
     put_text(out, TD_MAP_KEY, attrs.items[i].name);
     put_attr(out, TD_MAP_VALUE, &attrs.items[i]);
-    td_put_end(out, entry);
+    td_emit_end(out, entry);
   }
 }
 
-void td_put_node(td_encoding *out, const void *node_def) {
+void td_emit_node(td_encoding *out, const void *node_def) {
   const td_node_def *node = node_def;
   put_text(out, TD_NODE_NAME, node->name);
   put_text(out, TD_NODE_OP, node->op);
   for (size_t i = 0; i < node->input_count; i++)
-    td_put_bytes(out, TD_NODE_INPUT, td_span_of(node->inputs[i]));
+    td_emit_bytes(out, TD_NODE_INPUT, td_span_of(node->inputs[i]));
   put_text(out, TD_NODE_DEVICE, node->device);
   put_attrs(out, TD_NODE_ATTR, node->attrs);
 }
@@ -162,58 +162,58 @@ void td_put_node(td_encoding *out, const void *node_def) {
 static void put_args(td_encoding *out, uint32_t field, td_arg_defs args) {
   for (size_t i = 0; i < args.count; i++) {
     const td_arg_def *arg = &args.items[i];
-    size_t start = td_put_begin(out, field);
+    size_t start = td_emit_begin(out, field);
     put_text(out, TD_ARG_DEF_NAME, arg->name);
-    td_put_number(out, TD_ARG_DEF_TYPE, arg->type);
+    td_emit_number(out, TD_ARG_DEF_TYPE, arg->type);
     put_text(out, TD_ARG_DEF_TYPE_ATTR, arg->type_attr);
     put_text(out, TD_ARG_DEF_NUMBER_ATTR, arg->number_attr);
     put_text(out, TD_ARG_DEF_TYPE_LIST_ATTR, arg->type_list_attr);
-    td_put_end(out, start);
+    td_emit_end(out, start);
   }
 }
 
 static void put_attr_def(td_encoding *out, const td_attr_def *def) {
-  size_t start = td_put_begin(out, TD_OP_DEF_ATTR);
+  size_t start = td_emit_begin(out, TD_OP_DEF_ATTR);
   put_text(out, TD_ATTR_DEF_NAME, def->name);
   put_text(out, TD_ATTR_DEF_TYPE, td_attr_type_name(def->kind, def->is_list).text);
   put_attr(out, TD_ATTR_DEF_DEFAULT, def->default_value);
-  td_put_number(out, TD_ATTR_DEF_HAS_MINIMUM, def->has_minimum);
-  td_put_number(out, TD_ATTR_DEF_MINIMUM, (uint64_t)def->minimum);
+  td_emit_number(out, TD_ATTR_DEF_HAS_MINIMUM, def->has_minimum);
+  td_emit_number(out, TD_ATTR_DEF_MINIMUM, (uint64_t)def->minimum);
   put_attr(out, TD_ATTR_DEF_ALLOWED, def->allowed);
-  td_put_end(out, start);
+  td_emit_end(out, start);
 }
 
 static void put_signature(td_encoding *out, const td_function_def *function) {
   const td_op_def *op = &function->signature;
-  size_t start = td_put_begin(out, TD_FUNCTION_SIGNATURE);
+  size_t start = td_emit_begin(out, TD_FUNCTION_SIGNATURE);
   put_text(out, TD_OP_DEF_NAME, op->name);
   put_args(out, TD_OP_DEF_INPUT, op->inputs);
   put_args(out, TD_OP_DEF_OUTPUT, op->outputs);
   for (size_t i = 0; i < op->attr_count; i++)
     put_attr_def(out, &op->attrs[i]);
-  td_put_number(out, TD_OP_DEF_IS_STATEFUL, op->is_stateful);
+  td_emit_number(out, TD_OP_DEF_IS_STATEFUL, op->is_stateful);
   for (size_t i = 0; i < function->control_ret_count; i++)
     put_text(out, TD_OP_DEF_CONTROL_OUTPUT, function->control_rets[i].name);
-  td_put_end(out, start);
+  td_emit_end(out, start);
 }
 
 static void put_bindings(td_encoding *out, uint32_t field, const td_binding *bindings,
                          size_t count) {
   for (size_t i = 0; i < count; i++) {
-    size_t entry = td_put_begin(out, field);
+    size_t entry = td_emit_begin(out, field);
     put_text(out, TD_MAP_KEY, bindings[i].name);
     put_text(out, TD_MAP_VALUE, bindings[i].value);
-    td_put_end(out, entry);
+    td_emit_end(out, entry);
   }
 }
 
-void td_put_function(td_encoding *out, const void *function_def) {
+void td_emit_function(td_encoding *out, const void *function_def) {
   const td_function_def *function = function_def;
   put_signature(out, function);
   for (size_t i = 0; i < function->node_count; i++) {
-    size_t node = td_put_begin(out, TD_FUNCTION_NODE);
-    td_put_node(out, &function->nodes[i]);
-    td_put_end(out, node);
+    size_t node = td_emit_begin(out, TD_FUNCTION_NODE);
+    td_emit_node(out, &function->nodes[i]);
+    td_emit_end(out, node);
   }
   put_bindings(out, TD_FUNCTION_RET, function->rets, function->ret_count);
   put_bindings(out, TD_FUNCTION_CONTROL_RET, function->control_rets, function->control_ret_count);

@@ -18,15 +18,15 @@ TD_MUST_USE td_code td_serialize(td_allocator *allocator,
                                  const void *subject, td_serialized *out_message, td_error *error);
 
 // The first leaves out a zero.
-void td_put_number(td_encoding *out, uint32_t field, uint64_t value);
-void td_put_bytes(td_encoding *out, uint32_t field, td_span bytes);
+void td_emit_number(td_encoding *out, uint32_t field, uint64_t value);
+void td_emit_bytes(td_encoding *out, uint32_t field, td_span bytes);
 
 // What is put between these two is a nested message. The second takes what the first returned.
-size_t td_put_begin(td_encoding *out, uint32_t field);
-void td_put_end(td_encoding *out, size_t start);
+size_t td_emit_begin(td_encoding *out, uint32_t field);
+void td_emit_end(td_encoding *out, size_t start);
 
 // The fields of a NodeDef, from a td_node_def; and of a FunctionDef, from a td_function_def.
-void td_put_node(td_encoding *out, const void *node_def);
-void td_put_function(td_encoding *out, const void *function_def);
+void td_emit_node(td_encoding *out, const void *node_def);
+void td_emit_function(td_encoding *out, const void *function_def);
 
 #endif

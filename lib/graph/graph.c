@@ -65,18 +65,18 @@ static void put_graph(td_encoding *out, const void *subject) {
   const struct export *export = subject;
   const td_graph *graph = export->graph;
   for (size_t i = 0; i < td_graph_size(graph); i++) {
-    size_t node = td_put_begin(out, TD_GRAPH_NODE);
-    td_put_node(out, &export->nodes[i]);
-    td_put_end(out, node);
+    size_t node = td_emit_begin(out, TD_GRAPH_NODE);
+    td_emit_node(out, &export->nodes[i]);
+    td_emit_end(out, node);
   }
-  size_t library = td_put_begin(out, TD_GRAPH_LIBRARY);
+  size_t library = td_emit_begin(out, TD_GRAPH_LIBRARY);
   for (size_t i = 0; i < export->function_count; i++)
-    td_put_bytes(out, TD_LIBRARY_FUNCTION, td_library_at(graph->library, i)->message);
-  td_put_end(out, library);
-  size_t versions = td_put_begin(out, TD_GRAPH_VERSIONS);
-  td_put_number(out, TD_VERSIONS_PRODUCER, (uint64_t)graph->producer);
-  td_put_number(out, TD_VERSIONS_MIN_CONSUMER, (uint64_t)graph->min_consumer);
-  td_put_end(out, versions);
+    td_emit_bytes(out, TD_LIBRARY_FUNCTION, td_library_at(graph->library, i)->message);
+  td_emit_end(out, library);
+  size_t versions = td_emit_begin(out, TD_GRAPH_VERSIONS);
+  td_emit_number(out, TD_VERSIONS_PRODUCER, (uint64_t)graph->producer);
+  td_emit_number(out, TD_VERSIONS_MIN_CONSUMER, (uint64_t)graph->min_consumer);
+  td_emit_end(out, versions);
 }
 
 static td_code describe(const td_vertex *vertex, td_arena *arena, td_node_def *out_def,

@@ -215,11 +215,11 @@ static td_code define(struct cut *self) {
 
 static void put_library(td_encoding *out, const void *subject) {
   const struct cut *self = subject;
-  size_t function = td_put_begin(out, TD_LIBRARY_FUNCTION);
-  td_put_function(out, &self->def);
-  td_put_end(out, function);
+  size_t function = td_emit_begin(out, TD_LIBRARY_FUNCTION);
+  td_emit_function(out, &self->def);
+  td_emit_end(out, function);
   for (td_name_entry *callee = NULL; (callee = td_name_set_next(&self->callees, callee));)
-    td_put_bytes(out, TD_LIBRARY_FUNCTION, ((const td_library_entry *)callee->value)->message);
+    td_emit_bytes(out, TD_LIBRARY_FUNCTION, ((const td_library_entry *)callee->value)->message);
 }
 
 static td_code cut_out(struct cut *self, td_serialized *out_library) {
