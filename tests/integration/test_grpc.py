@@ -552,7 +552,9 @@ def test_the_rights_that_each_method_needs(start):
                 if outcome(reader, method) == PERMISSION_DENIED:
                     denied.add(method.name)
     eager = {method.name for method in POOL.FindServiceByName(EAGER).methods}
-    assert denied == {"SendOp", "Send", "Upload", "Take", "Share", "Remove", "Copy", *eager}
+    changes = {"SendOp", "Send", "Upload", "Take", "Share", "Remove", "Copy"}
+    functions = {"RegisterFunction", "ImportGraph", "RemoveFunction", "Call"}
+    assert denied == {*changes, *functions, *eager}
 
 
 def test_each_call_has_the_rights_of_its_own_token(start):
