@@ -4,4 +4,4 @@ DAEMON_OBJECTS := $(call objects,$(wildcard daemon/*.c lib/format/stored_*.c) li
 
 all: $(BUILD)/bin/tensord
 $(BUILD)/bin/tensord: $(call lto_objects,$(DAEMON_OBJECTS))
-$(BUILD)/bin/tensord: LIBS := $(LTO) -luv -lssl -lcrypto -lsystemd $(SERVICE_LIBS) $(CORE_LIBS)
+$(BUILD)/bin/tensord: LIBS := $(LTO) -rdynamic -luv -lssl -lcrypto -lsystemd $(SERVICE_LIBS) $(CORE_LIBS)

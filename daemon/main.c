@@ -11,6 +11,7 @@
 #include "daemon/server.h"
 #include "daemon/systemd.h"
 #include "service/functions/table.h"
+#include "tensord/plugin.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -137,6 +138,8 @@ static td_code run(td_daemon *daemon, int argc, char **argv, td_error *error) {
   TD_TRY(td_gate_load(&daemon->gate, config, daemon->endpoints, daemon->endpoint_count,
                       &daemon->logger, error));
   TD_TRY(td_registry_create(&daemon->registry, error));
+  for (size_t i = 0; i < config->plugins.count; i++)
+    TD_TRY(td_registry_load_plugin(daemon->registry, config->plugins.items[i], error));
   if (!config->check_config) return serve_from_pool(daemon, error);
   puts("The settings are good.");
   return TD_OK;

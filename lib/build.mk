@@ -7,7 +7,9 @@ CORE_LIBS := -ljansson -lzip -lz -lm
 CORE := $(BUILD)/lib/libtensord.a
 
 all: $(CORE) $(BUILD)/lib/libtensord.so.$(VERSION)
-$(CORE) $(BUILD)/lib/libtensord.so.$(VERSION): $(CORE_OBJECTS)
+$(CORE): $(CORE_OBJECTS)
+# See tensord/plugin.h.
+$(BUILD)/lib/libtensord.so.$(VERSION): $(filter-out $(BUILD)/obj/lib/plugin/%,$(CORE_OBJECTS))
 $(BUILD)/lib/libtensord.so.$(VERSION): LIBS := $(CORE_LIBS)
 
 # The kernels mark the loops to vectorise. None of them reads errno or the floating-point flags, and

@@ -18,7 +18,8 @@ BELOW = {
     "graph": ["codec"],
     "kernels": ["graph", "format"],
     "service": ["store", "wire", "kernels"],
-    "daemon": ["service"],
+    "plugin": ["graph"],
+    "daemon": ["service", "plugin"],
     "client/lib": ["tensor"],
     "client/cli": ["client/lib", "format"],
 }
@@ -37,6 +38,8 @@ INSTALLED = {
     "function.h": "graph",
     "builder.h": "graph",
     "graph.h": "graph",
+    "plugin.h": "plugin",
+    "tf_abi.h": "plugin",
     "encoder.h": "client/lib",
     "client.h": "client/lib",
 }

@@ -3,6 +3,7 @@ export TENSORD_BUILD := $(abspath $(BUILD))
 VENV := build/venv
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))
 DOUBLES := $(patsubst %.c,$(BUILD)/%.so.1,$(wildcard tests/doubles/*.c))
+PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c examples/plugins/*.c))
 SUPPORT := $(BUILD)/lib/libsupport.a
 
 .PHONY: test test-unit test-integration test-large test-gpu test-tensorflow bench bench-grpc
@@ -16,6 +17,9 @@ $(BUILD)/tests/unit/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT) $(SERVICE_OBJECTS)
 $(BUILD)/tests/doubles/%.so.1: tests/doubles/%.c | packages
 	$(call say,CC) $(CC) $(TD_CPPFLAGS) $(WARNINGS) $(CFLAGS) -fPIC -shared -pthread $< -o $@
 
+$(PLUGINS): $(BUILD)/%.so: %.c | packages
+	$(call say,CC) $(CC) -std=c11 -Ilib/include $(WARNINGS) $(CFLAGS) -fPIC -shared $< -o $@
+
 $(VENV)/%.installed: tests/%.txt | $(VENV)/bin/pip
 	$(call say,PIP) flock $(VENV) $(VENV)/bin/pip install --quiet --requirement $< && touch $@
 
@@ -24,9 +28,11 @@ $(VENV)/bin/pip: | packages
 
 RUN_UNIT_TESTS = status=0; for test in $(UNIT_TESTS); do $$test || status=1; done; exit $$status
 RUN_INTEGRATION_TESTS = SANITIZE=$(SANITIZE) $(VENV)/bin/python -B -m pytest $(PYTEST_FLAGS)
+# Most of these tests wait more than they work.
+test test-integration: PYTEST_FLAGS ?= --numprocesses=4 --dist=loadfile
 
 test test-unit: $(UNIT_TESTS) $(DOUBLES) $(BUILD)/bin/tensord
-test test-integration test-large test-gpu: all examples $(DOUBLES) $(VENV)/requirements.installed
+test test-integration test-large test-gpu: all examples $(DOUBLES) $(PLUGINS) $(VENV)/requirements.installed
 test-large: $(VENV)/large-requirements.installed
 
 test:
@@ -66,6 +72,6 @@ bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 $(BUILD)/tests/tensorflow/list_ops: $(BUILD)/obj/tests/tensorflow/list_ops.o $(CORE)
 	$(call say,LD) $(LINK) $^ $(CORE_LIBS) -o $@
 
-test-tensorflow: $(BUILD)/tests/tensorflow/list_ops
+test-tensorflow: $(BUILD)/tests/tensorflow/list_ops $(PLUGINS)
 test-tensorflow: all $(VENV)/requirements.installed $(TENSORFLOW)/installed
 	@$(ISOLATED) env $(RUN_INTEGRATION_TESTS) -o pythonpath=tests/integration tests/tensorflow

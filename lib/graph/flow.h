@@ -43,7 +43,7 @@ void td_flow_init(td_flow *flow, const td_plan *plan, void *memory, td_tasks *re
 
 // Passes on the outputs of a step that was ready, and takes them over. If it did not run because an
 // input was dead, `outputs` is NULL.
-void td_flow_finish(td_flow *flow, size_t step, td_tensor **outputs, td_tasks *ready);
+void td_flow_finish(td_flow *flow, size_t index, td_tensor **outputs, td_tasks *ready);
 
 // For a step that was ready in a run that has failed.
 void td_flow_abandon(td_flow *flow);

@@ -76,7 +76,7 @@ td_dtype td_dtype_of_word(td_span word) {
 // With no quotes, it goes up to what could follow it in a list or a signature.
 static td_code scan_string(td_scanner *scanner, td_attr_value *value) {
   bool is_quoted = td_scan(scanner, "'") || td_scan(scanner, "\"");
-  char quote[2] = {is_quoted ? scanner->at[-1] : '\0'};
+  const char *quote = !is_quoted ? "" : scanner->at[-1] == '"' ? "\"" : "'";
   size_t size = strcspn(scanner->at, is_quoted ? quote : ",;]} ");
   if (!is_quoted && size == 0) return td_scan_fail(scanner, "a string");
   value->string =

@@ -119,7 +119,7 @@ static const char *use_as_length(const td_attr_def *found) {
 static td_code scan_arg_def(td_scanner *scanner, const td_op_def *op, void *item) {
   td_arg_def *arg = item;
   *arg = (td_arg_def){0};
-  const char *word;
+  const char *word = "";
   TD_TRY(scan_name(scanner, &arg->name));
   TD_TRY(td_scan_expect(scanner, ":"));
   TD_TRY(scan_name(scanner, &word));

@@ -11,11 +11,15 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSORD_BUILD", ROOT / "build"))
 TENSORD = BUILD / "bin" / "tensord"
 TENSORCTL = BUILD / "bin" / "tensorctl"
 DOUBLES = BUILD / "tests" / "doubles"
+PLUGINS = BUILD / "tests" / "plugins"
+SCALE = BUILD / "examples" / "plugins" / "scale.so"
 VECTORS = ROOT / "tests" / "vectors"
 SANITIZED = bool(os.environ.get("SANITIZE"))
 REAL_GPU = bool(os.environ.get("REAL_GPU"))
@@ -73,6 +77,20 @@ def http_get(address, path, tls=None, headers=None):
 
 def code_blocks(page):
     return re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def call_op(daemon, op, arrays, attrs=None, status=0):
+    """Gives the outputs by name or, if it is to fail, the complaint."""
+    np.savez("args.npz", *arrays)
+    daemon.ctl("send", "args.npz")
+    flags = [f"--arg=args:{i}" for i in range(len(arrays))]
+    flags += [f"--attr={key}={value}" for key, value in (attrs or {}).items()]
+    complaint = daemon.ctl("call", op, *flags, "--into=results", status=status).stderr
+    if status:
+        return complaint
+    daemon.ctl("get", "results", "-o", "results.npz")
+    with np.load("results.npz") as results:
+        return dict(results)
 
 
 class Daemon:
