@@ -46,6 +46,9 @@ def share(tmp_path_factory):
         source = ROOT / "examples" / "weights.c"
         build_against(client, tmp_path_factory.mktemp("root"), "tensord-client", source, "weights")
         np.save("data.npy", np.arange(2 * MIB, dtype=np.float32))
+        matrix = np.arange(64 * 64, dtype=np.float32).reshape(64, 64) % 7
+        np.save("matrix.npy", matrix)
+        np.save("product.npy", matrix @ matrix)
         make_certificate("first", authority="first-ca")
         make_certificate("second", authority="second-ca")
     folder.chmod(0o755)

@@ -246,6 +246,14 @@ def test_the_sandbox_allows_a_socket_with_a_group_of_its_own(guest):
     assert guest.run("stat -c %G /run/own/sock") == "users"
 
 
+def test_the_sandbox_allows_blas(guest):
+    guest.run("""
+        tensorctl send /mnt/matrix.npy
+        tensorctl call MatMul --arg matrix --arg matrix --into product
+        tensorctl get product -o - | cmp - /mnt/product.npy
+    """)
+
+
 def test_the_gpu_drop_in_is_harmless_without_a_gpu(guest):
     drop_in(guest, "tensord.service", guest.run("cat /usr/share/tensord/systemd/gpu.conf"))
     before = fill(guest)
