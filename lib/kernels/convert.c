@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/loops.h"
 #include "tensor/dtype.h"
 
 static uint32_t bits_of(float value) {
@@ -22,7 +23,7 @@ static uint32_t round_off(uint32_t bits, unsigned dropped) {
   return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
 }
 
-static uint16_t to_bfloat16(float value) {
+static inline uint16_t to_bfloat16(float value) {
   uint32_t bits = bits_of(value);
   return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : round_off(bits, 16));
 }
@@ -30,7 +31,7 @@ static uint16_t to_bfloat16(float value) {
 enum { HALF_SIGN = 0x8000, HALF_INFINITY = 0x7c00, HALF_NAN = 0x7e00, HALF_LEAST_NORMAL = 0x400 };
 enum { HALF_DROPPED = 23 - 10, HALF_REBIAS = (127 - 15) << 23 };
 
-static float from_half(uint16_t half) {
+static inline float from_half(uint16_t half) {
   uint32_t magnitude = half & (HALF_SIGN - 1U);
   uint32_t bits = (magnitude << HALF_DROPPED) + HALF_REBIAS;
   if (magnitude >= HALF_INFINITY) bits += HALF_REBIAS;
@@ -38,7 +39,7 @@ static float from_half(uint16_t half) {
   return float_of(bits | (uint32_t)(half & HALF_SIGN) << 16);
 }
 
-static uint16_t to_half(float value) {
+static inline uint16_t to_half(float value) {
   float size = fabsf(value);
   uint32_t half = isnan(size) ? HALF_NAN : HALF_INFINITY;
   if (size < 0x1p-14F) // Floats near a half are as far apart as subnormals are here.
@@ -62,14 +63,16 @@ static uint64_t to_uint64(double value) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): types cannot have them.
 #define LOAD(name, From, To, expression)                                                           \
-  static void name(const void *from, To *to, size_t count) {                                       \
+  TD_VECTORISED static void name(const void *from, To *to, size_t count) {                         \
+    TD_SIMD                                                                                        \
     for (size_t i = 0; i < count; i++) {                                                           \
       From x = ((const From *)from)[i];                                                            \
       to[i] = (To)(expression);                                                                    \
     }                                                                                              \
   }
 #define STORE(name, From, To, expression)                                                          \
-  static void name(const From *from, void *to, size_t count) {                                     \
+  TD_VECTORISED static void name(const From *from, void *to, size_t count) {                       \
+    TD_SIMD                                                                                        \
     for (size_t i = 0; i < count; i++) {                                                           \
       From x = from[i];                                                                            \
       ((To *)to)[i] = (To)(expression);                                                            \

@@ -7,7 +7,8 @@
 enum {
   LONGEST_ITEM = 256,     // Runs of up to this many bytes are moved as single items.
   TILE_SIDE = 32,         // Of a block that is transposed, in items.
-  SHORT_ROW = 8,          // Fewer items than this are not worth a loop, or a call.
+  SHORT_ROW = 8,          // Fewer items than this are not worth an inner loop.
+  LONG_REPEAT = 64,       // This many copies of one item are quicker to make by doubling.
   BLOCK_SIZE = 32 << 10,  // Of any other block, in bytes.
   RANGE_SIZE = 256 << 10, // What a thread takes at a time.
 };
@@ -77,6 +78,9 @@ static void move_by_items(struct block block, size_t size) {
   case 2:
     move_items(block, 2);
     break;
+  case 3: // This and 12 are pixels.
+    move_items(block, 3);
+    break;
   case 4:
     move_items(block, 4);
     break;
@@ -85,7 +89,7 @@ static void move_by_items(struct block block, size_t size) {
     break;
   case 12:
     move_items(block, 12);
-    break; // A pixel of three floats.
+    break;
   case 16:
     move_items(block, 16);
     break;
@@ -167,9 +171,9 @@ static bool find_transposition(struct plan *plan) {
 static void cut_plane(struct plan *plan) {
   td_copy_axis row = plan->axes[0];
   size_t size = plan->item_size;
-  plan->has_rows = row.to == size && (row.from == size || row.from == 0) &&
-                   row.length >= SHORT_ROW * (row.from ? 1U : SHORT_ROW);
   uint64_t area = BLOCK_SIZE / size;
+  bool repeats = row.from == 0 && row.length >= LONG_REPEAT;
+  plan->has_rows = row.to == size && (row.from == size || repeats);
   uint64_t width = area;
   if (!plan->has_rows && find_transposition(plan)) {
     area = (uint64_t)TILE_SIDE * TILE_SIDE;

@@ -56,24 +56,44 @@ struct range {
   void *output;
 };
 
-// Each step of the arithmetic is rounded to the dtype, as it is in TensorFlow.
+// Each step of the arithmetic is rounded to the dtype, as it is in TensorFlow. `room` is for that
+// many elements.
+static void round_reals(const struct range *range, double *reals, size_t count, void *room) {
+  range->converter->store_reals(reals, room, count);
+  range->converter->load_reals(room, reals, count);
+}
+
 static double rounded(const struct range *range, double value) {
-  td_number number;
-  range->converter->store_reals(&value, &number, 1);
-  range->converter->load_reals(&number, &value, 1);
+  round_reals(range, &value, 1, &(td_number){0});
   return value;
+}
+
+static void make_reals(const struct range *range, uint64_t first, size_t count, void *to) {
+  double reals[TD_CONVERT_BATCH] = {0};
+  for (size_t i = 0; i < count; i++)
+    reals[i] = (double)(int64_t)(first + i);
+  round_reals(range, reals, count, to);
+  for (size_t i = 0; i < count; i++)
+    reals[i] *= range->reals[DELTA];
+  round_reals(range, reals, count, to);
+  for (size_t i = 0; i < count; i++)
+    reals[i] += range->reals[START];
+  range->converter->store_reals(reals, to, count);
+}
+
+static void make_integers(const struct range *range, uint64_t first, size_t count, void *to) {
+  uint64_t bits[TD_CONVERT_BATCH] = {0};
+  for (size_t i = 0; i < count; i++)
+    bits[i] = range->bits[START] + (first + i) * range->bits[DELTA];
+  range->converter->store_bits(bits, to, count);
 }
 
 static void make_numbers(void *argument, uint64_t begin, uint64_t end) {
   const struct range *range = argument;
-  for (uint64_t i = begin; i < end; i++) {
-    void *to = (uint8_t *)range->output + i * range->info->size;
-    if (range->converter->store_bits) {
-      range->converter->store_bits(&(uint64_t){range->bits[START] + i * range->bits[DELTA]}, to, 1);
-    } else {
-      double offset = rounded(range, rounded(range, (double)i) * range->reals[DELTA]);
-      range->converter->store_reals(&(double){range->reals[START] + offset}, to, 1);
-    }
+  for (; begin < end; begin += TD_CONVERT_BATCH) {
+    size_t count = td_min(end - begin, TD_CONVERT_BATCH);
+    void *to = (uint8_t *)range->output + begin * range->info->size;
+    (range->converter->store_bits ? make_integers : make_reals)(range, begin, count, to);
   }
 }
 
