@@ -7,6 +7,7 @@
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
 #   make test-tensorflow  real TensorFlow as the client, and its server as the reference
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
+#   make bench-kernels    MatMul and AddV2 beside TensorFlow's
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make install    under DESTDIR and PREFIX
 #   make deb        Debian packages, in build/deb; test-deb checks them, and test-systemd runs them
@@ -57,7 +58,7 @@ MAKEFLAGS += --no-builtin-rules $(if $(filter clean,$(MAKECMDGOALS)),,-j$(shell 
 all:
 
 # Only the goals that promise to work on a fresh machine install anything.
-SELF_SUFFICIENT_GOALS := demo test bench bench-grpc lint format deb
+SELF_SUFFICIENT_GOALS := demo test bench bench-grpc bench-kernels lint format deb
 PACKAGE_GROUPS := build $(if $(filter test% bench%,$(MAKECMDGOALS)),test) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
   $(if $(filter lint format,$(MAKECMDGOALS)),test lint) \

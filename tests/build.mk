@@ -6,7 +6,8 @@ DOUBLES := $(patsubst %.c,$(BUILD)/%.so.1,$(wildcard tests/doubles/*.c))
 PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c examples/plugins/*.c))
 SUPPORT := $(BUILD)/lib/libsupport.a
 
-.PHONY: test test-unit test-integration test-large test-gpu test-tensorflow bench bench-grpc
+.PHONY: test test-unit test-integration test-large test-gpu test-tensorflow bench bench-grpc \
+  bench-kernels
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
@@ -68,6 +69,9 @@ $(TENSORFLOW)/installed: tests/tensorflow-requirements.txt | packages
 
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)
+
+bench-kernels: $(BUILD)/lib/libtensord.so.$(VERSION) $(TENSORFLOW)/installed
+	@PYTHONPATH=tests/tensorflow:tests/integration $(TENSORFLOW)/bin/python -B tests/bench/kernels.py $(BENCH)
 
 $(BUILD)/tests/tensorflow/list_ops: $(BUILD)/obj/tests/tensorflow/list_ops.o $(CORE)
 	$(call say,LD) $(LINK) $^ $(CORE_LIBS) -o $@
