@@ -1,5 +1,6 @@
 """The arithmetic, reduction and neural-network kernels, against TensorFlow's."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -8,7 +9,7 @@ import zlib
 
 import numpy as np
 import pytest
-from runtime import UNIMPLEMENTED, Refused
+from runtime import UNIMPLEMENTED, Library, Refused
 
 f32, f64, i32, i64 = np.float32, np.float64, np.int32, np.int64
 FLOATS = [f32, f64]
@@ -170,6 +171,27 @@ def test_elementary_over_all_of_float32(runtime, op):
     with np.errstate(all="ignore"):
         expected = ELEMENTARY[op](x.astype(f64)).astype(f32)
         np.testing.assert_allclose(runtime.ours.run(op, [x])[0], expected, **ulps(f32, 3))
+
+
+CHAIN = """
+def chain(x, row):
+    y = tf.nn.bias_add(row - tf.tanh(x) * x, row)
+    y = tf.raw_ops.FusedBatchNormV3(
+        x=y, scale=row, offset=row, mean=row, variance=row * row, epsilon=1.0, is_training=False
+    ).y
+    return tf.raw_ops.Softmax(logits=tf.add_n([x, tf.nn.relu(y), x]))
+
+function = tf.function(chain, autograph=False).get_concrete_function(*map(tf.constant, inputs))
+definition = function.function_def
+result = definition.signature.name, definition.SerializeToString(), chain(*inputs).numpy()
+"""
+
+
+def test_a_chain_of_kernels_has_room_for_one_tensor_only(runtime, rng):
+    inputs = [values(rng, [8, 32, 64, 128], f32), values(rng, [128], f32) / 4]
+    name, function, expected = runtime.theirs.evaluate(CHAIN, inputs=inputs)
+    with contextlib.closing(Library(budget=inputs[0].nbytes * 7 // 4)) as library:
+        np.testing.assert_allclose(library.run(name, inputs, {}, [function])[0], expected, 1e-4)
 
 
 # Reductions
