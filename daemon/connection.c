@@ -45,7 +45,11 @@ static void on_handle_closed(uv_handle_t *handle) {
 
 // Its memory is freed at once, since hundreds of connections may close in one turn of the loop.
 static void end_session(td_connection *self) {
-  if (self->is_working || self->jobs > 0) return;
+  if (self->is_working || !self->session) return;
+  if (self->jobs > 0) { // It lets go of all that the jobs do not have.
+    td_session_end_input(self->session);
+    return;
+  }
   td_session_destroy(self->session);
   self->session = NULL;
 }
@@ -81,6 +85,7 @@ static size_t moved(td_connection *self, ssize_t result, td_counter *counter) {
   if (result == TD_LINK_BROKEN) close_connection(self);
   if (result <= 0) return 0;
   td_count(counter, (size_t)result);
+  self->stall_time = 0;
   return (size_t)result;
 }
 
@@ -145,6 +150,7 @@ static void on_stalled(uv_timer_t *timer) {
   // A slow reader can go a long time without making the socket writable.
   bool is_writing = wants(self, TD_WANTS_OUTPUT);
   if (is_writing && td_link_unsent(&self->link) < self->unsent) {
+    self->stall_time = 0;
     settle(self);
     return;
   }
@@ -154,11 +160,6 @@ static void on_stalled(uv_timer_t *timer) {
                           : "the request stalled: no more of it came for %g s",
                (double)self->group->daemon->config.stall_timeout / 1000);
   drop(self, TD_DROP_STALL, &cause);
-}
-
-static void restart_stall_timer(td_connection *self) {
-  if (wants(self, TD_WANTS_OUTPUT)) self->unsent = td_link_unsent(&self->link);
-  uv_timer_start(&self->timer, on_stalled, self->group->daemon->config.stall_timeout, 0);
 }
 
 static void resume(td_connection *self) {
@@ -171,14 +172,21 @@ static void on_deadline(uv_timer_t *timer) {
 }
 
 static void set_timer(td_connection *self, unsigned next) {
+  if (!(next & TD_WANTS_PROGRESS)) {
+    self->stall_time = 0;
+  } else if (self->stall_time == 0) {
+    if (next & TD_WANTS_OUTPUT) self->unsent = td_link_unsent(&self->link);
+    self->stall_time =
+        td_add(td_steady_now(), td_multiply(self->group->daemon->config.stall_timeout, 1000));
+  }
   uint64_t deadline = td_session_deadline(self->session);
-  if (next & TD_WANTS_PROGRESS)
-    restart_stall_timer(self);
-  else if (deadline == UINT64_MAX)
+  bool stalls_first = self->stall_time && self->stall_time <= deadline;
+  uint64_t due = stalls_first ? self->stall_time : deadline;
+  if (due == UINT64_MAX)
     uv_timer_stop(&self->timer);
   else
-    uv_timer_start(&self->timer, on_deadline,
-                   (deadline - td_min(deadline, td_steady_now())) / 1000 + 1, 0);
+    uv_timer_start(&self->timer, stalls_first ? on_stalled : on_deadline,
+                   (due - td_min(due, td_steady_now())) / 1000 + 1, 0);
 }
 
 // An idle peer would not hang up, so a drain waits only until our last words have reached its host.
@@ -196,7 +204,7 @@ static void linger(td_connection *self) {
   self->phase = TD_LINGERING;
   end_session(self);
   td_link_end_output(&self->link);
-  restart_stall_timer(self);
+  uv_timer_start(&self->timer, on_stalled, self->group->daemon->config.stall_timeout, 0);
   watch(self, UV_READABLE);
   if (self->group->is_draining) close_once_heard(&self->timer);
 }
@@ -218,6 +226,7 @@ static void on_work_done(uv_work_t *work, int status) {
 // Until the work is done the session belongs to the worker, so no callback may fire.
 static void start_work(td_connection *self) {
   uv_timer_stop(&self->timer);
+  self->stall_time = 0;
   watch(self, 0);
   self->is_working = true;
   self->references++;

@@ -29,9 +29,10 @@ typedef struct td_connection {
   atomic_bool is_closing;
   bool is_working; // The whole session is lent to a worker.
   size_t jobs;
-  bool is_drained; // Its session has been told.
-  size_t grace;    // During a drain, how much more may be read before that.
-  int unsent;      // What the kernel still held for the peer when the stall timer started.
+  bool is_drained;     // Its session has been told.
+  size_t grace;        // During a drain, how much more may be read before that.
+  uint64_t stall_time; // On td_steady_now's clock; 0 after any progress.
+  int unsent;          // What the kernel still held for the peer when that was set.
   uv_poll_t poll;
   uv_timer_t timer; // For a stall, or for the session's deadline.
   uv_work_t work;

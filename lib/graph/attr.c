@@ -89,11 +89,12 @@ struct walk {
   const td_attrs *bindings;
   td_arena *arena;
   td_error *error;
+  size_t count; // The attributes so far.
 };
 
-static td_code rebuild_all(const struct walk *walk, td_attrs *attrs, unsigned depth);
+static td_code rebuild_all(struct walk *walk, td_attrs *attrs, unsigned depth);
 
-static td_code keep(const struct walk *walk, void *pointer, size_t size) {
+static td_code keep(struct walk *walk, void *pointer, size_t size) {
   const void *old;
   memcpy(&old, pointer, sizeof old);
   const void *copy = td_arena_copy(walk->arena, size ? old : "", size, walk->error);
@@ -101,7 +102,7 @@ static td_code keep(const struct walk *walk, void *pointer, size_t size) {
   return copy ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
-static td_code serialize(const struct walk *walk, td_attr_value *value) {
+static td_code serialize(struct walk *walk, td_attr_value *value) {
   const td_view *view = value->tensor.view;
   if (view->size > 0 && !view->data)
     return td_fail(walk->error, TD_INVALID_ARGUMENT, "the tensor has no data");
@@ -115,7 +116,7 @@ static td_code serialize(const struct walk *walk, td_attr_value *value) {
   return TD_OK;
 }
 
-static td_code rebuild_value(const struct walk *walk, td_attr_kind kind, td_attr_value *value,
+static td_code rebuild_value(struct walk *walk, td_attr_kind kind, td_attr_value *value,
                              unsigned depth) {
   switch (kind) {
   case TD_ATTR_STRING:
@@ -134,7 +135,7 @@ static td_code rebuild_value(const struct walk *walk, td_attr_kind kind, td_attr
   }
 }
 
-static td_code take_binding(const struct walk *walk, td_attr *attr) {
+static td_code take_binding(struct walk *walk, td_attr *attr) {
   td_span name = {attr->values[0].string.data, attr->values[0].string.size};
   for (size_t i = 0; i < walk->bindings->count; i++) {
     const td_attr *bound = &walk->bindings->items[i];
@@ -147,7 +148,7 @@ static td_code take_binding(const struct walk *walk, td_attr *attr) {
                  td_quote(attr->name).text, td_quote_span(name).text);
 }
 
-static td_code rebuild(const struct walk *walk, td_attr *attr, unsigned depth) {
+static td_code rebuild(struct walk *walk, td_attr *attr, unsigned depth) {
   if (!attr->is_list && attr->count != 1 && attr->kind != TD_ATTR_NONE)
     return td_fail(walk->error, TD_INVALID_ARGUMENT,
                    "attr %s is no list, and so must have one value", td_quote(attr->name).text);
@@ -161,10 +162,14 @@ static td_code rebuild(const struct walk *walk, td_attr *attr, unsigned depth) {
   return TD_OK;
 }
 
-static td_code rebuild_all(const struct walk *walk, td_attrs *attrs, unsigned depth) {
+static td_code rebuild_all(struct walk *walk, td_attrs *attrs, unsigned depth) {
   if (depth > TD_MAX_NESTING)
     return td_fail(walk->error, TD_INVALID_ARGUMENT, "attrs are nested more than %d deep",
                    TD_MAX_NESTING);
+  walk->count += attrs->count;
+  if (walk->count > TD_MAX_ATTRS)
+    return td_fail(walk->error, TD_INVALID_ARGUMENT,
+                   "there may be at most %d attrs, with those nested", TD_MAX_ATTRS);
   TD_TRY(keep(walk, &attrs->items, td_multiply(attrs->count, sizeof *attrs->items)));
   for (size_t i = 0; i < attrs->count; i++)
     TD_TRY(rebuild(walk, (td_attr *)&attrs->items[i], depth));
@@ -175,11 +180,11 @@ static td_code rebuild_all(const struct walk *walk, td_attrs *attrs, unsigned de
 
 td_code td_attrs_copy(td_attrs attrs, td_arena *arena, td_attrs *out_attrs, td_error *error) {
   *out_attrs = attrs;
-  return rebuild_all(&(struct walk){NULL, arena, error}, out_attrs, 0);
+  return rebuild_all(&(struct walk){NULL, arena, error, 0}, out_attrs, 0);
 }
 
 td_code td_attrs_substitute(td_attrs attrs, td_attrs bindings, td_arena *arena, td_attrs *out_attrs,
                             td_error *error) {
   *out_attrs = attrs;
-  return rebuild_all(&(struct walk){&bindings, arena, error}, out_attrs, 0);
+  return rebuild_all(&(struct walk){&bindings, arena, error, 0}, out_attrs, 0);
 }

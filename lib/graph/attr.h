@@ -6,6 +6,10 @@
 #include "base/text.h"
 #include "graph/def.h"
 
+enum {
+  TD_MAX_ATTRS = 1024
+}; // Of a node or a signature, with those nested. They are found by a plain search.
+
 // As a signature spells it: "int", "list(type)".
 td_phrase td_attr_type_name(td_attr_kind kind, bool is_list);
 

@@ -3,10 +3,14 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/units.h"
 #include "graph/attr.h"
 #include "graph/library.h"
 #include "graph/registry.h"
+
+// Nodes can share long lists, so a small function could otherwise take hours to resolve.
+enum { MAX_EFFORT = 1 << 26 };
 
 struct name {
   td_span text;
@@ -29,6 +33,7 @@ struct resolver {
   struct names nodes;
   struct names rets;
   const td_op_def **ops; // Of each node.
+  uint64_t effort;
 };
 
 // Some outputs of one step.
@@ -76,6 +81,13 @@ static td_role role_of(const td_step *step) {
                                                                       : TD_ROLE_ENTER;
 }
 
+static td_code charge(struct resolver *self, uint64_t effort) {
+  self->effort = td_add(self->effort, effort);
+  return self->effort <= MAX_EFFORT
+             ? TD_OK
+             : td_fail(self->error, TD_RESOURCE_EXHAUSTED, "the function is too complex");
+}
+
 // An op wins over a function of its name, as in TensorFlow.
 static td_code resolve_node(struct resolver *self, size_t index) {
   const td_node_def *node = &self->def->nodes[index];
@@ -94,6 +106,9 @@ static td_code resolve_node(struct resolver *self, size_t index) {
   td_attrs given;
   TD_TRY(td_attrs_substitute(node->attrs, self->plan->attrs, arena, &given, self->error));
   TD_TRY(td_op_resolve_attrs(op, given, arena, &step->attrs, self->error));
+  for (size_t i = 0; i < step->attrs.count; i++)
+    TD_TRY(charge(self,
+                  step->attrs.items[i].count + given.count + op->inputs.count + op->outputs.count));
   step->role = function ? TD_ROLE_KERNEL : role_of(step);
   TD_TRY(td_op_ports(op->inputs, step->attrs, arena, &step->inputs, self->error));
   return td_op_ports(op->outputs, step->attrs, arena, &step->outputs, self->error);
@@ -121,6 +136,7 @@ static td_code find_source(struct resolver *self, const char *reference,
   td_span name = td_span_take_until(&rest, ':');
   const struct name *arg = look_up(self->args, name);
   const struct name *node = look_up(self->nodes, name);
+  if (node) TD_TRY(charge(self, self->ops[node->index]->outputs.count));
   td_span after_output = rest;
   bool is_found =
       node && find_output(self, node->index, td_span_take_until(&after_output, ':'), out_source);

@@ -10,7 +10,18 @@
 #include "graph/registry.h"
 #include "graph/run.h"
 
-enum { DEFAULT_CALL_DEPTH = 100 };
+enum {
+  DEFAULT_CALL_DEPTH = 100,
+  MAX_PLANS = 16384, // Of one function and all that it calls, each with each set of attributes.
+};
+
+// An op is run as a function of its own signature, with one node.
+struct td_wrapped_op {
+  td_function_def def;
+  td_node_def node;
+  td_binding control_ret;
+  struct td_wrapped_op *next;
+};
 
 struct td_cached_plan {
   td_plan plan;
@@ -46,14 +57,10 @@ static char *join(td_arena *arena, const char *node, const char *output, td_erro
   return text;
 }
 
-// An op is run as a function of its own signature, with one node.
-static td_code wrap_op(const td_op_def *op, td_arena *arena, const td_function_def **out_def,
+static td_code wrap_op(td_function *function, const td_op_def *op, const td_function_def **out_def,
                        td_error *error) {
-  struct {
-    td_function_def def;
-    td_node_def node;
-    td_binding control_ret;
-  } *made = td_arena_allocate(arena, 1, sizeof *made, error);
+  td_arena *arena = &function->arena;
+  struct td_wrapped_op *made = td_arena_allocate(arena, 1, sizeof *made, error);
   const char **inputs = td_arena_allocate(arena, op->inputs.count, sizeof *inputs, error);
   td_binding *rets = td_arena_allocate(arena, op->outputs.count, sizeof *rets, error);
   td_attr *attrs = td_arena_allocate(arena, op->attr_count, sizeof *attrs, error);
@@ -75,6 +82,8 @@ static td_code wrap_op(const td_op_def *op, td_arena *arena, const td_function_d
   made->control_ret = (td_binding){op->name, op->name};
   made->def =
       (td_function_def){*op, &made->node, 1, rets, op->outputs.count, &made->control_ret, 1};
+  made->next = function->wrapped_ops;
+  function->wrapped_ops = made;
   *out_def = &made->def;
   return TD_OK;
 }
@@ -90,11 +99,11 @@ static td_code find_def(td_function *function, const char *name, const td_functi
   const td_op_def *op = td_registry_find_op(function->scope.registry, name);
   if (!op)
     return td_fail(error, TD_NOT_FOUND, "there is no function or op %s", td_quote(name).text);
-  for (const struct td_cached_plan *at = function->plans; at; at = at->next) {
-    *out_def = at->plan.def;
-    if (at->plan.def->signature.name == op->name) return TD_OK;
+  for (const struct td_wrapped_op *at = function->wrapped_ops; at; at = at->next) {
+    *out_def = &at->def;
+    if (at->node.op == op->name) return TD_OK;
   }
-  return wrap_op(op, &function->arena, out_def, error);
+  return wrap_op(function, op, out_def, error);
 }
 
 static void free_plan(td_function *function, struct td_cached_plan *cached) {
@@ -104,10 +113,14 @@ static void free_plan(td_function *function, struct td_cached_plan *cached) {
 
 static td_code find_or_make(td_function *function, const td_function_def *def, td_attrs attrs,
                             const td_plan **out_plan, td_error *error) {
-  for (const struct td_cached_plan *at = function->plans; at; at = at->next) {
+  size_t count = 0;
+  for (const struct td_cached_plan *at = function->plans; at; at = at->next, count++) {
     *out_plan = &at->plan;
     if (at->plan.def == def && td_attrs_equal(at->plan.attrs, attrs)) return TD_OK;
   }
+  if (count == MAX_PLANS)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "a function may call at most %d others",
+                   MAX_PLANS);
   struct td_cached_plan *cached = td_allocate(function->arena.allocator, sizeof *cached, error);
   if (!cached) return TD_RESOURCE_EXHAUSTED;
   *cached = (struct td_cached_plan){.plan.arena.allocator = function->arena.allocator,

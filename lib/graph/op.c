@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "graph/attr.h"
 
-enum { MAX_ATTRS = 1024 }; // Of one op or function. They are found by a plain search.
+enum { MAX_ALLOWED = 64 }; // The values that one attribute may be limited to.
 
 const td_attr_def *td_op_find_attr(const td_op_def *op, const char *name) {
   for (size_t i = 0; i < op->attr_count; i++) {
@@ -23,6 +23,9 @@ static td_phrase text_of(td_attr_kind kind, const td_attr_value *value) {
 
 static td_code check_allowed(const td_attr *allowed, const td_attr_value *value, td_error *error) {
   td_attr_kind kind = allowed->kind;
+  if (allowed->count > MAX_ALLOWED)
+    return td_fail(error, TD_INVALID_ARGUMENT, "it may be limited to at most %d values",
+                   MAX_ALLOWED);
   for (const td_attr_value *at = allowed->values; at < allowed->values + allowed->count; at++) {
     if (kind == TD_ATTR_TYPE ? at->type == value->type
                              : td_span_equals((td_span){at->string.data, at->string.size},
@@ -59,8 +62,9 @@ static td_code check(const td_attr_def *def, const td_attr *attr, td_error *erro
 
 td_code td_op_resolve_attrs(const td_op_def *op, td_attrs given, td_arena *arena,
                             td_attrs *out_attrs, td_error *error) {
-  if (op->attr_count > MAX_ATTRS)
-    return td_fail(error, TD_INVALID_ARGUMENT, "a signature may have at most %d attrs", MAX_ATTRS);
+  if (op->attr_count > TD_MAX_ATTRS)
+    return td_fail(error, TD_INVALID_ARGUMENT, "a signature may have at most %d attrs",
+                   TD_MAX_ATTRS);
   td_attr *items = td_arena_allocate(arena, op->attr_count, sizeof *items, error);
   if (!items) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < op->attr_count; i++) {
@@ -156,7 +160,7 @@ td_code td_op_infer_attrs(const td_op_def *op, td_attrs given, const td_dtype *i
   if (!items) return TD_RESOURCE_EXHAUSTED;
   if (given.count > 0) memcpy(items, given.items, given.count * sizeof *items);
   struct inference self = {{items, given.count}, arena, error};
-  for (size_t i = 0, next = 0; i < op->inputs.count && self.known.count <= MAX_ATTRS; i++) {
+  for (size_t i = 0, next = 0; i < op->inputs.count && self.known.count <= TD_MAX_ATTRS; i++) {
     uint64_t length;
     if (!measure(&op->inputs.items[i], given, &length)) length = open_length;
     TD_TRY(learn_from(&self, &op->inputs.items[i], length ? input_types + next : NULL, length));

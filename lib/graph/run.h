@@ -20,6 +20,7 @@ struct td_function {
   td_arena arena;
   const td_plan *root;
   pthread_mutex_t lock;
+  struct td_wrapped_op *wrapped_ops;
   struct td_cached_plan *plans; // The root's, and those of the callees so far.
 };
 

@@ -8,6 +8,7 @@ enum {
   MAX_BLOCK_SIZE = 8 * TD_MAX_HEADER_LIST_SIZE, // Of headers, and of any other frame but data.
   FRAME_HEADER_SIZE = 9,
   HEADER_OVERHEAD = 32, // As RFC 9113 counts a header list.
+  TABLE_SIZE = 4096,    // HPACK's, and so the most that one byte can stand for.
   MAX_QUEUED_FRAMES = 1024,
   RESETS_A_SECOND = 10000, // nghttp2's own limit of 33 would hang up on honest clients.
 };
@@ -91,8 +92,9 @@ static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *fram
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *http2) {
   (void)session;
-  (void)frame;
-  ((td_http2 *)http2)->is_mid_head = true;
+  td_http2 *self = http2;
+  self->is_mid_head = true;
+  self->head_id = frame->hd.stream_id;
   return 0;
 }
 
@@ -109,7 +111,19 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, nghtt
     nghttp2_rcbuf_incref(value);
     self->kept[i] = value;
   }
-  return 0;
+  return self->list_size <= MAX_BLOCK_SIZE ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
+}
+
+// A few bytes can stand for long headers, so a peer may not go on having them decoded in vain.
+static int on_invalid_frame(nghttp2_session *session, const nghttp2_frame *frame, int cause,
+                            void *http2) {
+  (void)session;
+  (void)cause;
+  td_http2 *self = http2;
+  if (frame->hd.type != NGHTTP2_HEADERS) return 0;
+  self->is_mid_head = false;
+  self->waste += self->list_size + TABLE_SIZE;
+  return self->waste <= MAX_BLOCK_SIZE ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
 static void open_stream(td_http2 *self, int32_t id) {
@@ -121,6 +135,7 @@ static void open_stream(td_http2 *self, int32_t id) {
       .encoding = span_of(self->kept[ENCODING]),
       .timeout = span_of(self->kept[TIMEOUT]),
       .is_too_large = self->list_size > TD_MAX_HEADER_LIST_SIZE};
+  self->waste = 0;
   td_stream *stream = id <= self->last_id ? self->events->open(self->context, id, &head) : NULL;
   if (stream)
     nghttp2_session_set_stream_user_data(self->session, id, stream);
@@ -155,7 +170,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 static int on_close(nghttp2_session *session, int32_t id, uint32_t cause, void *http2) {
   (void)cause;
   td_http2 *self = http2;
-  if (id == nghttp2_session_get_last_proc_stream_id(session)) self->is_mid_head = false;
+  if (id == self->head_id) self->is_mid_head = false;
   td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
   if (stream) self->events->close(stream);
   return 0;
@@ -169,6 +184,7 @@ static int create_session(td_http2 *self, nghttp2_mem *memory, nghttp2_session_c
   nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
   nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
   nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);
+  nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
   td_http2_set_write_callbacks(callbacks);
   nghttp2_option_set_no_auto_window_update(option, true);
   nghttp2_option_set_no_closed_streams(option, true);

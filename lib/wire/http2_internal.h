@@ -17,6 +17,8 @@ struct td_http2 {
   bool is_broken;
   // A connection has one block of headers under way at a time.
   bool is_mid_head;
+  int32_t head_id;
+  size_t waste;      // What the blocks since the last good one have cost.
   size_t block_size; // As it travels.
   size_t list_size;  // As HTTP/2 counts it, once decoded.
   nghttp2_rcbuf *kept[TD_HTTP2_KEPT_HEADERS];

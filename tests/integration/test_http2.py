@@ -565,3 +565,41 @@ def test_a_stranger_cannot_stay_by_pinging(start):
     daemon = start(*credentials(), "--handshake-timeout=300ms")
     with Connection(daemon.address) as link, pytest.raises((EOFError, ConnectionError)):
         eventually(link.sync)
+
+
+@pytest.mark.parametrize(("references", "blocks"), [(10_000, 1), (1, 100)], ids=["long", "many"])
+def test_headers_that_are_decoded_in_vain_end_the_connection(daemon, references, blocks):
+    with Connection(daemon.address) as client, pytest.raises((EOFError, ConnectionError)):
+        for _ in range(blocks):
+            (head,) = client.head(store("Status"), {"x": "a" * 3900})
+            head.data += client.encoder.encode([("x", "a" * 3900)], False) * references
+            head.data += b"\x00\x01A\x01a"  # HTTP/2 allows no capital in a name.
+            client.put(head)
+        client.sync()
+
+
+def test_a_monitor_beyond_the_limit_gets_its_answer_and_no_more(start):
+    daemon = start("--max-connections=1")
+    with Connection(daemon.address), Connection(daemon.address) as monitor:
+        monitor.put(*monitor.head("/healthz", {":method": "GET"}, ("END_HEADERS", "END_STREAM")))
+        monitor.drain()
+        assert (monitor.streams[1].data, monitor.goaway.last_stream_id) == (b"ok\n", 1)
+
+
+def test_a_deadline_passes_while_other_headers_are_under_way(start):
+    with Connection(start("--stall-timeout=10m").address) as client:
+        wait = message(MESSAGES["tensord.v1.FetchRequest"](name="absent", wait_ms=-1))
+        frames = client.head(store("Fetch"), {"grpc-timeout": "50m"})
+        client.put(*frames, client.data(1, wait, end=True), *client.head(store("List"), flags=()))
+        client.expect(1, DEADLINE_EXCEEDED)
+
+
+def test_calls_take_turns_at_the_workers(daemon):
+    with Connection(daemon.address) as client:
+        body = message(MESSAGES["tensord.v1.VerifyRequest"](name="absent"))
+        frames = []
+        for _ in range(200):
+            frames += *client.head(store("Verify")), client.data(client.last_id, body, end=True)
+        client.put(*frames, *(RstStreamFrame(stream, CANCEL) for stream in range(3, 400, 4)))
+        for stream in range(1, 400, 4):
+            client.expect(stream, NOT_FOUND)

@@ -9,8 +9,10 @@
 #include "service/grpc/methods.h"
 #include "service/monitor.h"
 
-// A connection with more calls than this gives way when memory is short.
-enum { FEW_CALLS = 16 };
+enum {
+  FEW_CALLS = 16,  // A connection with more gives way when memory is short.
+  MAX_WORKING = 8, // So that one connection cannot keep the workers from the others.
+};
 
 typedef struct td_exchange {
   td_stream stream;
@@ -18,6 +20,8 @@ typedef struct td_exchange {
   LIST_ENTRY(td_exchange) link;
   TAILQ_ENTRY(td_exchange) ready_link; // This and the next are under the group's lock.
   bool is_ready;
+  TAILQ_ENTRY(td_exchange) queued_link;
+  bool is_queued;  // For a worker.
   bool is_working; // The rpc and the outbox belong to a worker.
   bool is_closed;  // The stream has gone.
   bool has_all_input;
@@ -41,6 +45,12 @@ static void set_ready(td_exchange *self, bool is_ready) {
   pthread_mutex_unlock(&group->lock);
 }
 
+static void set_queued(td_exchange *self, bool is_queued) {
+  if (is_queued && !self->is_queued) TAILQ_INSERT_TAIL(&self->group->queued, self, queued_link);
+  if (!is_queued && self->is_queued) TAILQ_REMOVE(&self->group->queued, self, queued_link);
+  self->is_queued = is_queued;
+}
+
 static void wake(void *exchange) {
   td_exchange *self = exchange;
   set_ready(self, true);
@@ -49,9 +59,10 @@ static void wake(void *exchange) {
 
 static void set_times(td_exchange *self, bool awaits_peer, uint64_t wake_time) {
   td_exchanges *group = self->group;
-  self->stall_time = awaits_peer
-                         ? td_add(td_steady_now(), td_multiply(group->service->stall_timeout, 1000))
-                         : UINT64_MAX;
+  if (!awaits_peer)
+    self->stall_time = UINT64_MAX;
+  else if (self->stall_time == UINT64_MAX) // As it is after any progress.
+    self->stall_time = td_add(td_steady_now(), td_multiply(group->service->stall_timeout, 1000));
   self->wake_time = wake_time;
   group->next_check =
       td_min(td_min(group->next_check, self->deadline), td_min(self->stall_time, self->wake_time));
@@ -68,6 +79,7 @@ static void abandon(td_exchange *self, td_code code) {
   self->rpc.call.is_cancelled = true;
   self->deadline = self->stall_time = self->wake_time = UINT64_MAX;
   td_queue_fini(&self->stash);
+  set_queued(self, false);
   if (self->is_working) return;
   td_rpc_end(&self->rpc, code);
   td_outbox_fini(&self->stream.outbox);
@@ -93,7 +105,7 @@ static void fail(td_exchange *self, td_code code, const td_error *cause) {
     abandon(self, code);
     return;
   }
-  self->deadline = UINT64_MAX;
+  self->deadline = self->stall_time = UINT64_MAX;
   self->rpc.call.error = *cause;
   td_rpc_end(&self->rpc, code);
   finish(self);
@@ -105,6 +117,8 @@ static void start_work(td_exchange *self) {
   td_exchanges *group = self->group;
   td_http2_flush(group->http2, &self->stream);
   set_times(self, false, UINT64_MAX);
+  set_queued(self, group->working == MAX_WORKING);
+  if (self->is_queued) return;
   td_error cause;
   td_code code = group->peer->ops->start_job(group->peer, &self->job, &cause);
   if (code) {
@@ -189,7 +203,8 @@ static void serve_monitor(td_exchange *self, const td_http2_head *head) {
   td_bytes_fini(&text);
   td_rpc_end(&self->rpc, TD_OK);
   finish(self);
-  note_admission(group, is_admitted);
+  // At the limit on connections it has had its answer, but no place.
+  note_admission(group, is_admitted && group->peer->allocator);
 }
 
 static td_code start_rpc(td_exchange *self, const td_http2_head *head, const td_method *method) {
@@ -239,7 +254,7 @@ static td_stream *on_open(void *exchanges, int32_t id, const td_http2_head *head
   self->stream = (td_stream){.id = id, .outbox.bytes.allocator = group->peer->allocator};
   self->group = group;
   self->stash.allocator = td_pool_allocator(group->service->pool);
-  self->deadline = UINT64_MAX;
+  self->deadline = self->stall_time = UINT64_MAX;
   self->job = (td_job){do_work, end_work, self};
   self->allocator = group->peer->allocator;
   self->allocated = size;
@@ -267,6 +282,7 @@ static void on_data(td_stream *stream, td_span data) {
   if (!takes_input(self)) return;
   if (!self->is_working && self->stash.size == 0) {
     td_rpc_need need;
+    self->stall_time = UINT64_MAX;
     td_span_take(&data, offer(self, data, false, &need));
     settle(self, need);
     if (stream->is_finished || is_cancelled(self)) return;
@@ -283,7 +299,9 @@ static void on_end(td_stream *stream) {
 }
 
 static void on_sent(td_stream *stream) {
-  set_ready((td_exchange *)stream, true);
+  td_exchange *self = (td_exchange *)stream;
+  self->stall_time = UINT64_MAX;
+  set_ready(self, true);
 }
 
 static void on_close(td_stream *stream) {
@@ -302,6 +320,7 @@ void td_exchanges_init(td_exchanges *exchanges, const td_service *service, td_pe
                               .next_check = UINT64_MAX,
                               .lock = PTHREAD_MUTEX_INITIALIZER};
   TAILQ_INIT(&exchanges->ready);
+  TAILQ_INIT(&exchanges->queued);
 }
 
 static void check_time(td_exchange *self, uint64_t now) {
@@ -331,14 +350,22 @@ static td_exchange *take_ready(td_exchanges *group) {
 
 bool td_exchanges_run(td_exchanges *exchanges) {
   size_t count = 0;
-  for (td_exchange *self; count < exchanges->count && (self = take_ready(exchanges)); count++)
+  for (td_exchange *self;
+       exchanges->working < MAX_WORKING && (self = TAILQ_FIRST(&exchanges->queued)); count++) {
+    set_queued(self, false);
     drive(self);
+  }
+  for (td_exchange *self; count < 2 * exchanges->count && (self = take_ready(exchanges)); count++)
+    drive(self);
+  return count > 0;
+}
+
+void td_exchanges_check_times(td_exchanges *exchanges) {
   uint64_t now = td_steady_now();
-  if (now < exchanges->next_check) return count > 0;
+  if (now < exchanges->next_check) return;
   exchanges->next_check = UINT64_MAX;
   for (td_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
     check_time(self, now);
-  return true;
 }
 
 void td_exchanges_drain(td_exchanges *exchanges) {

@@ -16,6 +16,7 @@ typedef struct td_exchanges {
   LIST_HEAD(, td_exchange) all;
   size_t count;
   size_t working;
+  TAILQ_HEAD(, td_exchange) queued;
   uint64_t next_check; // No exchange is due before this, on td_steady_now's clock.
   bool has_admitted;
   bool is_turned_away; // It has refused a peer that it never admitted.
@@ -30,8 +31,12 @@ extern const td_http2_events td_exchange_events;
 // Set `http2` afterwards.
 void td_exchanges_init(td_exchanges *exchanges, const td_service *service, td_peer *peer);
 
-// Goes on with those that have been woken, have room again, or are due. Returns whether any did.
+// Goes on with those that have been woken, have room again, or can have a worker. Returns whether
+// any did.
 bool td_exchanges_run(td_exchanges *exchanges);
+
+// Ends or wakes those that are due.
+void td_exchanges_check_times(td_exchanges *exchanges);
 
 // Ends those that wait or are idle, now and from now on.
 void td_exchanges_drain(td_exchanges *exchanges);

@@ -30,6 +30,7 @@ static void resume(td_session *session) {
     output->allocator = exchanges->peer->allocator;
   }
   td_exchanges_run(exchanges);
+  td_exchanges_check_times(exchanges);
   while (td_http2_write(exchanges->http2) && td_exchanges_run(exchanges)) {
   }
   if (exchanges->is_turned_away || td_http2_is_over(exchanges->http2)) close_session(self);

@@ -169,6 +169,23 @@ static void test_a_bad_body_is_an_error_that_names_the_node(void **state) {
   assert_fails(run(self, "again", 1, 0, 0), TD_RESOURCE_EXHAUSTED, "nested more than 100 deep");
 }
 
+static void test_attrs_that_double_with_each_call_are_refused(void **state) {
+  struct fixture *self = *state;
+  td_attrs both = TD_ATTRS(TD_ATTR("a", TD_ATTR_PLACEHOLDER, .string = {"F", 1}),
+                           TD_ATTR("b", TD_ATTR_PLACEHOLDER, .string = {"F", 1}));
+  td_function_node node = {TD_NAMES("g"), "grow", TD_NAMES("x"),
+                           .attr = TD_ATTRS(TD_ATTR("F", TD_ATTR_FUNC, .func = {"h", both}))};
+  td_signature signature = {sizeof signature, .name = "grow", .inputs = "x: int32",
+                            .outputs = "y: int32", .attrs = "F: func = h"};
+  td_function_spec spec = {sizeof spec, &signature, &node, 1, &(td_name_pair){"y", "g:y:0"},
+                           1,           {0}};
+  td_serialized bytes;
+  assert_ok(td_build_function(self->registry, NULL, &spec, &bytes, &last_error));
+  assert_ok(td_library_add(self->library, bytes.data, bytes.size, &last_error));
+  td_serialized_fini(&bytes);
+  assert_fails(run(self, "grow", 1, 0, 0), TD_INVALID_ARGUMENT, "at most 1024 attrs");
+}
+
 static void test_only_what_is_needed_runs(void **state) {
   struct fixture *self = *state;
   define(self, "unused", "y: int32", "b:y:0",
@@ -291,6 +308,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_the_call_frame_has_tensorflows_errors),
       TEST(test_a_bad_body_is_an_error_that_names_the_node),
+      TEST(test_attrs_that_double_with_each_call_are_refused),
       TEST(test_only_what_is_needed_runs),
       TEST(test_intermediates_are_freed_and_the_budget_holds),
       TEST(test_an_endless_run_starves_no_other_and_can_be_cancelled),
