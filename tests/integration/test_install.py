@@ -78,7 +78,7 @@ def test_the_libraries_export_what_the_headers_declare_and_no_more(prefix):
     declared = set()
     for path in (prefix / "include" / "tensord").iterdir():
         run("cc", "-fsyntax-only", "-std=c99", "-pedantic-errors", "-I", prefix / "include", path)
-        declared |= set(re.findall(r"^TD_API [^(]*?(td_\w+)\(", path.read_text(), re.MULTILINE))
+        declared |= set(re.findall(r"^TD_API [^(;]*?(td_\w+)\(", path.read_text(), re.MULTILINE))
     exported = run("nm", "-Dj", "--defined-only", *(prefix / "lib").glob("*.so")).stdout.decode()
     assert {word for word in exported.split() if not word.endswith(":")} == declared
     assert needed_by(prefix / "lib" / "libtensord-client.so") == ["libssl", "libcrypto", "libc"]
