@@ -16,6 +16,7 @@ enum {
   GRACE_SIZE = 8 << 20,  // More than can have been waiting in a socket when a drain began.
   LOBBY_CAPACITY = 2048, // Of all the loops together.
   LAST_WORDS_MILLISECONDS = 5,
+  LULL_MILLISECONDS = 2,
 };
 
 static void on_ready(uv_poll_t *poll, int status, int events);
@@ -95,6 +96,7 @@ static size_t read_into(td_connection *self, struct iovec parts[2]) {
   if (result == 0 && !self->session) close_connection(self);
   size_t size = moved(self, result, &self->peer.meter->bytes_received);
   self->grace -= td_min(self->grace, size);
+  self->is_flowing |= size > 0;
   return size;
 }
 
@@ -171,6 +173,22 @@ static void on_deadline(uv_timer_t *timer) {
   resume(timer->data);
 }
 
+static void on_lull(uv_timer_t *timer) {
+  td_connection *self = timer->data;
+  self->is_flowing = false;
+  resume(self);
+}
+
+// To wake us for each small frame of a large message costs its sender an eighth of its time. So
+// while one flows we wait for more at once, but only briefly: other calls' frames may be among
+// them.
+static bool gather(td_connection *self, unsigned next) {
+  bool gathers = next & TD_WANTS_BULK && self->is_flowing && !self->group->is_draining;
+  td_link_set_threshold(&self->link, gathers ? TD_BULK_SIZE : 0);
+  if (gathers) uv_timer_start(&self->timer, on_lull, LULL_MILLISECONDS, 0);
+  return gathers;
+}
+
 static void set_timer(td_connection *self, unsigned next) {
   if (!(next & TD_WANTS_PROGRESS)) {
     self->stall_time = 0;
@@ -203,6 +221,7 @@ static void close_once_heard(uv_timer_t *timer) {
 static void linger(td_connection *self) {
   self->phase = TD_LINGERING;
   end_session(self);
+  td_link_set_threshold(&self->link, 0);
   td_link_end_output(&self->link);
   uv_timer_start(&self->timer, on_stalled, self->group->daemon->config.stall_timeout, 0);
   watch(self, UV_READABLE);
@@ -286,6 +305,7 @@ static bool is_gone(td_peer *peer) {
 // Requests that had reached us when the drain began count as in flight.
 static void drain_when_read(td_connection *self) {
   if (self->is_drained || self->is_closing) return;
+  td_link_set_threshold(&self->link, 0);
   if (self->grace > 0 && !wants(self, TD_WANTS_WAKING) && td_link_has_input(&self->link)) return;
   self->is_drained = true;
   td_session_drain(self->session);
@@ -306,7 +326,7 @@ static void settle(td_connection *self) {
   } else if (next & TD_WANTS_RELIEF && td_pool_is_short(self->group->daemon->service.pool)) {
     drop(self, TD_DROP_STALL, &(td_error){"its replies were unread, and memory was short"});
   } else {
-    set_timer(self, next);
+    if (!gather(self, next)) set_timer(self, next);
     watch(self, (next & TD_WANTS_WAKING ? UV_DISCONNECT : 0) |
                     (next & TD_WANTS_INPUT ? UV_READABLE : 0) |
                     (next & TD_WANTS_OUTPUT ? UV_WRITABLE : 0));

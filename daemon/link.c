@@ -156,6 +156,12 @@ void td_link_end_output(td_link *link) {
   shutdown(link->socket, SHUT_WR);
 }
 
+void td_link_set_threshold(td_link *link, int size) {
+  if (size != link->threshold)
+    setsockopt(link->socket, SOL_SOCKET, SO_RCVLOWAT, &size, sizeof size);
+  link->threshold = size;
+}
+
 static bool has_event(const td_link *link, short event) {
   return poll(&(struct pollfd){.fd = link->socket, .events = event}, 1, 0) > 0;
 }

@@ -16,6 +16,7 @@ typedef struct td_link {
   SSL *tls;
   bool has_input_pending; // OpenSSL may hold input that the socket will not tell us of.
   bool is_broken;
+  int threshold;       // 0 stands for 1.
   unsigned reads_left; // Of the system calls that OpenSSL may make before it must return.
 } td_link;
 
@@ -45,6 +46,9 @@ ssize_t td_link_write(td_link *link, struct iovec parts[2]);
 
 // Tells the peer that nothing more will come.
 void td_link_end_output(td_link *link);
+
+// Has the socket count as readable only once it has this many bytes.
+void td_link_set_threshold(td_link *link, int size);
 
 bool td_link_has_input(const td_link *link);
 

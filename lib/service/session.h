@@ -18,7 +18,11 @@ enum {
   TD_WANTS_PROGRESS = 1 << 5,
   // It holds requests from a peer that is not reading its replies.
   TD_WANTS_RELIEF = 1 << 6,
+  // At least TD_BULK_SIZE of a message is still to come, and likely in small frames.
+  TD_WANTS_BULK = 1 << 7,
 };
+
+enum { TD_BULK_SIZE = 256 << 10 };
 
 typedef struct td_session td_session;
 

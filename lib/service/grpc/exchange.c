@@ -284,6 +284,7 @@ static void on_data(td_stream *stream, td_span data) {
     td_rpc_need need;
     self->stall_time = UINT64_MAX;
     td_span_take(&data, offer(self, data, false, &need));
+    self->group->message_left = need == TD_NEEDS_INPUT ? self->rpc.left : 0;
     settle(self, need);
     if (stream->is_finished || is_cancelled(self)) return;
   }

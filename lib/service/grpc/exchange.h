@@ -17,7 +17,8 @@ typedef struct td_exchanges {
   size_t count;
   size_t working;
   TAILQ_HEAD(, td_exchange) queued;
-  uint64_t next_check; // No exchange is due before this, on td_steady_now's clock.
+  uint64_t next_check;   // No exchange is due before this, on td_steady_now's clock.
+  uint64_t message_left; // Of the message that the last data belonged to.
   bool has_admitted;
   bool is_turned_away; // It has refused a peer that it never admitted.
   bool is_draining;

@@ -39,6 +39,7 @@ static void resume(td_session *session) {
 static void receive(td_session *session, td_span input) {
   struct grpc *self = (struct grpc *)session;
   td_exchanges *exchanges = &self->exchanges;
+  exchanges->message_left = 0;
   while (input.size > 0 && !self->is_closing && !exchanges->is_turned_away) {
     size_t size = exchanges->has_admitted ? input.size : td_min(input.size, STRANGER_PIECE_SIZE);
     td_http2_read(exchanges->http2, td_span_take(&input, size));
@@ -52,7 +53,8 @@ static unsigned wants(const td_session *session) {
   unsigned output = td_outbox_is_empty(&session->outbox) ? 0 : TD_WANTS_OUTPUT | TD_WANTS_PROGRESS;
   if (self->is_closing) return output || self->exchanges.working > 0 ? output : TD_WANTS_CLOSE;
   return output | (td_http2_wants_input(http2) ? TD_WANTS_INPUT : TD_WANTS_RELIEF) |
-         (td_http2_is_mid_head(http2) ? TD_WANTS_PROGRESS : 0);
+         (td_http2_is_mid_head(http2) ? TD_WANTS_PROGRESS : 0) |
+         (self->exchanges.message_left >= TD_BULK_SIZE ? TD_WANTS_BULK : 0);
 }
 
 static uint64_t deadline(const td_session *session) {
