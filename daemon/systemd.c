@@ -49,9 +49,10 @@ static void *watch(void *argument) {
 
 void td_long_step_begin(td_long_step *step, const char *status) {
   sem_init(&step->ended, false, 0);
-  step->is_watched = sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%ju\nSTATUS=%s", extension, status) > 0 &&
-                     pthread_getcpuclockid(pthread_self(), &step->effort) == 0 &&
-                     pthread_create(&step->watcher, NULL, watch, step) == 0;
+  step->is_watched =
+      sd_notifyf(false, "EXTEND_TIMEOUT_USEC=%ju\nSTATUS=%s", extension, status) > 0 &&
+      pthread_getcpuclockid(pthread_self(), &step->effort) == 0 &&
+      pthread_create(&step->watcher, NULL, watch, step) == 0;
 }
 
 void td_long_step_end(td_long_step *step) {

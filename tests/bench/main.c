@@ -12,8 +12,8 @@ static const struct {
 } parts[] = {{"transfers", bench_transfers},
              {"devices", bench_devices},
              {"scale", bench_scale},
-             {"connections", bench_connections},
-             {"footprint", bench_footprint}};
+             {"footprint", bench_footprint}, // Times a fork, so it runs while we are small.
+             {"connections", bench_connections}};
 
 static int compare(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
