@@ -9,7 +9,8 @@ enum { SPARE_LOCAL_PLACES = 16 }; // So that an administrator can look into a fu
 static td_code take_place(td_connection *self, td_error *error) {
   td_daemon *daemon = self->group->daemon;
   td_metrics *metrics = &daemon->metrics;
-  uint64_t limit = metrics->connection_limit + (self->peer.is_local ? SPARE_LOCAL_PLACES : 0);
+  uint64_t limit =
+      metrics->connection_limit + (td_peer_is_local(&self->peer) ? SPARE_LOCAL_PLACES : 0);
   for (uint64_t count = metrics->connections; !self->is_admitted;) {
     if (count >= limit)
       return td_fail(error, TD_UNAVAILABLE,

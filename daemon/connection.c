@@ -210,7 +210,7 @@ static void set_timer(td_connection *self, unsigned next) {
 // An idle peer would not hang up, so a drain waits only until our last words have reached its host.
 static void close_once_heard(uv_timer_t *timer) {
   td_connection *self = timer->data;
-  if (self->peer.is_local || td_link_unsent(&self->link) == 0)
+  if (td_peer_is_local(&self->peer) || td_link_unsent(&self->link) == 0)
     close_connection(self);
   else
     uv_timer_start(timer, close_once_heard, LAST_WORDS_MILLISECONDS, 0);
@@ -419,7 +419,7 @@ void td_connection_open(td_connections *connections, td_link link) {
     td_link_fini(&link);
     return;
   }
-  *self = (td_connection){.peer = {&ops, .is_local = link.ip.size == 0, connections->meter, NULL},
+  *self = (td_connection){.peer = {&ops, link.ip, connections->meter, NULL},
                           .group = connections,
                           .link = link,
                           .guest.owner = self,

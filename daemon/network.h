@@ -6,13 +6,8 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
+#include "base/ip.h"
 #include "tensord/status.h"
-
-// An IPv4 address that comes mapped into IPv6 counts as IPv4.
-typedef struct td_ip {
-  uint8_t size; // 4 or 16; 0 stands for a Unix socket.
-  uint8_t bytes[16];
-} td_ip;
 
 td_ip td_ip_of(const struct sockaddr *address);
 

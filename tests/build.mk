@@ -63,9 +63,11 @@ bench: $(BUILD)/tests/bench/bench $(BUILD)/tests/bench/loopback.pem $(BUILD)/bin
 TENSORFLOW := build/tensorflow
 ISOLATED := tests/tensorflow/isolated.sh
 
-$(TENSORFLOW)/installed: tests/tensorflow-requirements.txt | packages
+# tf-keras would bring the full tensorflow package, on top of tensorflow-cpu.
+$(TENSORFLOW)/installed: tests/tensorflow-requirements.txt tests/keras-requirements.txt | packages
 	$(call say,PIP) python3 -m venv $(@D) && \
-	  $(@D)/bin/pip install --quiet --no-compile --requirement $< && touch $@
+	  $(@D)/bin/pip install --quiet --no-compile --requirement $< && \
+	  $(@D)/bin/pip install --quiet --no-compile --no-deps --requirement $(word 2,$^) && touch $@
 
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)

@@ -36,7 +36,7 @@ static td_code start(struct call *self, const td_plan *plan, td_tensor *const *a
   td_run *caller = self->context->run;
   TD_TRY(td_plan_create_frame(plan, &self->frame, error));
   TD_TRY(td_call_frame_set_args(self->frame, args, count, error));
-  return td_run_start(caller->function, plan, caller, self->frame, on_done, self, NULL, error);
+  return td_run_start_callee(caller, plan, self->frame, on_done, self, error);
 }
 
 td_code td_kernel_call(td_kernel_context *context, td_attr_value function, td_tensor *const *args,

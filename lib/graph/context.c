@@ -92,6 +92,10 @@ const td_attr *td_kernel_attr(const td_kernel_context *context, const char *name
   return td_attrs_find(context->step->attrs, name);
 }
 
+const td_environment *td_kernel_environment(const td_kernel_context *context) {
+  return context->run->environment;
+}
+
 td_error *td_kernel_error(td_kernel_context *context) {
   return &context->error;
 }

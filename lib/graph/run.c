@@ -147,13 +147,16 @@ static void take_turn(void *first) {
   td_workers_post_all(workers, &ready);
 }
 
-td_code td_run_start(td_function *function, const td_plan *plan, const td_run *caller,
-                     td_call_frame *frame, td_run_callback *done, void *context, td_run **out_run,
-                     td_error *error) {
-  td_executor *executor = function->executor;
-  if (caller && caller->depth >= executor->options.max_call_depth)
-    return td_fail(error, TD_RESOURCE_EXHAUSTED, "calls are nested more than %u deep",
-                   executor->options.max_call_depth);
+// What a run is started with.
+struct origin {
+  td_function *function;
+  const td_environment *environment;
+  const td_run *caller;
+};
+
+static td_code start(struct origin origin, const td_plan *plan, td_call_frame *frame,
+                     td_run_callback *done, void *context, td_run **out_run, td_error *error) {
+  td_executor *executor = origin.function->executor;
   size_t size = sizeof(td_run) + td_flow_size(plan);
   td_run *run = td_allocate_zeroed(executor->options.allocator, size, error);
   td_code code = run ? td_workers_hold(&executor->workers, error) : TD_RESOURCE_EXHAUSTED;
@@ -161,14 +164,15 @@ td_code td_run_start(td_function *function, const td_plan *plan, const td_run *c
     td_deallocate(executor->options.allocator, run, size);
     return code;
   }
-  function->references++;
+  origin.function->references++;
   *run = (td_run){.references = out_run ? 2 : 1,
                   .allocator = executor->options.allocator,
                   .allocated = size,
-                  .function = function,
+                  .function = origin.function,
                   .frame = frame,
-                  .caller = caller,
-                  .depth = caller ? caller->depth + 1 : 1,
+                  .environment = origin.environment,
+                  .caller = origin.caller,
+                  .depth = origin.caller ? origin.caller->depth + 1 : 1,
                   .done = done,
                   .context = context,
                   .ending = {.run = end, .subject = run},
@@ -186,8 +190,18 @@ td_code td_run_start(td_function *function, const td_plan *plan, const td_run *c
   return TD_OK;
 }
 
-td_code td_function_start(td_function *function, td_call_frame *frame, td_run_callback *done,
-                          void *context, td_run **out_run, td_error *error) {
+td_code td_run_start_callee(const td_run *caller, const td_plan *plan, td_call_frame *frame,
+                            td_run_callback *done, void *context, td_error *error) {
+  unsigned limit = caller->function->executor->options.max_call_depth;
+  if (caller->depth >= limit)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "calls are nested more than %u deep", limit);
+  return start((struct origin){caller->function, caller->environment, caller}, plan, frame, done,
+               context, NULL, error);
+}
+
+td_code td_function_start_in(const td_environment *environment, td_function *function,
+                             td_call_frame *frame, td_run_callback *done, void *context,
+                             td_run **out_run, td_error *error) {
   const td_plan *plan = function->root;
   if (td_call_frame_arg_count(frame) != plan->args.count ||
       td_call_frame_retval_count(frame) != plan->retvals.count)
@@ -195,7 +209,14 @@ td_code td_function_start(td_function *function, td_call_frame *frame, td_run_ca
                    "the frame has %zu arguments and %zu results, but the function %zu and %zu",
                    td_call_frame_arg_count(frame), td_call_frame_retval_count(frame),
                    plan->args.count, plan->retvals.count);
-  return td_run_start(function, plan, NULL, frame, done, context, out_run, error);
+  return start((struct origin){function, environment, NULL}, plan, frame, done, context, out_run,
+               error);
+}
+
+td_code td_function_start(td_function *function, td_call_frame *frame, td_run_callback *done,
+                          void *context, td_run **out_run, td_error *error) {
+  static const td_environment empty;
+  return td_function_start_in(&empty, function, frame, done, context, out_run, error);
 }
 
 struct waiting {

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "graph/context.h"
+#include "graph/environment.h"
 #include "graph/flow.h"
 
 struct td_executor {
@@ -40,6 +41,7 @@ struct td_run {
   size_t allocated;
   td_function *function;
   td_call_frame *frame;
+  const td_environment *environment;
   const td_run *caller; // The run whose kernel has made this call, or NULL.
   unsigned depth;
   td_run_callback *done;
@@ -53,10 +55,10 @@ struct td_run {
   max_align_t memory[]; // The flow's.
 };
 
-// td_function_start, for any of the function's plans. `out_run` may be NULL.
-TD_MUST_USE td_code td_run_start(td_function *function, const td_plan *plan, const td_run *caller,
-                                 td_call_frame *frame, td_run_callback *done, void *context,
-                                 td_run **out_run, td_error *error);
+// td_function_start, for a call that a kernel of `caller` makes.
+TD_MUST_USE td_code td_run_start_callee(const td_run *caller, const td_plan *plan,
+                                        td_call_frame *frame, td_run_callback *done, void *context,
+                                        td_error *error);
 
 // Whether it, or any run that waits for it, has stopped.
 bool td_run_is_stopped(const td_run *run);

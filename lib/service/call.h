@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/bytes.h"
 #include "codec/decoder.h"
+#include "graph/environment.h"
 #include "service/peer.h"
 #include "store/watch.h"
 #include "tensord/store.h"
@@ -19,7 +20,9 @@ typedef struct td_service {
   td_metrics *metrics;
   struct td_contexts *contexts;
   struct td_functions *functions;
-  uint64_t stall_timeout; // In milliseconds.
+  struct td_puller *puller;
+  td_environment environment; // What every run may reach; a context adds its own.
+  uint64_t stall_timeout;     // In milliseconds.
 } td_service;
 
 // Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited`, if any, has

@@ -107,7 +107,7 @@ td_code td_handle_map(td_call *call, const void *message, td_answer *answer) {
 }
 
 td_code td_handle_share(td_call *call, const void *message, td_answer *answer) {
-  if (!call->peer->is_local)
+  if (!td_peer_is_local(call->peer))
     return td_fail(&call->error, TD_PERMISSION_DENIED,
                    "GPU memory is shared only with peers on a Unix socket");
   if (call->shares.size == MAX_SHARES * sizeof(td_bundle *))

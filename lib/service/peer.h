@@ -2,6 +2,7 @@
 #ifndef TD_SERVICE_PEER_H
 #define TD_SERVICE_PEER_H
 
+#include "base/ip.h"
 #include "base/span.h"
 #include "service/metrics.h"
 #include "tensord/memory.h"
@@ -43,11 +44,15 @@ typedef struct td_peer_ops {
 // The first member of the connection's own struct.
 struct td_peer {
   const td_peer_ops *ops;
-  bool is_local; // On a Unix socket.
+  td_ip ip;
   td_meter *meter;
   // The pool's overdraft; but until the peer is admitted the heap, so that strangers, whose number
   // is limited, cannot use up the budget.
   td_allocator *allocator;
 };
+
+static inline bool td_peer_is_local(const td_peer *peer) {
+  return peer->ip.size == 0;
+}
 
 #endif

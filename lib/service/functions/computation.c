@@ -78,9 +78,9 @@ static td_code name_results(td_computation *self, const td_function *function, t
   return TD_OK;
 }
 
-td_code td_computation_start(td_allocator *allocator, td_function *function, td_tensor *const *args,
-                             size_t arg_count, td_waker waker, td_computation **out_computation,
-                             td_error *error) {
+td_code td_computation_start(td_allocator *allocator, const td_environment *environment,
+                             td_function *function, td_tensor *const *args, size_t arg_count,
+                             td_waker waker, td_computation **out_computation, td_error *error) {
   td_call_frame *frame;
   TD_TRY(td_function_create_frame(function, &frame, error));
   size_t count = td_call_frame_retval_count(frame);
@@ -98,7 +98,8 @@ td_code td_computation_start(td_allocator *allocator, td_function *function, td_
   td_code code = td_check_tensor_count(count, error);
   if (code == TD_OK) code = name_results(self, function, error);
   if (code == TD_OK) code = td_call_frame_set_args(frame, args, arg_count, error);
-  if (code == TD_OK) code = td_function_start(function, frame, on_done, self, &self->run, error);
+  if (code == TD_OK)
+    code = td_function_start_in(environment, function, frame, on_done, self, &self->run, error);
   if (code)
     destroy(self);
   else

@@ -2,15 +2,16 @@
 #ifndef TD_SERVICE_FUNCTIONS_COMPUTATION_H
 #define TD_SERVICE_FUNCTIONS_COMPUTATION_H
 
+#include "graph/environment.h"
 #include "store/watch.h"
 #include "tensor/bundle.h"
-#include "tensord/function.h"
 
 typedef struct td_computation td_computation;
 
 // The waker is called once, on any thread, when it is done.
-TD_MUST_USE td_code td_computation_start(td_allocator *allocator, td_function *function,
-                                         td_tensor *const *args, size_t arg_count, td_waker waker,
+TD_MUST_USE td_code td_computation_start(td_allocator *allocator, const td_environment *environment,
+                                         td_function *function, td_tensor *const *args,
+                                         size_t arg_count, td_waker waker,
                                          td_computation **out_computation, td_error *error);
 
 bool td_computation_is_done(td_computation *computation);

@@ -51,8 +51,9 @@ static td_code parse_attrs(struct invocation *self) {
 
 static td_code start(struct invocation *self, td_function *function) {
   td_call *call = self->call;
-  return td_computation_start(self->runtime.allocator, function, self->args.tensors,
-                              self->args.count, call->waker, &call->computation, &call->error);
+  return td_computation_start(self->runtime.allocator, &call->service->environment, function,
+                              self->args.tensors, self->args.count, call->waker, &call->computation,
+                              &call->error);
 }
 
 static td_code instantiate_and_start(struct invocation *self) {
