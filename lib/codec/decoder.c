@@ -30,6 +30,7 @@ struct level {
 struct td_decoder {
   td_allocator *allocator;
   td_announcement announced;
+  bool allows_resources;
   enum state state;
   struct level op;
   struct level tensor;
@@ -165,6 +166,7 @@ static td_code end_tensor(td_decoder *decoder, td_span message, td_error *error)
 
   td_tensor_proto proto;
   TD_TRY(td_tensor_proto_parse(message, &proto, error));
+  proto.allows_resource = decoder->allows_resources;
   if (decoder->content_size > 0) proto.content = (td_span){decoder->content, decoder->content_size};
   td_code code =
       decoder->has_bad_tensor ? TD_OK : build_tensor(decoder, &proto, &decoder->bad_tensor);
@@ -355,6 +357,7 @@ void td_decoder_destroy(td_decoder *decoder) {
 void td_decoder_begin(td_decoder *decoder, uint64_t size) {
   drop_op(decoder);
   decoder->announced = (td_announcement){0};
+  decoder->allows_resources = false;
   decoder->state = HEAD;
   decoder->op.left = size;
   decoder->op.open_groups = 0;
@@ -365,6 +368,10 @@ void td_decoder_begin(td_decoder *decoder, uint64_t size) {
 
 void td_decoder_expect(td_decoder *decoder, td_announcement announcement) {
   decoder->announced = announcement;
+}
+
+void td_decoder_allow_resources(td_decoder *decoder) {
+  decoder->allows_resources = true;
 }
 
 td_code td_decoder_consume(td_decoder *decoder, td_span *input, td_error *error) {

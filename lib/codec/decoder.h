@@ -34,6 +34,9 @@ TD_MUST_USE td_code td_announcement_check(const td_announcement *announced, cons
 // Call it right after td_decoder_begin. The views must last until the op is over.
 void td_decoder_expect(td_decoder *decoder, td_announcement announcement);
 
+// Lets the op that has just been begun have resource tensors. It must have no stage.
+void td_decoder_allow_resources(td_decoder *decoder);
+
 // Like td_decoder_feed, but takes bytes off `input` only until the op ends or the decoder pauses.
 TD_MUST_USE td_code td_decoder_consume(td_decoder *decoder, td_span *input, td_error *error);
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "codec/resource.h"
 #include "codec/schema.h"
 #include "codec/values.h"
 #include "tensor/content.h"
@@ -37,6 +38,7 @@ td_code td_tensor_proto_parse(td_span message, td_tensor_proto *out_proto, td_er
   out_proto->message = message;
   out_proto->content = (td_span){0};
   out_proto->count = 0;
+  out_proto->allows_resource = false;
   out_proto->layout = (td_view){.dims = out_proto->dims};
   while (message.size > 0) {
     td_field field;
@@ -53,8 +55,27 @@ td_code td_tensor_proto_parse(td_span message, td_tensor_proto *out_proto, td_er
   return TD_OK;
 }
 
+static td_code measure_resource(td_tensor_proto *proto, td_error *error) {
+  td_view *layout = &proto->layout;
+  if (layout->rank > 0)
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "a resource tensor must be a scalar, not of rank %zu", layout->rank);
+  proto->count = 1;
+  td_span listed = td_resource_listed(proto->message);
+  layout->size =
+      proto->content.size ? proto->content.size : td_varint_size(listed.size) + listed.size;
+  if (layout->size > TD_MAX_RESOURCE_SIZE)
+    return td_fail(error, TD_INVALID_ARGUMENT, "a resource handle may have at most %d bytes",
+                   TD_MAX_RESOURCE_SIZE);
+  td_resource_handle handle;
+  if (proto->content.size > 0) return td_resource_parse(proto->content, &handle, error);
+  return listed.data ? TD_OK
+                     : td_fail(error, TD_INVALID_ARGUMENT, "a resource tensor has no handle");
+}
+
 td_code td_tensor_proto_measure(td_tensor_proto *proto, td_error *error) {
   td_view *layout = &proto->layout;
+  if (layout->dtype == TD_RESOURCE && proto->allows_resource) return measure_resource(proto, error);
   TD_TRY(td_view_measure(layout, &proto->count, &layout->size, error));
   if (!td_tensor_proto_uses_content(proto)) {
     if (layout->dtype == TD_STRING)
@@ -67,6 +88,15 @@ td_code td_tensor_proto_measure(td_tensor_proto *proto, td_error *error) {
   return code ? td_wrap(error, code, "tensor_content has the wrong length") : TD_OK;
 }
 
+static void expand(const td_tensor_proto *proto, uint8_t *data) {
+  if (proto->layout.dtype != TD_RESOURCE) {
+    td_values_expand(proto->message, proto->layout.dtype, proto->count, data, proto->layout.size);
+    return;
+  }
+  td_span listed = td_resource_listed(proto->message);
+  memcpy(td_varint_store(data, listed.size), listed.data, listed.size);
+}
+
 static td_code build_from_values(const td_tensor_proto *proto, td_allocator *allocator,
                                  td_tensor **out_tensor, td_error *error) {
   const td_view *layout = &proto->layout;
@@ -76,7 +106,7 @@ static td_code build_from_values(const td_tensor_proto *proto, td_allocator *all
     if (!data)
       return td_wrap(error, TD_RESOURCE_EXHAUSTED, "cannot fill %s",
                      td_view_type_text(layout).text);
-    td_values_expand(proto->message, layout->dtype, proto->count, data, layout->size);
+    expand(proto, data);
   }
   return td_tensor_adopt(allocator, layout, data, out_tensor, error);
 }
@@ -100,12 +130,23 @@ td_code td_tensor_proto_build(const td_tensor_proto *proto, td_allocator *alloca
   return td_tensor_adopt(allocator, &view, data, out_tensor, error);
 }
 
-td_code td_tensor_decode(td_allocator *allocator, const void *message, size_t size,
-                         td_tensor **out_tensor, td_error *error) {
+static td_code decode(td_span message, bool allows_resource, td_allocator *allocator,
+                      td_tensor **out_tensor, td_error *error) {
   td_tensor_proto proto;
-  TD_TRY(td_tensor_proto_parse((td_span){message, size}, &proto, error));
+  TD_TRY(td_tensor_proto_parse(message, &proto, error));
+  proto.allows_resource = allows_resource;
   TD_TRY(td_tensor_proto_measure(&proto, error));
   return td_tensor_proto_build(&proto, allocator, NULL, out_tensor, error);
+}
+
+td_code td_tensor_decode(td_allocator *allocator, const void *message, size_t size,
+                         td_tensor **out_tensor, td_error *error) {
+  return decode((td_span){message, size}, false, allocator, out_tensor, error);
+}
+
+td_code td_tensor_decode_any(td_span proto, td_allocator *allocator, td_tensor **out_tensor,
+                             td_error *error) {
+  return decode(proto, true, allocator, out_tensor, error);
 }
 
 static uint8_t *put_head(uint8_t *at, uint32_t number, td_wire_type type, uint64_t value) {

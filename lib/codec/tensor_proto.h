@@ -14,8 +14,9 @@ enum { TD_MAX_TENSOR_HEAD_SIZE = (TD_MAX_RANK + 3) * (3 + TD_MAX_VARINT_SIZE) };
 typedef struct td_tensor_proto {
   td_span message;
   td_span content;
-  td_view layout; // Its size is set by the second step.
-  uint64_t count; // So is this.
+  td_view layout;       // Its size is set by the second step.
+  uint64_t count;       // So is this.
+  bool allows_resource; // The caller may set it after the first step.
   int64_t dims[TD_MAX_RANK];
 } td_tensor_proto;
 
@@ -36,5 +37,9 @@ static inline bool td_tensor_proto_uses_content(const td_tensor_proto *proto) {
 // takes it over, even on failure.
 TD_MUST_USE td_code td_tensor_proto_build(const td_tensor_proto *proto, td_allocator *allocator,
                                           void *owned, td_tensor **out_tensor, td_error *error);
+
+// td_tensor_decode, which also accepts a resource tensor.
+TD_MUST_USE td_code td_tensor_decode_any(td_span proto, td_allocator *allocator,
+                                         td_tensor **out_tensor, td_error *error);
 
 #endif

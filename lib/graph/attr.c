@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "tensor/content.h"
+#include "tensor/dtype.h"
 #include "tensord/codec.h"
 
 const td_attr *td_attrs_find(td_attrs attrs, const char *name) {
@@ -30,8 +31,9 @@ td_phrase td_attr_type_name(td_attr_kind kind, bool is_list) {
 
 td_phrase td_dtype_text(td_dtype dtype) {
   td_phrase text;
-  if (td_dtype_name(dtype))
-    snprintf(text.text, sizeof text.text, "%s", td_dtype_name(dtype));
+  const char *name = dtype == TD_RESOURCE ? "resource" : td_dtype_name(dtype);
+  if (name)
+    snprintf(text.text, sizeof text.text, "%s", name);
   else
     snprintf(text.text, sizeof text.text, "dtype %d", (int)dtype);
   return text;

@@ -56,7 +56,7 @@ static td_code check_type(const char *role, size_t index, td_dtype type, const t
   if (tensor && td_tensor_view(tensor).dtype == type) return TD_OK;
   return td_fail(error, TD_INVALID_ARGUMENT, "%s %zu must be %s, not %s", role, index,
                  td_dtype_text(type).text,
-                 tensor ? td_dtype_name(td_tensor_view(tensor).dtype) : "NULL");
+                 tensor ? td_dtype_text(td_tensor_view(tensor).dtype).text : "NULL");
 }
 
 static td_code check_index(const char *role, size_t index, size_t count, td_error *error) {

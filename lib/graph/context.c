@@ -218,7 +218,7 @@ size_t td_kernel_threads(const td_kernel_context *context) {
 }
 
 struct ranges {
-  const td_run *run;
+  const td_run *run; // The one whose stop ends them, if any.
   uint64_t count;
   uint64_t grain;
   td_range_function *visit;
@@ -233,12 +233,20 @@ static void take_ranges(void *ranges) {
     self->visit(self->argument, begin, begin + td_min(self->grain, self->count - begin));
 }
 
+static void share_ranges(td_kernel_context *context, struct ranges *ranges) {
+  if (ranges->count <= ranges->grain)
+    take_ranges(ranges);
+  else
+    td_workers_share(&context->run->function->executor->workers, take_ranges, ranges);
+}
+
 td_code td_kernel_parallel_for(td_kernel_context *context, uint64_t count, uint64_t grain,
                                td_range_function *run, void *argument) {
-  struct ranges self = {context->run, count, td_max(grain, 1), run, argument, 0};
-  if (count <= self.grain)
-    take_ranges(&self);
-  else
-    td_workers_share(&context->run->function->executor->workers, take_ranges, &self);
+  share_ranges(context, &(struct ranges){context->run, count, td_max(grain, 1), run, argument, 0});
   return td_kernel_check_cancelled(context);
+}
+
+void td_kernel_parallel_for_all(td_kernel_context *context, uint64_t count, uint64_t grain,
+                                td_range_function *run, void *argument) {
+  share_ranges(context, &(struct ranges){NULL, count, td_max(grain, 1), run, argument, 0});
 }

@@ -31,6 +31,10 @@ typedef void td_range_function(void *argument, uint64_t begin, uint64_t end);
 TD_MUST_USE td_code td_kernel_parallel_for(td_kernel_context *context, uint64_t count,
                                            uint64_t grain, td_range_function *run, void *argument);
 
+// The same for work that must not be left half done: it ignores a cancellation.
+void td_kernel_parallel_for_all(td_kernel_context *context, uint64_t count, uint64_t grain,
+                                td_range_function *run, void *argument);
+
 // How many threads that may be.
 size_t td_kernel_threads(const td_kernel_context *context);
 

@@ -69,7 +69,7 @@ void td_emit_end(td_encoding *out, size_t start) {
 
 static void put_attrs(td_encoding *out, uint32_t field, td_attrs attrs);
 
-static void put_shape(td_encoding *out, const td_attr_value *value) {
+void td_emit_shape(td_encoding *out, const td_attr_value *value) {
   td_emit_number(out, TD_SHAPE_PROTO_UNKNOWN_RANK, value->shape.rank < 0);
   for (int64_t i = 0; i < value->shape.rank; i++) {
     size_t dim = td_emit_begin(out, TD_SHAPE_PROTO_DIM);
@@ -95,7 +95,7 @@ static void put_content(td_encoding *out, td_attr_kind kind, const td_attr_value
     put_varint(out, value->type);
     break;
   case TD_ATTR_SHAPE:
-    put_shape(out, value);
+    td_emit_shape(out, value);
     break;
   case TD_ATTR_TENSOR:
     put_raw(out, value->tensor.proto.data, value->tensor.proto.size);

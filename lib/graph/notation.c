@@ -53,14 +53,14 @@ static bool is_spelled(td_span word, const char *name) {
 }
 
 td_dtype td_dtype_of_word(td_span word) {
-  // An op may name the last two, though no tensor here can have them.
+  // An op may name the last, though no tensor here can have it.
   static const struct {
     const char *name;
     int dtype;
   } others[] = {{"float", TD_FLOAT32},
                 {"double", TD_FLOAT64},
                 {"half", TD_FLOAT16},
-                {"resource", 20},
+                {"resource", TD_RESOURCE},
                 {"variant", 21}};
   if (word.size > 3 && memcmp(word.data, "DT_", 3) == 0) td_span_take(&word, 3);
   for (size_t i = 0; i < TD_COUNT_OF(others); i++) {

@@ -6,9 +6,11 @@
 #include "base/options.h"
 #include "graph/attr.h"
 #include "graph/signature.h"
+#include "tensor/dtype.h"
 
 struct kernel {
   td_kernel_def def;
+  td_resource_use use;
   const struct kernel *earlier;
 };
 
@@ -111,7 +113,12 @@ td_code td_registry_add_op(td_registry *registry, const td_signature *signature,
 }
 
 td_code td_registry_add_kernel(td_registry *registry, const td_kernel_def *def, td_error *error) {
-  struct kernel kernel;
+  return td_registry_add_kernel_using(registry, def, TD_RESOURCES_NEVER, error);
+}
+
+td_code td_registry_add_kernel_using(td_registry *registry, const td_kernel_def *def,
+                                     td_resource_use use, td_error *error) {
+  struct kernel kernel = {.use = use};
   td_kernel_def *known = &kernel.def;
   TD_TRY(td_options_copy(def, known, sizeof *known, error));
   if (td_is_empty(known->op) || !known->compute)
@@ -166,6 +173,32 @@ static td_code check_fits(const td_kernel_def *def, td_attrs attrs, td_error *er
   return TD_OK;
 }
 
+static bool declares_resource(td_arg_defs args) {
+  for (size_t i = 0; i < args.count; i++) {
+    if (args.items[i].type == TD_RESOURCE) return true;
+  }
+  return false;
+}
+
+static td_code check_resources(const td_op_def *op, const struct kernel *kernel, td_attrs attrs,
+                               td_error *error) {
+  if (kernel->use == TD_RESOURCES_ANYWHERE) return TD_OK;
+  for (const td_attr *attr = attrs.items; attr && attr < attrs.items + attrs.count; attr++) {
+    for (size_t i = 0; attr->kind == TD_ATTR_TYPE && i < attr->count; i++) {
+      if (attr->values[i].type == TD_RESOURCE)
+        return td_fail(error, TD_NOT_FOUND,
+                       "%s has no CPU kernel where %s is resource; read the variable first",
+                       td_quote(kernel->def.op).text, td_quote(attr->name).text);
+    }
+  }
+  if (kernel->use == TD_RESOURCES_DECLARED ||
+      !(declares_resource(op->inputs) || declares_resource(op->outputs)))
+    return TD_OK;
+  return td_fail(error, TD_NOT_FOUND,
+                 "%s takes or gives a resource, which only built-in kernels may",
+                 td_quote(kernel->def.op).text);
+}
+
 td_code td_registry_find_kernel(const td_registry *registry, const char *op, td_attrs attrs,
                                 const td_kernel_def **out_def, td_error *error) {
   const struct entry *entry = find(&registry->entries, op);
@@ -175,7 +208,9 @@ td_code td_registry_find_kernel(const td_registry *registry, const char *op, td_
     if (strcmp(kernel->def.device, "CPU") != 0) continue;
     has_any = true;
     *out_def = &kernel->def;
-    if (check_fits(&kernel->def, attrs, error) == TD_OK) return TD_OK;
+    if (check_fits(&kernel->def, attrs, error) == TD_OK &&
+        check_resources(&entry->def, kernel, attrs, error) == TD_OK)
+      return TD_OK;
   }
   return has_any ? TD_NOT_FOUND
                  : td_fail(error, TD_NOT_FOUND, "%s has no CPU kernel", td_quote(op).text);

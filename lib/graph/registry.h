@@ -8,6 +8,16 @@
 // td_registry_create, without the built-in ops.
 TD_MUST_USE td_code td_registry_create_empty(td_registry **out_registry, td_error *error);
 
+// Where a kernel may meet a resource tensor.
+typedef enum td_resource_use {
+  TD_RESOURCES_NEVER,    // As for all that td_registry_add_kernel adds.
+  TD_RESOURCES_DECLARED, // Where its op says `resource`.
+  TD_RESOURCES_ANYWHERE, // Also where an attribute gives the dtype.
+} td_resource_use;
+
+TD_MUST_USE td_code td_registry_add_kernel_using(td_registry *registry, const td_kernel_def *def,
+                                                 td_resource_use use, td_error *error);
+
 // Returns NULL if there is no such op.
 const td_op_def *td_registry_find_op(const td_registry *registry, const char *name);
 

@@ -71,7 +71,8 @@ static uint64_t integer_count(const td_view *view) {
 static td_code check_divisors(td_kernel_context *context, const td_view *y) {
   for (uint64_t i = 0, count = integer_count(y); i < count; i++) {
     if (td_view_index(y, i) == 0)
-      return td_kernel_refuse(context, "integer division by zero, at element %" PRIu64 " of y", i);
+      return td_kernel_refuse(context,
+                              "integer division by zero, at element %" PRIu64 " of the divisor", i);
   }
   return TD_OK;
 }
@@ -89,10 +90,10 @@ const td_binary_op td_add_op = {.loops = {TD_NUMBER_LOOPS(add)}};
 const td_binary_op td_multiply_op = {.loops = {TD_NUMBER_LOOPS(multiply)}};
 const td_binary_op td_maximum_op = {.loops = {TD_NUMBER_LOOPS(maximum)}};
 const td_binary_op td_minimum_op = {.loops = {TD_NUMBER_LOOPS(minimum)}};
-static const td_binary_op subtract = {.loops = {TD_NUMBER_LOOPS(subtract)}};
+const td_binary_op td_subtract_op = {.loops = {TD_NUMBER_LOOPS(subtract)}};
 static const td_binary_op squared_difference = {.loops = {TD_NUMBER_LOOPS(squared_difference)}};
 static const td_binary_op divide_no_nan = {.loops = {TD_FLOAT_LOOPS(divide_no_nan)}};
-static const td_binary_op divide = {{TD_NUMBER_LOOPS(divide)}, check_divisors};
+const td_binary_op td_divide_op = {{TD_NUMBER_LOOPS(divide)}, check_divisors};
 static const td_binary_op floor_divide = {{TD_NUMBER_LOOPS(floor_divide)}, check_divisors};
 static const td_binary_op floor_modulo = {{TD_NUMBER_LOOPS(floor_modulo)}, check_divisors};
 static const td_binary_op power = {{TD_NUMBER_LOOPS(power)}, check_exponents};
@@ -147,10 +148,10 @@ static td_code compute_add_n(void *kernel, td_kernel_context *context) {
 const td_builtin td_arithmetic_ops[] = {
     BINARY("Add", INEXACT ", " TD_SIGNED_NAMES ", uint8, string", td_add_op, TD_NUMBER_DTYPES),
     BINARY("AddV2", ANY_NUMBER, td_add_op, TD_NUMBER_DTYPES),
-    BINARY("Sub", ANY_NUMBER, subtract, TD_NUMBER_DTYPES),
+    BINARY("Sub", ANY_NUMBER, td_subtract_op, TD_NUMBER_DTYPES),
     BINARY("Mul", ANY_NUMBER, td_multiply_op, TD_NUMBER_DTYPES),
-    BINARY("Div", ANY_NUMBER, divide, TD_NUMBER_DTYPES),
-    BINARY("RealDiv", ANY_NUMBER, divide, TD_FLOAT_DTYPES),
+    BINARY("Div", ANY_NUMBER, td_divide_op, TD_NUMBER_DTYPES),
+    BINARY("RealDiv", ANY_NUMBER, td_divide_op, TD_FLOAT_DTYPES),
     BINARY("DivNoNan", INEXACT, divide_no_nan, TD_FLOAT_DTYPES),
     BINARY("FloorDiv", ANY_NUMBER, floor_divide, TD_NUMBER_DTYPES),
     BINARY("FloorMod", "realnumbertype", floor_modulo, TD_NUMBER_DTYPES),

@@ -10,8 +10,9 @@ typedef struct td_binary_op {
   td_code (*check)(td_kernel_context *context, const td_view *y);
 } td_binary_op;
 
-// Reductions and pooling are made of these too.
-extern const td_binary_op td_add_op, td_multiply_op, td_maximum_op, td_minimum_op;
+// Reductions, pooling and the updates of variables are made of these too.
+extern const td_binary_op td_add_op, td_subtract_op, td_multiply_op, td_divide_op, td_maximum_op,
+    td_minimum_op;
 
 // The `compute` of a kernel whose data is a td_binary_op.
 td_code td_binary_compute(void *op, td_kernel_context *context);

@@ -3,13 +3,11 @@
 #include "graph/registry.h"
 
 static const td_builtin *const families[] = {
-    td_arithmetic_ops,  td_compare_ops,      td_unary_ops,
-    td_reduce_ops,      td_arg_max_ops,      td_matmul_ops,
-    td_convolution_ops, td_pooling_ops,      td_normalise_ops,
-    td_identity_ops,    td_reshape_ops,      td_arrange_ops,
-    td_join_ops,        td_slice_ops,        td_gather_ops,
-    td_select_ops,      td_fill_ops,         td_cast_ops,
-    td_functional_ops,  td_control_flow_ops, NULL,
+    td_arithmetic_ops, td_variable_ops,     td_scatter_ops, td_compare_ops,     td_unary_ops,
+    td_reduce_ops,     td_arg_max_ops,      td_matmul_ops,  td_convolution_ops, td_pooling_ops,
+    td_normalise_ops,  td_identity_ops,     td_reshape_ops, td_arrange_ops,     td_join_ops,
+    td_slice_ops,      td_gather_ops,       td_select_ops,  td_fill_ops,        td_cast_ops,
+    td_functional_ops, td_control_flow_ops, NULL,
 };
 
 static td_code add(td_registry *registry, const td_builtin *builtin, td_error *error) {
@@ -19,16 +17,19 @@ static td_code add(td_registry *registry, const td_builtin *builtin, td_error *e
                             .outputs = builtin->outputs,
                             .attrs = builtin->attrs,
                             .is_stateful = builtin->is_stateful};
-  td_kernel_def kernel = {.struct_size = sizeof kernel,
-                          .op = builtin->name,
-                          .constraints = &(td_type_constraint){"T", builtin->dtypes},
-                          .constraint_count = builtin->dtypes ? 1 : 0,
-                          .data = (void *)builtin->data,
-                          .create = builtin->create,
-                          .compute = builtin->compute,
-                          .destroy = builtin->destroy};
+  td_kernel_def kernel = {
+      .struct_size = sizeof kernel,
+      .op = builtin->name,
+      .constraints =
+          &(td_type_constraint){builtin->dtypes_attr ? builtin->dtypes_attr : "T", builtin->dtypes},
+      .constraint_count = builtin->dtypes ? 1 : 0,
+      .data = (void *)builtin->data,
+      .create = builtin->create,
+      .compute = builtin->compute,
+      .destroy = builtin->destroy};
   TD_TRY(td_registry_add_op(registry, &signature, error));
-  return td_registry_add_kernel(registry, &kernel, error);
+  td_resource_use use = builtin->passes_resources ? TD_RESOURCES_ANYWHERE : TD_RESOURCES_DECLARED;
+  return td_registry_add_kernel_using(registry, &kernel, use, error);
 }
 
 static td_code add_all(td_registry *registry, td_error *error) {

@@ -17,6 +17,9 @@ typedef struct td_builtin {
                     void **out_kernel, td_error *error);
   void (*destroy)(void *kernel);
   bool is_stateful;
+  // A type attribute may be `resource`, since the kernel only hands those tensors on.
+  bool passes_resources;
+  const char *dtypes_attr; // What `dtypes` limits, if not T.
 } td_builtin;
 
 extern const td_builtin td_arithmetic_ops[];
@@ -34,6 +37,8 @@ extern const td_builtin td_arrange_ops[];
 extern const td_builtin td_join_ops[];
 extern const td_builtin td_slice_ops[];
 extern const td_builtin td_gather_ops[];
+extern const td_builtin td_variable_ops[];
+extern const td_builtin td_scatter_ops[];
 extern const td_builtin td_select_ops[];
 extern const td_builtin td_fill_ops[];
 extern const td_builtin td_cast_ops[];

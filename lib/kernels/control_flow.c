@@ -33,14 +33,14 @@ static td_code merge(void *kernel, td_kernel_context *context) {
 
 const td_builtin td_control_flow_ops[] = {
     {"Switch", "data: T; pred: bool", "output_false: T; output_true: T", "T: type",
-     .compute = take_branch},
+     .compute = take_branch, .passes_resources = true},
     {"Merge", "inputs: N * T", "output: T; value_index: int32", "T: type; N: int >= 1",
-     .compute = merge},
+     .compute = merge, .passes_resources = true},
     {"Enter", "data: T", "output: T",
      "T: type; frame_name: string; is_constant: bool = false; parallel_iterations: int = 10",
-     .compute = pass},
-    {"Exit", "data: T", "output: T", "T: type", .compute = pass},
-    {"NextIteration", "data: T", "output: T", "T: type", .compute = pass},
+     .compute = pass, .passes_resources = true},
+    {"Exit", "data: T", "output: T", "T: type", .compute = pass, .passes_resources = true},
+    {"NextIteration", "data: T", "output: T", "T: type", .compute = pass, .passes_resources = true},
     {"LoopCond", "input: bool", "output: bool", .compute = pass},
     {0},
 };

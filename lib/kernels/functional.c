@@ -73,17 +73,17 @@ static td_code repeat(void *kernel, td_kernel_context *context) {
   "args: Tin", "output: Tout",                                                                     \
       "Tin: list(type) >= 0; Tout: list(type) >= 0; f: func; config: string = ''; "                \
       "config_proto: string = ''; executor_type: string = ''",                                     \
-      .compute = call
+      .compute = call, .passes_resources = true
 #define IF                                                                                         \
   "cond: Tcond; input: Tin", "output: Tout",                                                       \
       "Tcond: type; Tin: list(type) >= 0; Tout: list(type) >= 0; then_branch: func; "              \
       "else_branch: func; output_shapes: list(shape) = []",                                        \
-      .compute = branch
+      .compute = branch, .passes_resources = true
 #define WHILE                                                                                      \
   "input: T", "output: T",                                                                         \
       "T: list(type) >= 0; cond: func; body: func; output_shapes: list(shape) = []; "              \
       "parallel_iterations: int = 10",                                                             \
-      .compute = repeat
+      .compute = repeat, .passes_resources = true
 
 const td_builtin td_functional_ops[] = {
     {"PartitionedCall", CALL},

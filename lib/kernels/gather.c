@@ -1,8 +1,9 @@
-// GatherV2. Its params are seen as [batch, outer, length, row], its indices as [batch, picks], and
-// its output as [batch, outer, picks, row].
+// GatherV2 and ResourceGather. The params are seen as [batch, outer, length, row], the indices as
+// [batch, picks], and the output as [batch, outer, picks, row].
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "kernels/access.h"
 #include "kernels/builtins.h"
 #include "kernels/items.h"
 #include "tensor/view.h"
@@ -38,24 +39,7 @@ static void gather_range(void *argument, uint64_t begin, uint64_t end) {
   }
 }
 
-static td_code check_indices(td_kernel_context *context, const struct gather *gather) {
-  int64_t length = gather->params.dims[gather->axis];
-  uint64_t count = td_view_count(&gather->indices);
-  for (uint64_t i = 0; i < count; i++) {
-    TD_TRY(td_kernel_poll(context, i));
-    int64_t index = td_view_index(&gather->indices, i);
-    if (index < 0 || index >= length)
-      return td_kernel_refuse(context,
-                              "element %" PRIu64 " of indices is %" PRId64
-                              ", which is not in [0, %" PRId64 ")",
-                              i, index, length);
-  }
-  return TD_OK;
-}
-
-static td_code find_axes(td_kernel_context *context, struct gather *gather) {
-  int64_t axis;
-  TD_TRY(td_kernel_read_scalar(context, 2, "axis", &axis));
+static td_code find_axes(td_kernel_context *context, int64_t axis, struct gather *gather) {
   TD_TRY(td_kernel_axis(context, axis, gather->params.rank, &gather->axis));
   int64_t given = td_kernel_value(context, "batch_dims").integer;
   int64_t rank = given < 0 ? given + (int64_t)gather->indices.rank : given;
@@ -83,8 +67,8 @@ static td_code append_dims(td_kernel_context *context, td_shape *shape, const td
 static td_code gather_rows(td_kernel_context *context, struct gather *gather,
                            const td_output *output) {
   const void *items;
-  TD_TRY(check_indices(context, gather));
-  TD_TRY(td_kernel_input_items(context, 0, &items));
+  TD_TRY(td_kernel_check_indices(context, &gather->indices, gather->params.dims[gather->axis]));
+  TD_TRY(td_kernel_items(context, &gather->params, &items));
   const td_view *params = &gather->params;
   size_t batch = gather->batch_rank;
   size_t inner = gather->axis + 1;
@@ -97,10 +81,9 @@ static td_code gather_rows(td_kernel_context *context, struct gather *gather,
                                 gather);
 }
 
-static td_code compute_gather(void *kernel, td_kernel_context *context) {
-  (void)kernel;
-  struct gather gather = {td_kernel_input(context, 0), .indices = td_kernel_input(context, 1)};
-  TD_TRY(find_axes(context, &gather));
+static td_code gather_from(td_kernel_context *context, td_view params, int64_t axis) {
+  struct gather gather = {params, .indices = td_kernel_input(context, 1)};
+  TD_TRY(find_axes(context, axis, &gather));
   td_shape shape = {0};
   TD_TRY(append_dims(context, &shape, &gather.params, 0, gather.axis));
   TD_TRY(append_dims(context, &shape, &gather.indices, gather.batch_rank, gather.indices.rank));
@@ -112,9 +95,34 @@ static td_code compute_gather(void *kernel, td_kernel_context *context) {
   return td_output_end(context, &output);
 }
 
+static td_code compute_gather(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  int64_t axis;
+  TD_TRY(td_kernel_read_scalar(context, 2, "axis", &axis));
+  return gather_from(context, td_kernel_input(context, 0), axis);
+}
+
+// It keeps the variable's lock meanwhile. To retain the value would make an update copy it all.
+static td_code gather_from_value(td_kernel_context *context, size_t input, td_tensor *value) {
+  (void)input;
+  int64_t batch_rank = td_kernel_value(context, "batch_dims").integer;
+  if (batch_rank < 0)
+    return td_kernel_refuse(context, "batch_dims is %" PRId64 ", but must not be negative",
+                            batch_rank);
+  return gather_from(context, td_tensor_view(value), batch_rank);
+}
+
+static td_code compute_resource_gather(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  return td_kernel_read_variable(context, 0, td_kernel_output_dtype(context, 0), gather_from_value);
+}
+
 const td_builtin td_gather_ops[] = {
     {"GatherV2", "params: Tparams; indices: Tindices; axis: Taxis", "output: Tparams",
      "batch_dims: int = 0; Tparams: type; Tindices: {int16, int32, int64}; Taxis: {int32, int64}",
      .compute = compute_gather},
+    {"ResourceGather", "resource: resource; indices: Tindices", "output: dtype",
+     "batch_dims: int = 0; validate_indices: bool = true; dtype: type; Tindices: {int32, int64}",
+     .compute = compute_resource_gather, .is_stateful = true},
     {0},
 };

@@ -8,21 +8,42 @@ _Static_assert(sizeof(td_string) <= TD_MAX_ITEM_SIZE, "a string is one item");
 
 const uint8_t td_zero_item[TD_MAX_ITEM_SIZE];
 
-td_code td_kernel_input_items(td_kernel_context *context, size_t input, const void **out_items) {
-  td_view view = td_kernel_input(context, input);
-  *out_items = view.data;
-  if (view.dtype != TD_STRING || view.size == 0) return TD_OK;
+td_code td_kernel_items(td_kernel_context *context, const td_view *view, const void **out_items) {
+  *out_items = view->data;
+  if (view->dtype != TD_STRING || view->size == 0) return TD_OK;
 
-  uint64_t count = td_view_count(&view);
+  uint64_t count = td_view_count(view);
   td_string *strings = td_kernel_scratch(context, count, sizeof *strings);
   if (!strings) return TD_RESOURCE_EXHAUSTED;
-  td_string_cursor cursor = td_string_cursor_at(view.data, count);
+  td_string_cursor cursor = td_string_cursor_at(view->data, count);
   for (uint64_t i = 0; i < count; i++) {
     TD_TRY(td_kernel_poll(context, i));
     strings[i] = td_string_cursor_next(&cursor);
   }
   *out_items = strings;
   return TD_OK;
+}
+
+td_code td_kernel_input_items(td_kernel_context *context, size_t input, const void **out_items) {
+  td_view view = td_kernel_input(context, input);
+  return td_kernel_items(context, &view, out_items);
+}
+
+td_code td_kernel_pack_strings(td_kernel_context *context, const td_view *layout,
+                               const td_string *strings, td_tensor **out_tensor) {
+  td_allocator *allocator = td_kernel_allocator(context);
+  td_error *error = td_kernel_error(context);
+  td_view packed = {.dtype = TD_STRING, .rank = layout->rank, .dims = layout->dims};
+  uint64_t count = td_view_count(layout);
+  void *data = NULL;
+  if (count > 0) {
+    packed.size = td_strings_pack(strings, count, NULL, 0);
+    TD_TRY(td_kernel_check_cancelled(context));
+    data = td_data_allocate(allocator, packed.size, error);
+    if (!data) return TD_RESOURCE_EXHAUSTED;
+    td_strings_pack(strings, count, data, packed.size);
+  }
+  return td_tensor_adopt(allocator, &packed, data, out_tensor, error);
 }
 
 static td_view layout_of(const td_kernel_context *context, const td_output *output) {
@@ -49,19 +70,8 @@ td_code td_output_begin(td_kernel_context *context, size_t index, const td_shape
 td_code td_output_end(td_kernel_context *context, const td_output *output) {
   td_view layout = layout_of(context, output);
   if (layout.dtype != TD_STRING) return TD_OK;
-
-  td_allocator *allocator = td_kernel_allocator(context);
-  td_error *error = td_kernel_error(context);
-  void *data = NULL;
-  if (output->count > 0) {
-    layout.size = td_strings_pack(output->items, output->count, NULL, 0);
-    TD_TRY(td_kernel_check_cancelled(context));
-    data = td_data_allocate(allocator, layout.size, error);
-    if (!data) return TD_RESOURCE_EXHAUSTED;
-    td_strings_pack(output->items, output->count, data, layout.size);
-  }
   td_tensor *tensor;
-  TD_TRY(td_tensor_adopt(allocator, &layout, data, &tensor, error));
+  TD_TRY(td_kernel_pack_strings(context, &layout, output->items, &tensor));
   td_code code = td_kernel_set_output(context, output->index, tensor);
   td_tensor_release(tensor);
   return code;

@@ -16,9 +16,15 @@ static inline td_code td_kernel_poll(td_kernel_context *context, uint64_t step) 
   return step % (1 << 16) == 0 ? td_kernel_check_cancelled(context) : TD_OK;
 }
 
-// They last until `compute` returns.
+// They last until `compute` returns, if the view does. Those of strings are the caller's to change.
+TD_MUST_USE td_code td_kernel_items(td_kernel_context *context, const td_view *view,
+                                    const void **out_items);
 TD_MUST_USE td_code td_kernel_input_items(td_kernel_context *context, size_t input,
                                           const void **out_items);
+
+// Makes a tensor of the layout's shape, which has been checked, from a td_string for each element.
+TD_MUST_USE td_code td_kernel_pack_strings(td_kernel_context *context, const td_view *layout,
+                                           const td_string *strings, td_tensor **out_tensor);
 
 typedef struct td_output {
   size_t index;

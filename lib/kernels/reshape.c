@@ -6,38 +6,22 @@
 #include "kernels/shape.h"
 #include "tensor/view.h"
 
-// The output is a vector of `count` values, or a scalar if `rank` is 0.
-static td_code give_integers(td_kernel_context *context, size_t rank, const int64_t *values,
-                             size_t count) {
-  void *data;
-  TD_TRY(td_kernel_allocate_output(context, 0, rank, &(int64_t){(int64_t)count}, &data));
-  for (size_t i = 0; i < count; i++) {
-    if (td_kernel_output_dtype(context, 0) == TD_INT64)
-      ((int64_t *)data)[i] = values[i];
-    else if (values[i] <= INT32_MAX)
-      ((int32_t *)data)[i] = (int32_t)values[i];
-    else
-      return td_kernel_refuse(context, "%" PRId64 " is too big for int32; set out_type to int64",
-                              values[i]);
-  }
-  return TD_OK;
-}
-
 static td_code compute_shape(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view input = td_kernel_input(context, 0);
-  return give_integers(context, 1, input.dims, input.rank);
+  return td_kernel_give_integers(context, 0, 1, input.dims, input.rank);
 }
 
 static td_code compute_rank(void *kernel, td_kernel_context *context) {
   (void)kernel;
-  return give_integers(context, 0, &(int64_t){(int64_t)td_kernel_input(context, 0).rank}, 1);
+  return td_kernel_give_integers(context, 0, 0,
+                                 &(int64_t){(int64_t)td_kernel_input(context, 0).rank}, 1);
 }
 
 static td_code compute_size(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view input = td_kernel_input(context, 0);
-  return give_integers(context, 0, &(int64_t){(int64_t)td_view_count(&input)}, 1);
+  return td_kernel_give_integers(context, 0, 0, &(int64_t){(int64_t)td_view_count(&input)}, 1);
 }
 
 static uint64_t product_of_positives(size_t rank, const int64_t *dims) {

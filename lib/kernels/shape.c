@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "kernels/items.h"
 #include "tensor/view.h"
 
 void td_shape_init(td_shape *shape, const td_view *view) {
@@ -71,6 +72,37 @@ td_code td_kernel_read_per_axis(td_kernel_context *context, size_t input, const 
   if (out_values->rank == first.rank) return TD_OK;
   return td_kernel_refuse(context, "%s must have a number for each axis of shape %s, but is %s",
                           name, td_view_shape_text(&first).text, td_shape_text(out_values).text);
+}
+
+td_code td_kernel_check_indices(td_kernel_context *context, const td_view *indices,
+                                int64_t length) {
+  for (uint64_t i = 0, count = td_view_count(indices); i < count; i++) {
+    TD_TRY(td_kernel_poll(context, i));
+    int64_t index = td_view_index(indices, i);
+    if (index < 0 || index >= length)
+      return td_kernel_refuse(context,
+                              "element %" PRIu64 " of indices is %" PRId64
+                              ", which is not in [0, %" PRId64 ")",
+                              i, index, length);
+  }
+  return TD_OK;
+}
+
+td_code td_kernel_give_integers(td_kernel_context *context, size_t output, size_t rank,
+                                const int64_t *values, uint64_t count) {
+  void *out;
+  TD_TRY(td_kernel_allocate_output(context, output, rank, &(int64_t){(int64_t)count}, &out));
+  bool is_wide = td_kernel_output_dtype(context, output) == TD_INT64;
+  for (uint64_t i = 0; i < count; i++) {
+    if (is_wide)
+      ((int64_t *)out)[i] = values[i];
+    else if (values[i] <= INT32_MAX)
+      ((int32_t *)out)[i] = (int32_t)values[i];
+    else
+      return td_kernel_refuse(context, "%" PRId64 " is too big for int32; set out_type to int64",
+                              values[i]);
+  }
+  return TD_OK;
 }
 
 td_code td_kernel_axis(td_kernel_context *context, int64_t axis, size_t rank, size_t *out_axis) {

@@ -56,6 +56,15 @@ TD_MUST_USE td_code td_kernel_check_single(td_kernel_context *context, size_t in
 TD_MUST_USE td_code td_kernel_read_per_axis(td_kernel_context *context, size_t input,
                                             const char *name, td_shape *out_values);
 
+// Checks that each of them is in [0, length).
+TD_MUST_USE td_code td_kernel_check_indices(td_kernel_context *context, const td_view *indices,
+                                            int64_t length);
+
+// Makes an output of int32 or int64 a vector of these, or a scalar if `rank` is 0. Fails if one is
+// too big for it.
+TD_MUST_USE td_code td_kernel_give_integers(td_kernel_context *context, size_t output, size_t rank,
+                                            const int64_t *values, uint64_t count);
+
 // Checks an axis against a rank. One that is negative counts from the end.
 TD_MUST_USE td_code td_kernel_axis(td_kernel_context *context, int64_t axis, size_t rank,
                                    size_t *out_axis);

@@ -30,6 +30,7 @@ static td_code check_and_measure(const td_bundle_parts *parts, size_t *out_size,
   size_t size = sizeof(td_bundle) + strlen(parts->name) + 1;
   for (size_t i = 0; i < parts->count; i++) {
     TD_TRY(td_check_tensor_name(given_name(parts, i), error));
+    if (parts->tensors) TD_TRY(td_dtype_check(td_tensor_view(parts->tensors[i]).dtype, error));
     size += sizeof(td_bundle_slot) + strlen(given_name(parts, i)) + 1;
   }
   for (size_t i = 0; i < parts->metadata_count; i++)

@@ -51,14 +51,14 @@ size_t td_dtype_size(td_dtype dtype) {
 }
 
 td_code td_dtype_check(td_dtype dtype, td_error *error) {
-  enum { DT_RESOURCE = 20, DT_VARIANT = 21, REF_OFFSET = 100 };
+  enum { DT_VARIANT = 21, REF_OFFSET = 100 };
   if (td_dtype_info_of(dtype)) return TD_OK;
   int number = (int)dtype;
   if (dtype == TD_NO_DTYPE) return td_fail(error, TD_INVALID_ARGUMENT, "the dtype is missing");
-  if (number == DT_RESOURCE || number == DT_VARIANT)
+  if (dtype == TD_RESOURCE || number == DT_VARIANT)
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "%s tensors are not supported: they hold TensorFlow objects, not plain values",
-                   number == DT_RESOURCE ? "resource (DT_RESOURCE)" : "variant (DT_VARIANT)");
+                   dtype == TD_RESOURCE ? "resource (DT_RESOURCE)" : "variant (DT_VARIANT)");
   if (number > REF_OFFSET && number < REF_OFFSET + TD_DTYPE_END)
     return td_fail(error, TD_INVALID_ARGUMENT, "dtype %d is a reference (_REF) type", number);
   return td_fail(error, TD_INVALID_ARGUMENT, "dtype %d is unknown", number);

@@ -6,6 +6,10 @@
 
 enum { TD_DTYPE_END = TD_UINT4 + 1 };
 
+// A handle to one of TensorFlow's objects, which is always a scalar; see codec/resource.h. It is
+// not in the table, so whatever checks a dtype refuses it.
+#define TD_RESOURCE ((td_dtype)20)
+
 typedef enum td_kind {
   TD_KIND_SIGNED,
   TD_KIND_UNSIGNED,

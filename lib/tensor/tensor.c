@@ -19,8 +19,14 @@ struct td_tensor {
   int64_t dims[];
 };
 
-static size_t struct_size(size_t rank, bool is_alias) {
-  return sizeof(td_tensor) + rank * sizeof(int64_t) + (is_alias ? sizeof(td_tensor *) : 0);
+static size_t struct_size(td_dtype dtype, size_t rank, bool is_alias) {
+  bool holds_another = is_alias || dtype == TD_RESOURCE;
+  return sizeof(td_tensor) + rank * sizeof(int64_t) + (holds_another ? sizeof(void *) : 0);
+}
+
+// A resource tensor has no dims, and is never an alias.
+static td_referent **referent_of(const td_tensor *resource) {
+  return (td_referent **)resource->dims;
 }
 
 static td_tensor **owner_of(const td_tensor *alias) {
@@ -29,7 +35,8 @@ static td_tensor **owner_of(const td_tensor *alias) {
 
 static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, void *data,
                               bool is_alias, td_error *error) {
-  td_tensor *tensor = td_allocate(allocator, struct_size(layout->rank, is_alias), error);
+  td_tensor *tensor =
+      td_allocate(allocator, struct_size(layout->dtype, layout->rank, is_alias), error);
   if (!tensor) return NULL;
   *tensor = (td_tensor){.references = 1,
                         .dtype = (uint8_t)layout->dtype,
@@ -40,6 +47,7 @@ static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, vo
                         .size = layout->size};
   for (size_t i = 0; i < layout->rank; i++)
     tensor->dims[i] = layout->dims[i];
+  if (layout->dtype == TD_RESOURCE) *referent_of(tensor) = NULL;
   return tensor;
 }
 
@@ -72,6 +80,14 @@ bool td_tensor_is_exclusive(const td_tensor *tensor) {
   return tensor->references == 1 && (!tensor->is_alias || (*owner_of(tensor))->references == 1);
 }
 
+void td_tensor_set_referent(td_tensor *resource, td_referent *referent) {
+  *referent_of(resource) = referent;
+}
+
+td_referent *td_tensor_referent(const td_tensor *resource) {
+  return *referent_of(resource);
+}
+
 td_code td_tensor_create(td_allocator *allocator, const td_view *view, td_tensor **out_tensor,
                          td_error *error) {
   td_view layout = *view;
@@ -97,8 +113,11 @@ td_tensor *td_tensor_retain(td_tensor *tensor) {
 void td_tensor_release(td_tensor *tensor) {
   while (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) {
     td_tensor *owner = tensor->is_alias ? *owner_of(tensor) : NULL;
+    td_referent *referent = tensor->dtype == TD_RESOURCE ? *referent_of(tensor) : NULL;
+    if (referent) referent->release(referent);
     if (!owner) td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
-    td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank, tensor->is_alias));
+    td_deallocate(tensor->allocator, tensor,
+                  struct_size(tensor->dtype, tensor->rank, tensor->is_alias));
     tensor = owner;
   }
 }

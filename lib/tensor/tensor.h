@@ -2,6 +2,7 @@
 #ifndef TD_TENSOR_TENSOR_H
 #define TD_TENSOR_TENSOR_H
 
+#include "tensor/dtype.h"
 #include "tensord/tensor.h"
 
 // Uninitialised, aligned room for a tensor's data. The second accepts NULL.
@@ -19,5 +20,16 @@ TD_MUST_USE td_code td_tensor_reshape(td_tensor *tensor, size_t rank, const int6
 
 // Whether the caller's reference is the only way to the data, so that it may be changed.
 bool td_tensor_is_exclusive(const td_tensor *tensor);
+
+// The start of an object that a resource tensor keeps alive.
+typedef struct td_referent {
+  void (*release)(struct td_referent *self);
+} td_referent;
+
+// Hands a reference to a resource tensor that nobody else has yet.
+void td_tensor_set_referent(td_tensor *resource, td_referent *referent);
+
+// Returns NULL if it has none, like one that was decoded.
+td_referent *td_tensor_referent(const td_tensor *resource);
 
 #endif

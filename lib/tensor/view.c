@@ -59,7 +59,7 @@ td_phrase td_view_shape_text(const td_view *view) {
 
 td_phrase td_view_type_text(const td_view *view) {
   td_phrase phrase;
-  const char *name = td_dtype_name(view->dtype);
+  const char *name = view->dtype == TD_RESOURCE ? "resource" : td_dtype_name(view->dtype);
   snprintf(phrase.text, sizeof phrase.text, "%s %.200s", name ? name : "unknown",
            td_view_shape_text(view).text);
   return phrase;

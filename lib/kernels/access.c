@@ -1,0 +1,198 @@
+#include "kernels/access.h"
+
+#include <inttypes.h>
+
+#include "graph/attr.h"
+#include "kernels/loops.h"
+#include "tensor/view.h"
+
+td_code td_kernel_check_variable_dtype(td_kernel_context *context, const td_variable *variable,
+                                       td_dtype dtype) {
+  if (!dtype || variable->dtype == dtype) return TD_OK;
+  return td_kernel_refuse(context, "the variable %s is %s, not %s",
+                          td_quote_span(variable->id.name).text,
+                          td_dtype_text(variable->dtype).text, td_dtype_text(dtype).text);
+}
+
+static td_code check_value(td_kernel_context *context, const td_variable *variable,
+                           td_dtype dtype) {
+  TD_TRY(td_kernel_check_variable_dtype(context, variable, dtype));
+  if (variable->value) return TD_OK;
+  return td_kernel_fail(context, TD_FAILED_PRECONDITION,
+                        "the variable %s is uninitialized: assign it a value first",
+                        td_quote_span(variable->id.name).text);
+}
+
+td_code td_kernel_read_variable(td_kernel_context *context, size_t input, td_dtype dtype,
+                                td_reader *read) {
+  td_variable *variable;
+  TD_TRY(td_kernel_find_variable(context, input, TD_NO_DTYPE, &variable));
+  pthread_rwlock_rdlock(&variable->lock);
+  td_code code = check_value(context, variable, dtype);
+  if (code == TD_OK) code = read(context, input, variable->value);
+  pthread_rwlock_unlock(&variable->lock);
+  td_variable_release(variable);
+  return code;
+}
+
+// Locking
+
+// Gives each variable once, in the order of their addresses, so that no two updates can each wait
+// for the other. The one after NULL is the first.
+static td_variable *next_to_lock(const td_update *update, const td_variable *last) {
+  td_variable *next = NULL;
+  for (size_t i = 0; i < update->count; i++) {
+    uintptr_t address = (uintptr_t)update->variables[i];
+    if (address > (uintptr_t)last && (!next || address < (uintptr_t)next))
+      next = update->variables[i];
+  }
+  return next;
+}
+
+// Leaves the values that it replaces in `fresh`, to be freed outside the locks.
+static td_code change_locked(td_update *update, td_dtype dtype, td_updater *change,
+                             const void *argument) {
+  for (size_t i = 0; i < update->count; i++) {
+    TD_TRY(check_value(update->context, update->variables[i], dtype));
+    update->old[i] = td_tensor_view(update->variables[i]->value);
+  }
+  TD_TRY(change(update, argument));
+  for (size_t i = 0; i < update->count; i++) {
+    if (!update->fresh[i]) continue;
+    td_tensor *replaced = update->variables[i]->value;
+    update->variables[i]->value = update->fresh[i];
+    update->fresh[i] = replaced;
+  }
+  return TD_OK;
+}
+
+td_code td_kernel_update(td_kernel_context *context, size_t count, td_dtype dtype,
+                         td_updater *change, const void *argument) {
+  td_update update = {context, .count = count};
+  td_code code = TD_OK;
+  for (size_t i = 0; i < count && code == TD_OK; i++)
+    code = td_kernel_find_variable(context, i, TD_NO_DTYPE, &update.variables[i]);
+  if (code == TD_OK) {
+    for (td_variable *at = NULL; (at = next_to_lock(&update, at));)
+      pthread_rwlock_wrlock(&at->lock);
+    code = change_locked(&update, dtype, change, argument);
+    for (td_variable *at = NULL; (at = next_to_lock(&update, at));)
+      pthread_rwlock_unlock(&at->lock);
+  }
+  for (size_t i = 0; i < count; i++) {
+    td_tensor_release(update.fresh[i]);
+    td_variable_release(update.variables[i]);
+  }
+  return code;
+}
+
+// Opening
+
+static size_t first_mention(const td_update *update, size_t index) {
+  size_t first = 0;
+  while (update->variables[first] != update->variables[index])
+    first++;
+  return first;
+}
+
+static td_code make_fresh(td_update *update, size_t index) {
+  td_allocator *allocator = td_kernel_allocator(update->context);
+  td_error *error = td_kernel_error(update->context);
+  const td_view *old = &update->old[index];
+  update->out[index] = td_data_allocate(allocator, old->size, error);
+  if (update->out[index])
+    return td_tensor_adopt(allocator, old, update->out[index], &update->fresh[index], error);
+  return td_wrap(error, TD_RESOURCE_EXHAUSTED,
+                 "the variable %s, %s, needs new memory while its old value is in use",
+                 td_quote_span(update->variables[index]->id.name).text,
+                 td_view_type_text(old).text);
+}
+
+static td_code find_places(td_update *update, td_tensor *donor) {
+  for (size_t i = 0; i < update->count; i++) {
+    size_t first = first_mention(update, i);
+    if (first < i) {
+      update->out[i] = update->out[first];
+    } else if (update->old[i].size == 0 || td_tensor_is_exclusive(update->variables[i]->value)) {
+      update->out[i] = (void *)update->old[i].data;
+    } else if (donor && td_tensor_is_exclusive(donor)) {
+      update->fresh[i] = td_tensor_retain(donor);
+      update->out[i] = (void *)td_tensor_view(donor).data;
+    } else {
+      TD_TRY(make_fresh(update, i));
+    }
+  }
+  return TD_OK;
+}
+
+struct copy {
+  char *to;
+  const char *from;
+};
+
+static void copy_range(void *argument, uint64_t begin, uint64_t end) {
+  const struct copy *copy = argument;
+  memcpy(copy->to + begin, copy->from + begin, end - begin);
+}
+
+td_code td_update_open_part(td_update *update) {
+  TD_TRY(find_places(update, NULL));
+  for (size_t i = 0; i < update->count; i++) {
+    struct copy copy = {update->out[i], update->old[i].data};
+    if (update->fresh[i])
+      TD_TRY(
+          td_kernel_parallel_for(update->context, update->old[i].size, TD_MIB, copy_range, &copy));
+    update->old[i].data = update->out[i];
+  }
+  return TD_OK;
+}
+
+td_code td_update_open_whole(td_update *update, size_t donor) {
+  for (size_t i = 0; i < update->count; i++) {
+    // What is written under one mention must be what is read under the other.
+    if (first_mention(update, i) < i) return td_update_open_part(update);
+  }
+  return find_places(update, td_kernel_input_tensor(update->context, donor));
+}
+
+// Rows
+
+td_code td_update_check_rows(const td_update *update, const td_view *indices,
+                             uint64_t *out_row_length) {
+  const td_view *table = &update->old[0];
+  if (table->rank == 0)
+    return td_kernel_refuse(update->context, "the variable %s is a scalar, and has no rows",
+                            td_quote_span(update->variables[0]->id.name).text);
+  *out_row_length = td_dims_count(table->rank - 1, table->dims + 1);
+  return td_kernel_check_indices(update->context, indices, table->dims[0]);
+}
+
+struct rows {
+  const td_view *indices;
+  uint64_t shares;
+  td_row_function *visit;
+  const void *argument;
+};
+
+// Each share reads all the indices, and takes the rows that fall to it. Neighbours go together, so
+// that short rows do not share a cache line between threads.
+static void visit_share(void *argument, uint64_t share, uint64_t end) {
+  enum { NEIGHBOURS = 16 };
+  (void)end;
+  const struct rows *rows = argument;
+  for (uint64_t i = 0, count = td_view_count(rows->indices); i < count; i++) {
+    uint64_t row = (uint64_t)td_view_index(rows->indices, i);
+    if (rows->shares == 1 || row / NEIGHBOURS % rows->shares == share)
+      rows->visit(rows->argument, i, row);
+  }
+}
+
+void td_update_visit_rows(const td_update *update, const td_view *indices, uint64_t row_length,
+                          td_row_function *visit, const void *argument) {
+  uint64_t grains =
+      td_divide_up(td_multiply(td_view_count(indices), row_length), 2 * (uint64_t)TD_GRAIN);
+  // With more shares than a row has elements, reading the indices would be most of the work.
+  uint64_t shares = td_min(td_min(grains, row_length), td_kernel_threads(update->context));
+  struct rows rows = {indices, shares, visit, argument};
+  td_kernel_parallel_for_all(update->context, shares, 1, visit_share, &rows);
+}

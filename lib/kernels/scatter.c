@@ -1,0 +1,105 @@
+// Changing the rows of a variable that some indices pick.
+#include "kernels/access.h"
+#include "kernels/binary.h"
+#include "kernels/items.h"
+#include "tensor/view.h"
+
+enum { INDICES = 1, UPDATES = 2 };
+
+struct scatter {
+  td_binary_loop *loop; // NULL to overwrite.
+  char *table;
+  const char *updates;
+  uint64_t stride; // From the update of one row to that of the next.
+  uint64_t row_length;
+  uint64_t row_size;
+};
+
+static void scatter_row(const void *argument, uint64_t position, uint64_t row) {
+  const struct scatter *work = argument;
+  char *place = work->table + row * work->row_size;
+  const char *update = work->updates + position * work->stride;
+  if (work->loop)
+    work->loop(place, place, update, (size_t)work->row_length);
+  else
+    memcpy(place, update, work->row_size);
+}
+
+static td_code check_shapes(td_kernel_context *context, const td_view *table,
+                            const td_view *indices, const td_view *updates) {
+  bool fits = updates->rank + 1 == indices->rank + table->rank;
+  for (size_t i = 0; fits && i < updates->rank; i++)
+    fits = updates->dims[i] ==
+           (i < indices->rank ? indices->dims[i] : table->dims[i - indices->rank + 1]);
+  if (fits || updates->rank == 0) return TD_OK;
+  return td_kernel_refuse(context,
+                          "updates must be a scalar, or have a row of the variable %s for each of "
+                          "the indices %s; its shape is %s",
+                          td_view_shape_text(table).text, td_view_shape_text(indices).text,
+                          td_view_shape_text(updates).text);
+}
+
+// A scalar is made into one row, which serves for all.
+static td_code find_updates(td_kernel_context *context, size_t item_size, struct scatter *work) {
+  const void *items;
+  TD_TRY(td_kernel_input_items(context, UPDATES, &items));
+  work->row_size = work->stride = work->row_length * item_size;
+  work->updates = items;
+  if (td_kernel_input(context, UPDATES).rank > 0) return TD_OK;
+  void *row = td_kernel_scratch(context, work->row_length, item_size);
+  if (!row) return TD_RESOURCE_EXHAUSTED;
+  work->updates = row;
+  work->stride = 0;
+  return td_fill(context, items, row, item_size, work->row_length);
+}
+
+// Strings lie end to end, so the whole value is made again.
+static td_code scatter_strings(td_update *update, const td_view *indices, struct scatter *work) {
+  const void *strings;
+  TD_TRY(find_updates(update->context, sizeof(td_string), work));
+  TD_TRY(td_kernel_items(update->context, &update->old[0], &strings));
+  work->table = (char *)strings;
+  td_update_visit_rows(update, indices, work->row_length, scatter_row, work);
+  return td_kernel_pack_strings(update->context, &update->old[0], strings, &update->fresh[0]);
+}
+
+static td_code scatter(td_update *update, const void *argument) {
+  const td_binary_op *op = argument;
+  td_kernel_context *context = update->context;
+  td_view indices = td_kernel_input(context, INDICES);
+  td_view updates = td_kernel_input(context, UPDATES);
+  struct scatter work = {.loop = op ? op->loops[updates.dtype] : NULL};
+  TD_TRY(td_update_check_rows(update, &indices, &work.row_length));
+  TD_TRY(check_shapes(context, &update->old[0], &indices, &updates));
+  if (indices.size == 0 || work.row_length == 0) return TD_OK;
+  if (op && op->check) TD_TRY(op->check(context, &updates));
+  if (updates.dtype == TD_STRING) return scatter_strings(update, &indices, &work);
+
+  TD_TRY(find_updates(context, td_dtype_size(updates.dtype), &work));
+  TD_TRY(td_update_open_part(update));
+  work.table = update->out[0];
+  td_update_visit_rows(update, &indices, work.row_length, scatter_row, &work);
+  return TD_OK;
+}
+
+static td_code compute_scatter(void *op, td_kernel_context *context) {
+  return td_kernel_update(context, 1, td_kernel_input(context, UPDATES).dtype, scatter, op);
+}
+
+#define SCATTER(types)                                                                             \
+  "resource: resource; indices: Tindices; updates: dtype", NULL,                                   \
+      "dtype: " types "; Tindices: {int32, int64}", .compute = compute_scatter,                    \
+                                                    .is_stateful = true
+#define ARITHMETIC(op)                                                                             \
+  SCATTER("numbertype"), .data = &(op), .dtypes = TD_NUMBER_DTYPES, .dtypes_attr = "dtype"
+
+const td_builtin td_scatter_ops[] = {
+    {"ResourceScatterUpdate", SCATTER("type")},
+    {"ResourceScatterAdd", ARITHMETIC(td_add_op)},
+    {"ResourceScatterSub", ARITHMETIC(td_subtract_op)},
+    {"ResourceScatterMul", ARITHMETIC(td_multiply_op)},
+    {"ResourceScatterDiv", ARITHMETIC(td_divide_op)},
+    {"ResourceScatterMin", ARITHMETIC(td_minimum_op)},
+    {"ResourceScatterMax", ARITHMETIC(td_maximum_op)},
+    {0},
+};

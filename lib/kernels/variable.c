@@ -1,0 +1,158 @@
+// Making, reading, assigning and deleting variables.
+#include "kernels/access.h"
+#include "kernels/binary.h"
+#include "tensor/view.h"
+
+static td_code compute_is_initialized(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  void *out;
+  td_variable *variable;
+  TD_TRY(td_kernel_allocate_output(context, 0, 0, NULL, &out));
+  *(bool *)out = false;
+  td_code code = td_kernel_find_variable(context, 0, TD_NO_DTYPE, &variable);
+  if (code) return code == TD_NOT_FOUND ? TD_OK : code;
+  pthread_rwlock_rdlock(&variable->lock);
+  *(bool *)out = variable->value;
+  pthread_rwlock_unlock(&variable->lock);
+  td_variable_release(variable);
+  return TD_OK;
+}
+
+// To TensorFlow's reading ops, a variable that is missing is one that is not yet initialized.
+static td_code as_reading(td_code code) {
+  return code == TD_NOT_FOUND ? TD_FAILED_PRECONDITION : code;
+}
+
+static td_code compute_read(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  size_t count = td_kernel_input_count(context);
+  if (count != td_kernel_output_count(context))
+    return td_kernel_refuse(context, "it has %zu resources, but %zu dtypes", count,
+                            td_kernel_output_count(context));
+  for (size_t i = 0; i < count; i++)
+    TD_TRY(as_reading(td_kernel_read_variable(context, i, td_kernel_output_dtype(context, i),
+                                              td_kernel_set_output)));
+  return TD_OK;
+}
+
+// A read never copies here.
+static td_code compute_disable_copy(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_variable *variable;
+  TD_TRY(as_reading(td_kernel_find_variable(context, 0, TD_NO_DTYPE, &variable)));
+  td_variable_release(variable);
+  return TD_OK;
+}
+
+static td_code give_shape(td_kernel_context *context, size_t input, td_tensor *value) {
+  td_view view = td_tensor_view(value);
+  return td_kernel_give_integers(context, input, 1, view.dims, view.rank);
+}
+
+static td_code compute_shape(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  return td_kernel_read_variable(context, 0, TD_NO_DTYPE, give_shape);
+}
+
+static td_code compute_destroy(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  // As in TensorFlow, a handle that holds its variable goes on doing so.
+  if (td_tensor_referent(td_kernel_input_tensor(context, 0))) return TD_OK;
+  td_variable *variable;
+  td_code code = td_kernel_find_variable(context, 0, TD_NO_DTYPE, &variable);
+  if (code == TD_NOT_FOUND && td_kernel_value(context, "ignore_lookup_error").boolean) return TD_OK;
+  TD_TRY(code);
+  td_variable_forget(variable);
+  td_variable_release(variable);
+  return TD_OK;
+}
+
+static td_code check_same_shape(td_kernel_context *context, const td_variable *variable) {
+  td_view old = td_tensor_view(variable->value);
+  td_view given = td_kernel_input(context, 1);
+  if (td_view_same_shape(&old, &given)) return TD_OK;
+  return td_kernel_refuse(context, "the variable %s has shape %s, but the value has %s",
+                          td_quote_span(variable->id.name).text, td_view_shape_text(&old).text,
+                          td_view_shape_text(&given).text);
+}
+
+// Nothing is copied, since no update changes a value that another holds.
+static td_code assign(td_kernel_context *context, td_variable *variable) {
+  TD_TRY(td_kernel_check_variable_dtype(context, variable, td_kernel_input(context, 1).dtype));
+  bool validates = td_kernel_value(context, "validate_shape").boolean;
+  pthread_rwlock_wrlock(&variable->lock);
+  td_tensor *replaced = variable->value;
+  td_code code = replaced && validates ? check_same_shape(context, variable) : TD_OK;
+  if (code == TD_OK) variable->value = td_tensor_retain(td_kernel_input_tensor(context, 1));
+  pthread_rwlock_unlock(&variable->lock);
+  if (code == TD_OK) td_tensor_release(replaced);
+  return code;
+}
+
+static td_code compute_assign(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_variable *variable;
+  TD_TRY(td_kernel_find_variable(context, 0, td_kernel_input(context, 1).dtype, &variable));
+  td_code code = assign(context, variable);
+  td_variable_release(variable);
+  return code;
+}
+
+struct combination {
+  td_binary_loop *loop;
+  size_t item_size;
+  char *out;
+  const char *old;
+  const char *delta;
+};
+
+static void combine_range(void *argument, uint64_t begin, uint64_t end) {
+  const struct combination *work = argument;
+  uint64_t offset = begin * work->item_size;
+  work->loop(work->out + offset, work->old + offset, work->delta + offset, (size_t)(end - begin));
+}
+
+static td_code combine(td_update *update, const void *argument) {
+  const td_binary_op *op = argument;
+  td_view delta = td_kernel_input(update->context, 1);
+  TD_TRY(check_same_shape(update->context, update->variables[0]));
+  TD_TRY(td_update_open_whole(update, 1));
+  struct combination work = {op->loops[delta.dtype], td_dtype_size(delta.dtype), update->out[0],
+                             update->old[0].data, delta.data};
+  td_kernel_parallel_for_all(update->context, td_view_count(&delta), TD_GRAIN, combine_range,
+                             &work);
+  return TD_OK;
+}
+
+static td_code compute_combine(void *op, td_kernel_context *context) {
+  return td_kernel_update(context, 1, td_kernel_input(context, 1).dtype, combine, op);
+}
+
+#define HANDLE "resource: resource"
+#define COMBINE(op)                                                                                \
+  HANDLE "; value: dtype", NULL, "dtype: type", .compute = compute_combine, .data = &(op),         \
+                                                .dtypes = TD_NUMBER_DTYPES,                        \
+                                                .dtypes_attr = "dtype", .is_stateful = true
+
+const td_builtin td_variable_ops[] = {
+    {"VarHandleOp", NULL, HANDLE,
+     "container: string = ''; shared_name: string = ''; debug_name: string = ''; dtype: type; "
+     "shape: shape; allowed_devices: list(string) = []",
+     .compute = td_handle_compute, .is_stateful = true},
+    {"VarIsInitializedOp", HANDLE, "is_initialized: bool", .compute = compute_is_initialized,
+     .is_stateful = true},
+    {"ReadVariableOp", HANDLE, "value: dtype", "dtype: type", .compute = compute_read,
+     .is_stateful = true},
+    {"_ReadVariablesOp", "resources: N * resource", "values: dtypes",
+     "N: int >= 0; dtypes: list(type) >= 1", .compute = compute_read, .is_stateful = true},
+    {"DisableCopyOnRead", HANDLE, .compute = compute_disable_copy, .is_stateful = true},
+    {"VariableShape", "input: resource", "output: out_type", "out_type: " TD_INDEX_TYPE,
+     .compute = compute_shape, .is_stateful = true},
+    {"DestroyResourceOp", HANDLE, NULL, "ignore_lookup_error: bool = true",
+     .compute = compute_destroy, .is_stateful = true},
+    {"AssignVariableOp", HANDLE "; value: dtype", NULL, "dtype: type; validate_shape: bool = false",
+     .compute = compute_assign, .is_stateful = true},
+    {"AssignAddVariableOp", COMBINE(td_add_op)},
+    {"AssignSubVariableOp", COMBINE(td_subtract_op)},
+    {0},
+};
