@@ -15,7 +15,7 @@ uint64_t td_backoff_end(td_backoff *backoff) {
   return backoff->end;
 }
 
-bool td_backoff_pause(td_backoff *backoff) {
+bool td_backoff_pause(td_backoff *backoff, td_cancel *cancel) {
   uint64_t now = td_steady_now();
   uint64_t end = td_backoff_end(backoff);
   if (now + FIRST_PAUSE_MICROSECONDS >= end) return false;
@@ -24,8 +24,8 @@ bool td_backoff_pause(td_backoff *backoff) {
   uint64_t chance;
   if (getrandom(&chance, sizeof chance, GRND_NONBLOCK) != sizeof chance) chance = now;
   uint64_t pause = backoff->pause - chance % (backoff->pause / 2);
-  td_await(-1, 0, now + td_min(pause, (end - now) / 2)); // The attempt needs time too.
-  return true;
+  td_await(-1, 0, now + td_min(pause, (end - now) / 2), cancel); // The attempt needs time too.
+  return !cancel->is_cancelled;
 }
 
 void td_backoff_reset(td_backoff *backoff) {

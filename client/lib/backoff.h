@@ -3,8 +3,7 @@
 #ifndef TD_CLIENT_BACKOFF_H
 #define TD_CLIENT_BACKOFF_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "client/lib/cancel.h"
 
 // Set the first two, and leave the rest zero.
 typedef struct td_backoff {
@@ -17,8 +16,8 @@ typedef struct td_backoff {
 // When the attempts must be over.
 uint64_t td_backoff_end(td_backoff *backoff);
 
-// Sleeps until the next attempt. Returns false if there is no time for one.
-bool td_backoff_pause(td_backoff *backoff);
+// Sleeps until the next attempt. Returns false if there is no time for one, or if cancelled.
+bool td_backoff_pause(td_backoff *backoff, td_cancel *cancel);
 
 // Forgets the attempts so far.
 void td_backoff_reset(td_backoff *backoff);

@@ -9,13 +9,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 
-enum {
-  LARGEST_COPY = 8 << 10,
-  READ_SIZE = 32 << 10,
-  // A blocking read gives up after this long, so that we can look at the deadline. That saves the
-  // system call that polling first would add to every reply.
-  SLICE_MICROSECONDS = 250000,
-};
+enum { LARGEST_COPY = 8 << 10, READ_SIZE = 32 << 10 };
 
 void td_channel_init(td_channel *channel) {
   memset(channel, 0, offsetof(td_channel, output));
@@ -47,13 +41,18 @@ void td_channel_abandon(td_channel *channel) {
   channel->input_taken = channel->input.size;
 }
 
+// Closing alone would not hang up while a forked child has the socket too, and the daemon would go
+// on with a take that nobody waits for.
 static td_code close_on_failure(td_channel *channel, td_code code) {
-  if (code) td_channel_close(channel);
+  if (code == TD_OK) return TD_OK;
+  if (td_channel_is_open(channel)) shutdown(channel->socket, SHUT_RDWR);
+  td_channel_close(channel);
   return code;
 }
 
-static td_code fail_late(td_error *error) {
-  return td_fail(error, TD_DEADLINE_EXCEEDED, "timed out waiting for the daemon");
+static td_code fail_waiting(const td_channel *channel, td_error *error) {
+  td_code code = td_fail(error, TD_DEADLINE_EXCEEDED, "timed out waiting for the daemon");
+  return td_cancel_blame(&channel->cancel, code, error);
 }
 
 static td_code check_open(const td_channel *channel, td_error *error) {
@@ -68,27 +67,29 @@ static td_code receive_some(td_channel *channel, void *data, size_t capacity, bo
              : td_socket_receive(channel->socket, data, capacity, may_block, out_size, error);
 }
 
-static bool await_input(const td_channel *channel) {
+static bool await_input(td_channel *channel) {
   return (channel->tls && td_tls_client_has_input(channel->tls)) ||
-         td_await(channel->socket, POLLIN, channel->deadline);
+         td_await(channel->socket, POLLIN, channel->deadline, &channel->cancel);
 }
 
-// Reads at least one byte.
+// Reads at least one byte. A blocking read gives up after a slice, so that we can look at the
+// deadline. That saves the system call that polling first would add to every reply.
 static td_code receive(td_channel *channel, void *data, size_t capacity, size_t *out_size,
                        td_error *error) {
   TD_TRY(check_open(channel, error));
-  if (channel->deadline != TD_NO_DEADLINE && !channel->has_slices) {
-    struct timeval slice = {.tv_usec = SLICE_MICROSECONDS};
+  if ((channel->deadline != TD_NO_DEADLINE || channel->cancel.check) && !channel->has_slices) {
+    struct timeval slice = {.tv_usec = TD_SLICE_MICROSECONDS};
     channel->has_slices =
         setsockopt(channel->socket, SOL_SOCKET, SO_RCVTIMEO, &slice, sizeof slice) == 0;
   }
-  do {
+  for (bool was_idle = false; !td_cancel_poll(&channel->cancel, was_idle); was_idle = true) {
     bool is_near = channel->deadline != TD_NO_DEADLINE &&
-                   td_steady_now() + 2 * (uint64_t)SLICE_MICROSECONDS > channel->deadline;
-    if (is_near && !await_input(channel)) return fail_late(error);
+                   td_steady_now() + 2 * (uint64_t)TD_SLICE_MICROSECONDS > channel->deadline;
+    if (is_near && !await_input(channel)) break;
     TD_TRY(receive_some(channel, data, capacity, !is_near, out_size, error));
-  } while (*out_size == 0);
-  return TD_OK;
+    if (*out_size > 0) return TD_OK;
+  }
+  return fail_waiting(channel, error);
 }
 
 static size_t buffered(const td_channel *channel) {
@@ -120,8 +121,8 @@ td_code td_channel_look(td_channel *channel, bool *out_has_input, td_error *erro
 }
 
 static td_code await_room(td_channel *channel, td_error *error) {
-  int events = td_await(channel->socket, POLLIN | POLLOUT, channel->deadline);
-  if (events == 0) return fail_late(error);
+  int events = td_await(channel->socket, POLLIN | POLLOUT, channel->deadline, &channel->cancel);
+  if (events == 0) return fail_waiting(channel, error);
   return events & POLLIN ? fill(channel, 0, &(size_t){0}, error) : TD_OK;
 }
 
@@ -185,8 +186,9 @@ __attribute__((noinline)) static td_code await_buffered(td_channel *channel, siz
   while (code == TD_OK && buffered(channel) < size)
     code = fill(channel, size - buffered(channel), &(size_t){0}, error);
   if (buffered(channel) >= size) return TD_OK;
+  code = close_on_failure(channel, td_failure(code));
   td_channel_abandon(channel);
-  return td_failure(code);
+  return code;
 }
 
 td_code td_channel_take(td_channel *channel, size_t size, const uint8_t **out_data,

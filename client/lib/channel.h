@@ -14,6 +14,7 @@ typedef struct td_channel {
   int socket;         // -1 while closed.
   td_tls_client *tls; // NULL in cleartext.
   uint64_t deadline;
+  td_cancel cancel;
   bool has_slices; // Whether a blocking read times out.
   td_bytes input;
   size_t input_taken;

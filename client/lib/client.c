@@ -9,6 +9,7 @@ void td_client_enter(td_client *client) {
   uint64_t timeout_ms = client->settings.options.timeout_ms;
   client->channel.deadline =
       timeout_ms ? td_add(td_steady_now(), td_multiply(timeout_ms, 1000)) : TD_NO_DEADLINE;
+  td_cancel_reset(&client->channel.cancel);
 }
 
 struct writing {

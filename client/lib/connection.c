@@ -15,13 +15,14 @@ static td_code open_channel(td_client *client, td_error *error) {
     TD_TRY(td_tls_client_create(&settings->options, settings->address.host, &tls, error));
   int socket;
   td_code code = td_dial(&settings->address, settings->options.keepalive_ms, channel->deadline,
-                         &socket, error);
+                         &channel->cancel, &socket, error);
   if (code) {
     td_tls_client_destroy(tls);
     return code;
   }
   td_channel_open(channel, socket, tls);
-  return tls ? td_tls_client_shake_hands(tls, socket, channel->deadline, error) : TD_OK;
+  return tls ? td_tls_client_shake_hands(tls, socket, channel->deadline, &channel->cancel, error)
+             : TD_OK;
 }
 
 static bool put_token(pb_ostream_t *stream, const void *token) {
@@ -55,20 +56,22 @@ static td_code connect_once(td_client *client, td_error *error) {
   client->last_used = td_steady_now();
   if (code == TD_OK) return TD_OK;
   td_channel_abandon(&client->channel);
+  code = td_cancel_blame(&client->channel.cancel, code, error);
   return td_wrap(error, code, "cannot connect to %s",
                  td_quote(client->settings.options.address).text);
 }
 
 // The last attempt may be cut short, and then says less than the one before it.
 static td_code keep_connecting(td_client *client, td_backoff *backoff, td_error *error) {
+  td_cancel *cancel = &client->channel.cancel;
   client->channel.deadline = td_backoff_end(backoff);
   td_code code = connect_once(client, error);
-  while (code == TD_UNAVAILABLE && td_backoff_pause(backoff)) {
+  while (code == TD_UNAVAILABLE && td_backoff_pause(backoff, cancel)) {
     td_error cause;
     code = connect_once(client, &cause);
     if (code && code != TD_DEADLINE_EXCEEDED) td_error_set(error, "%s", cause.message);
   }
-  return code == TD_DEADLINE_EXCEEDED ? TD_UNAVAILABLE : code;
+  return td_cancel_blame(cancel, code == TD_DEADLINE_EXCEEDED ? TD_UNAVAILABLE : code, error);
 }
 
 td_backoff td_client_backoff(const td_client *client, uint64_t deadline) {
@@ -95,8 +98,11 @@ td_code td_client_reconnect(td_client *client, td_backoff *backoff, td_error *er
 
 static td_code start(td_client *client, const td_client_options *options, td_error *error) {
   TD_TRY(td_client_settings_init(&client->settings, options, error));
+  const td_client_options *known = &client->settings.options;
+  client->channel.cancel =
+      (td_cancel){.check = known->should_cancel, .context = known->cancel_context};
   td_client_enter(client);
-  if (!client->settings.options.wait_for_daemon) return connect_once(client, error);
+  if (!known->wait_for_daemon) return connect_once(client, error);
   td_backoff backoff = td_client_backoff(client, client->channel.deadline);
   return keep_connecting(client, &backoff, error);
 }

@@ -32,10 +32,13 @@ static void tune_tcp(int socket, uint64_t keepalive_ms) {
 
 // Returns 0 or an errno. A blocking connect obeys the send timeout, and unlike poll that also
 // covers a Unix socket whose backlog is full.
-static int connect_by(int socket, const struct sockaddr *address, socklen_t size,
-                      uint64_t deadline) {
-  for (uint64_t now; (now = td_steady_now()) < deadline;) {
-    uint64_t left = deadline == TD_NO_DEADLINE ? 0 : deadline - now;
+static int connect_by(int socket, const struct sockaddr *address, socklen_t size, uint64_t deadline,
+                      td_cancel *cancel) {
+  for (bool was_idle = false; !td_cancel_poll(cancel, was_idle); was_idle = true) {
+    uint64_t now = td_steady_now();
+    if (now >= deadline) break;
+    bool is_endless = deadline == TD_NO_DEADLINE && !cancel->check;
+    uint64_t left = is_endless ? 0 : td_cancel_slice(cancel, deadline - now);
     struct timeval timeout = {(time_t)(left / 1000000), (suseconds_t)(left % 1000000)};
     setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     if (connect(socket, address, size) == 0 || errno == EISCONN) return 0;
@@ -47,11 +50,11 @@ static int connect_by(int socket, const struct sockaddr *address, socklen_t size
 
 // Returns 0 or an errno.
 static int dial_one(const struct sockaddr *address, socklen_t size, uint64_t keepalive_ms,
-                    uint64_t deadline, int *out_socket) {
+                    uint64_t deadline, td_cancel *cancel, int *out_socket) {
   *out_socket = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (*out_socket < 0) return errno;
   if (address->sa_family != AF_UNIX) tune_tcp(*out_socket, keepalive_ms);
-  int errnum = connect_by(*out_socket, address, size, deadline);
+  int errnum = connect_by(*out_socket, address, size, deadline, cancel);
   if (errnum) close(*out_socket);
   return errnum;
 }
@@ -63,10 +66,12 @@ static td_code fail_dialling(int errnum, td_error *error) {
                  is_absent ? "; is tensord running there?" : "");
 }
 
-static td_code dial_unix(const char *path, uint64_t deadline, int *out_socket, td_error *error) {
+static td_code dial_unix(const char *path, uint64_t deadline, td_cancel *cancel, int *out_socket,
+                         td_error *error) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   memcpy(address.sun_path, path, strlen(path));
-  int errnum = dial_one((struct sockaddr *)&address, sizeof address, 0, deadline, out_socket);
+  int errnum =
+      dial_one((struct sockaddr *)&address, sizeof address, 0, deadline, cancel, out_socket);
   if (errnum != EACCES) return errnum ? fail_dialling(errnum, error) : TD_OK;
   bool is_service = strcmp(path, TD_SERVICE_SOCKET) == 0;
   return td_fail(error, TD_PERMISSION_DENIED, "%s; join %s, and log in again", strerror(errnum),
@@ -74,20 +79,20 @@ static td_code dial_unix(const char *path, uint64_t deadline, int *out_socket, t
 }
 
 static td_code dial_tcp(const td_address *address, uint64_t keepalive_ms, uint64_t deadline,
-                        int *out_socket, td_error *error) {
+                        td_cancel *cancel, int *out_socket, td_error *error) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
   struct addrinfo *found;
   int status = getaddrinfo(address->host, address->port, &hints, &found);
   if (status != 0) return td_fail(error, TD_UNAVAILABLE, "%s", gai_strerror(status));
   int errnum = EADDRNOTAVAIL;
   for (const struct addrinfo *at = found; at && errnum; at = at->ai_next)
-    errnum = dial_one(at->ai_addr, at->ai_addrlen, keepalive_ms, deadline, out_socket);
+    errnum = dial_one(at->ai_addr, at->ai_addrlen, keepalive_ms, deadline, cancel, out_socket);
   freeaddrinfo(found);
   return errnum ? fail_dialling(errnum, error) : TD_OK;
 }
 
 td_code td_dial(const td_address *address, uint64_t keepalive_ms, uint64_t deadline,
-                int *out_socket, td_error *error) {
-  return address->is_unix ? dial_unix(address->path, deadline, out_socket, error)
-                          : dial_tcp(address, keepalive_ms, deadline, out_socket, error);
+                td_cancel *cancel, int *out_socket, td_error *error) {
+  return address->is_unix ? dial_unix(address->path, deadline, cancel, out_socket, error)
+                          : dial_tcp(address, keepalive_ms, deadline, cancel, out_socket, error);
 }

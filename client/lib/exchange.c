@@ -75,6 +75,7 @@ static td_code persist(td_client *client, const td_exchange *exchange, td_error 
   // The daemon's own answer at the end of the wait should come first, so that the connection lives.
   uint64_t deadline = td_add(client->channel.deadline, td_multiply((uint64_t)wait_ms, 1000));
   td_backoff backoff = td_client_backoff(client, deadline);
+  td_cancel *cancel = &client->channel.cancel;
   for (;;) {
     if (!td_channel_is_open(&client->channel)) TD_TRY(td_client_reconnect(client, &backoff, error));
     client->channel.deadline = deadline;
@@ -86,7 +87,7 @@ static td_code persist(td_client *client, const td_exchange *exchange, td_error 
     if (exchange->is_unrepeatable)
       return td_wrap(error, code, "nothing was placed, and the data cannot be read again");
     if (wait_ms && td_steady_now() - asked >= SETTLED_MICROSECONDS) td_backoff_reset(&backoff);
-    if (!td_backoff_pause(&backoff)) return code;
+    if (!td_backoff_pause(&backoff, cancel)) return td_cancel_blame(cancel, code, error);
   }
 }
 

@@ -180,14 +180,16 @@ static td_code share_bundle(td_client *client, struct getting *self, td_error *e
   return TD_OK;
 }
 
-static td_code map_file(td_info *info, td_error *error) {
+static td_code map_file(td_info *info, bool is_private, td_error *error) {
   const char *path = info->bundle.path;
   int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return td_fail_errno(error, errno, "cannot open %s", td_quote(path).text);
   struct stat status;
   bool has_size = fstat(fd, &status) == 0 && (uint64_t)status.st_size == info->stored_size;
-  void *mapping =
-      has_size ? mmap(NULL, info->stored_size, PROT_READ, MAP_SHARED, fd, 0) : MAP_FAILED;
+  // Few pages, if any, will be written, so none is counted against the system's memory ahead.
+  int protection = is_private ? PROT_READ | PROT_WRITE : PROT_READ;
+  int flags = is_private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
+  void *mapping = has_size ? mmap(NULL, info->stored_size, protection, flags, fd, 0) : MAP_FAILED;
   int errnum = errno;
   close(fd);
   if (!has_size) return td_fail(error, TD_DATA_LOSS, "%s has the wrong size", td_quote(path).text);
@@ -201,12 +203,13 @@ static td_code map_file(td_info *info, td_error *error) {
 
 // A replace may unlink the file before we open it. But the daemon checks the file before it
 // answers, so if it names the same one twice, that is there and we cannot see it.
-static td_code map_bundle(td_client *client, struct getting *self, td_error *error) {
+static td_code map_bundle(td_client *client, struct getting *self, bool is_private,
+                          td_error *error) {
   td_client_enter(client);
   uint64_t deadline = self->fetch.wait_ms ? TD_NO_DEADLINE : client->channel.deadline;
   for (uint64_t missed = 0;; missed = self->info->bundle.version) {
     TD_TRY(locate(client, tensord_v1_Request_map_tag, self, error));
-    td_code code = map_file(self->info, error);
+    td_code code = map_file(self->info, is_private, error);
     if (code != TD_NOT_FOUND) return code;
     if (self->info->bundle.version == missed)
       return td_wrap(error, TD_FAILED_PRECONDITION,
@@ -214,6 +217,14 @@ static td_code map_bundle(td_client *client, struct getting *self, td_error *err
     if (td_steady_now() > deadline)
       return td_wrap(error, TD_ABORTED, "the bundle is replaced faster than it can be mapped");
   }
+}
+
+static td_code map_shared(td_client *client, struct getting *self, td_error *error) {
+  return map_bundle(client, self, false, error);
+}
+
+static td_code map_private(td_client *client, struct getting *self, td_error *error) {
+  return map_bundle(client, self, true, error);
 }
 
 static td_code get(td_client *client, const td_fetch *fetch, getter *run, td_bundle_info **out_info,
@@ -247,7 +258,12 @@ td_code td_client_fetch(td_client *client, const td_fetch *fetch, td_bundle_info
 
 td_code td_client_map(td_client *client, const td_fetch *fetch, td_bundle_info **out_info,
                       td_error *error) {
-  return get(client, fetch, map_bundle, out_info, error);
+  return get(client, fetch, map_shared, out_info, error);
+}
+
+td_code td_client_map_private(td_client *client, const td_fetch *fetch, td_bundle_info **out_info,
+                              td_error *error) {
+  return get(client, fetch, map_private, out_info, error);
 }
 
 td_code td_client_share(td_client *client, const td_fetch *fetch, td_bundle_info **out_info,

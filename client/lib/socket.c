@@ -10,10 +10,12 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 
-int td_await(int socket, short events, uint64_t deadline) {
+int td_await(int socket, short events, uint64_t deadline, td_cancel *cancel) {
   struct pollfd watched = {.fd = socket, .events = events};
-  for (uint64_t now; (now = td_steady_now()) < deadline;) {
-    int milliseconds = (int)td_min((deadline - now) / 1000 + 1, INT_MAX);
+  for (bool was_idle = false; !td_cancel_poll(cancel, was_idle); was_idle = true) {
+    uint64_t now = td_steady_now();
+    if (now >= deadline) break;
+    int milliseconds = (int)td_min(td_cancel_slice(cancel, deadline - now) / 1000 + 1, INT_MAX);
     int ready = poll(&watched, 1, milliseconds);
     if (ready > 0) return watched.revents;
     if (ready < 0 && errno != EINTR) return POLLERR;

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-#include "base/error.h"
+#include "client/lib/cancel.h"
 
 // A deadline is a time on td_steady_now's clock.
 #define TD_NO_DEADLINE UINT64_MAX
@@ -15,8 +15,8 @@
 #define td_fail_lost(cause, error)                                                                 \
   td_fail(error, TD_UNAVAILABLE, "the connection to the daemon was lost: %s", cause)
 
-// Waits for any of poll's `events`. Returns those that came, or 0 at the deadline.
-int td_await(int socket, short events, uint64_t deadline);
+// Waits for any of poll's `events`. Returns those that came, or 0 at the deadline or if cancelled.
+int td_await(int socket, short events, uint64_t deadline, td_cancel *cancel);
 
 // Writes what the socket takes at once, which may be nothing. With `has_more`, a part of a packet
 // waits for the next write. Raises no SIGPIPE.

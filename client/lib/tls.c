@@ -207,13 +207,13 @@ static td_code diagnose(const td_tls_client *tls, bool is_handshake, td_error *e
 }
 
 td_code td_tls_client_shake_hands(td_tls_client *tls, int socket, uint64_t deadline,
-                                  td_error *error) {
+                                  td_cancel *cancel, td_error *error) {
   tls->socket = socket;
   for (;;) {
     begin(tls, false, false);
     if (SSL_connect(tls->ssl) == 1) return TD_OK;
     TD_TRY(diagnose(tls, true, error));
-    if (!td_await(socket, SSL_want_write(tls->ssl) ? POLLOUT : POLLIN, deadline))
+    if (!td_await(socket, SSL_want_write(tls->ssl) ? POLLOUT : POLLIN, deadline, cancel))
       return td_fail(error, TD_DEADLINE_EXCEEDED, "timed out in the TLS handshake");
   }
 }

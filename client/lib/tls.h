@@ -4,7 +4,7 @@
 
 #include <sys/uio.h>
 
-#include "tensord/client.h"
+#include "client/lib/cancel.h"
 
 typedef struct td_tls_client td_tls_client;
 
@@ -20,7 +20,7 @@ void td_tls_client_destroy(td_tls_client *tls);
 // 1.3 the daemon's rejection comes after the handshake, with the first read.
 
 TD_MUST_USE td_code td_tls_client_shake_hands(td_tls_client *tls, int socket, uint64_t deadline,
-                                              td_error *error);
+                                              td_cancel *cancel, td_error *error);
 
 // As td_socket_send. `out_size` counts only whole records, so the daemon can read none of the rest.
 // The next call must start with that rest.

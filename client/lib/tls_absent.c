@@ -19,8 +19,8 @@ void td_tls_client_destroy(td_tls_client *tls) {
 }
 
 td_code td_tls_client_shake_hands(td_tls_client *tls, int socket, uint64_t deadline,
-                                  td_error *error) {
-  (void)tls, (void)socket, (void)deadline;
+                                  td_cancel *cancel, td_error *error) {
+  (void)tls, (void)socket, (void)deadline, (void)cancel;
   return fail_absent(error);
 }
 

@@ -160,6 +160,30 @@ static void test_a_change_that_times_out_may_yet_be_made(void **state) {
   assert_ok(stat_name(self->client, "a", TIMEOUT_MS));
 }
 
+static bool is_set(void *flag) {
+  return *(const bool *)flag;
+}
+
+static void test_each_kind_of_wait_can_be_cancelled(void **state) {
+  struct fixture *self = *state;
+  bool is_cancelled = false;
+  connect_with(self, (td_client_options){.should_cancel = is_set, .cancel_context = &is_cancelled});
+  td_client_set_timeout(self->client, 0);
+  uint8_t *large = test_calloc(1, LARGE);
+  is_cancelled = true;
+  assert_fails(stat_name(self->client, "a", TIMEOUT_MS), TD_CANCELLED, "cancelled");
+  freeze_daemon(self);
+  assert_fails(send_bytes(self->client, "a", NULL, large, LARGE), TD_CANCELLED, "cancelled");
+  assert_fails(send_bytes(self->client, "a", NULL, "1", 1), TD_UNKNOWN,
+               "unknown: the call was can");
+  kill_daemon(self);
+  assert_fails(stat_name(self->client, "a", 0), TD_CANCELLED, "cancelled");
+  is_cancelled = false;
+  start_daemon(self);
+  assert_ok(send_bytes(self->client, "a", NULL, large, LARGE));
+  test_free(large);
+}
+
 static void test_each_post_gets_its_own_result_after_a_crash(void **state) {
   struct fixture *self = *state;
   td_client *client = self->client;
@@ -295,12 +319,13 @@ static void test_a_watch_remembers_only_so_many_names(void **state) {
 
 static void test_pauses_double_and_stop_at_the_deadline(void **state) {
   (void)state;
+  td_cancel never = {0};
   td_backoff backoff = {.patience_ms = TIMEOUT_MS, .deadline = UINT64_MAX};
-  assert_true(td_backoff_pause(&backoff));
+  assert_true(td_backoff_pause(&backoff, &never));
   uint64_t first = backoff.pause;
-  assert_true(td_backoff_pause(&backoff));
+  assert_true(td_backoff_pause(&backoff, &never));
   assert_int_equal(backoff.pause, 2 * first);
-  assert_false(td_backoff_pause(&(td_backoff){.patience_ms = TIMEOUT_MS, .deadline = 1}));
+  assert_false(td_backoff_pause(&(td_backoff){.patience_ms = TIMEOUT_MS, .deadline = 1}, &never));
 }
 
 #define daemon_test(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
@@ -312,6 +337,7 @@ int main(void) {
       daemon_test(test_reconnecting_can_be_turned_off),
       daemon_test(test_what_lies_past_a_shorter_struct_is_not_read),
       daemon_test(test_a_change_that_times_out_may_yet_be_made),
+      daemon_test(test_each_kind_of_wait_can_be_cancelled),
       daemon_test(test_each_post_gets_its_own_result_after_a_crash),
       daemon_test(test_posts_behind_a_clean_stop_are_known_to_have_failed),
       daemon_test(test_a_fetch_goes_on_where_it_was),

@@ -11,10 +11,12 @@
 // A call can fail with the daemon's own code, or with one of these:
 //
 //   TD_UNKNOWN              a change was written whole and no answer came, whether the connection
-//                           was lost or the time ran out. It may have been made, or may yet be,
-//                           but never in part. After each code below, it was not made.
+//                           was lost, the time ran out or the call was cancelled. It may have been
+//                           made, or may yet be, but never in part. After each code below, it was
+//                           not made.
 //   TD_UNAVAILABLE          no connection could be made, or kept, in the time allowed
 //   TD_DEADLINE_EXCEEDED    the call took longer than the timeout
+//   TD_CANCELLED            the option `should_cancel` said so
 //   TD_UNAUTHENTICATED      the daemon does not admit this client, or its own certificate is bad
 //   TD_PERMISSION_DENIED    the token is read-only, or the Unix socket is closed to this user
 //   TD_INVALID_ARGUMENT     a token, certificate or key cannot be read
@@ -34,6 +36,9 @@ extern "C" {
 typedef struct td_client td_client;
 
 #define TD_NEVER_RECONNECT (-1)
+
+// Runs on the thread of the call, and must not use the client.
+typedef bool td_cancel_check(void *context);
 
 // Set `struct_size` to sizeof the struct, and leave zero what you do not need. The texts are
 // copied. The files are read anew for each connection, so they can be rotated.
@@ -69,6 +74,11 @@ typedef struct td_client_options {
   uint64_t keepalive_ms;
   // Have td_client_connect keep trying too, rather than fail at once if nothing listens.
   bool wait_for_daemon;
+
+  // Asked when a signal interrupts a wait, and four times a second while a call lasts. If it
+  // returns true the client hangs up, and the call fails. Looking up a host's name is not covered.
+  td_cancel_check *should_cancel;
+  void *cancel_context;
 } td_client_options;
 
 // `options` may be NULL. The caller closes the result.
@@ -189,6 +199,11 @@ TD_API TD_MUST_USE td_code td_client_fetch_read(td_client *client, void *data, s
 // until the caller frees the result, whatever becomes of the name, the client or the daemon.
 TD_API TD_MUST_USE td_code td_client_map(td_client *client, const td_fetch *fetch,
                                          td_bundle_info **out_info, td_error *error);
+
+// The same, but the caller may write to the tensors. That gives it a copy of each page it touches,
+// and changes nothing for anyone else.
+TD_API TD_MUST_USE td_code td_client_map_private(td_client *client, const td_fetch *fetch,
+                                                 td_bundle_info **out_info, td_error *error);
 
 // Describes a bundle on a GPU, with a handle for cuIpcOpenMemHandle. The client must be on a Unix
 // socket. The daemon keeps that version until td_client_unshare or the connection's end; close the
