@@ -95,8 +95,8 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   td_code code = open_functions(daemon, error);
   if (code == TD_OK) code = td_server_run(daemon, error);
   td_functions_destroy(daemon->service.functions);
-  td_executor_destroy(daemon->executor); // It waits for the calls that were cancelled.
   td_contexts_clear(&daemon->contexts);
+  td_executor_destroy(daemon->executor); // It waits for the calls that were cancelled.
   td_error cause;
   td_code saved = close_store(daemon->service.store, code ? &cause : error);
   if (code && saved) td_log(&daemon->logger, TD_LOG_ERROR, "%s", cause.message);

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "base/span.h"
 #include "tensord/memory.h"
 
 typedef struct td_bytes {
@@ -12,6 +13,10 @@ typedef struct td_bytes {
   size_t size;
   size_t capacity;
 } td_bytes;
+
+static inline td_span td_bytes_span(const td_bytes *bytes) {
+  return bytes->size ? (td_span){bytes->data, bytes->size} : td_span_of("");
+}
 
 // Makes room for `extra` more bytes.
 TD_MUST_USE td_code td_bytes_reserve(td_bytes *bytes, uint64_t extra, td_error *error);

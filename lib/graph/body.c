@@ -73,12 +73,22 @@ static const struct name *look_up(struct names names, td_span text) {
 }
 
 static td_role role_of(const td_step *step) {
-  if (strcmp(step->op, "Merge") == 0) return TD_ROLE_MERGE;
-  if (strcmp(step->op, "Exit") == 0) return TD_ROLE_EXIT;
-  if (strcmp(step->op, "NextIteration") == 0) return TD_ROLE_NEXT_ITERATION;
-  if (strcmp(step->op, "Enter") != 0) return TD_ROLE_KERNEL;
-  return td_attrs_find(step->attrs, "is_constant")->values[0].boolean ? TD_ROLE_CONSTANT_ENTER
-                                                                      : TD_ROLE_ENTER;
+  static const struct {
+    const char *op;
+    td_role role;
+  } roles[] = {
+      {"Merge", TD_ROLE_MERGE},    {"Enter", TD_ROLE_ENTER},
+      {"Exit", TD_ROLE_EXIT},      {"NextIteration", TD_ROLE_NEXT_ITERATION},
+      {"_Send", TD_ROLE_TRANSFER}, {"_HostSend", TD_ROLE_TRANSFER},
+      {"_Recv", TD_ROLE_TRANSFER}, {"_HostRecv", TD_ROLE_TRANSFER},
+  };
+  td_role role = TD_ROLE_KERNEL;
+  for (size_t i = 0; i < TD_COUNT_OF(roles); i++) {
+    if (strcmp(step->op, roles[i].op) == 0) role = roles[i].role;
+  }
+  bool is_constant =
+      role == TD_ROLE_ENTER && td_attrs_find(step->attrs, "is_constant")->values[0].boolean;
+  return is_constant ? TD_ROLE_CONSTANT_ENTER : role;
 }
 
 static td_code charge(struct resolver *self, uint64_t effort) {

@@ -6,15 +6,24 @@ struct callee {
 };
 
 struct search {
-  td_library *library;
+  td_function_finder *find;
+  void *subject;
   td_name_set *found;
   struct callee *pending;
   td_arena *arena;
   td_error *error;
 };
 
+td_code td_find_in_library(void *library, const char *name, const td_library_entry **out_function,
+                           td_error *error) {
+  (void)error;
+  *out_function = td_library_find(library, name);
+  return TD_OK;
+}
+
 static td_code note_name(struct search *self, const char *name) {
-  const td_library_entry *function = td_library_find(self->library, name);
+  const td_library_entry *function;
+  TD_TRY(self->find(self->subject, name, &function, self->error));
   if (!function || td_name_set_find(self->found, td_plain_id(name))) return TD_OK;
   struct callee *callee = td_arena_allocate(self->arena, 1, sizeof *callee, self->error);
   if (!callee) return TD_RESOURCE_EXHAUSTED;
@@ -48,9 +57,9 @@ static td_code note_function(struct search *self, const td_function_def *functio
   return TD_OK;
 }
 
-td_code td_find_callees(td_library *library, const td_function_def *function, td_arena *arena,
-                        td_name_set *callees, td_error *error) {
-  struct search self = {library, callees, NULL, arena, error};
+td_code td_find_callees(td_function_finder *find, void *subject, const td_function_def *function,
+                        td_arena *arena, td_name_set *callees, td_error *error) {
+  struct search self = {find, subject, callees, NULL, arena, error};
   TD_TRY(note_function(&self, function));
   while (self.pending) {
     const td_library_entry *callee = self.pending->entry.value;

@@ -142,6 +142,10 @@ void td_kernel_set_dead(td_kernel_context *context, size_t index) {
   dead_flags(context)[index] = true;
 }
 
+bool td_kernel_is_dead(const td_kernel_context *context) {
+  return td_flow_is_dead(&context->run->flow, context->index);
+}
+
 static td_tensor *find_reusable(const td_kernel_context *context, uint64_t candidates,
                                 const td_view *layout) {
   for (size_t i = 0; candidates; i++, candidates >>= 1) {
@@ -206,6 +210,10 @@ td_code td_kernel_reshape_output(td_kernel_context *context, size_t input, size_
 }
 
 // Time and threads
+
+td_iteration td_kernel_iteration(const td_kernel_context *context) {
+  return context->run->flow.frames[context->step->frame].iteration;
+}
 
 td_code td_kernel_check_cancelled(td_kernel_context *context) {
   return td_run_is_stopped(context->run)

@@ -3,6 +3,7 @@
 #define TD_GRAPH_CONTEXT_H
 
 #include "base/error.h"
+#include "graph/frame_id.h"
 #include "tensord/kernel.h"
 
 #define td_kernel_fail(context, code, ...) td_fail(td_kernel_error(context), code, __VA_ARGS__)
@@ -44,6 +45,9 @@ size_t td_kernel_threads(const td_kernel_context *context);
 
 void td_kernel_finish(td_kernel_context *context, td_code code);
 
+// The same, but it leaves the work to one of the executor's threads, so any lock may be held.
+void td_kernel_finish_soon(td_kernel_context *context, td_code code);
+
 td_tensor *const *td_kernel_inputs(const td_kernel_context *context);
 td_tensor *const *td_kernel_outputs(const td_kernel_context *context); // Those given so far.
 
@@ -61,5 +65,11 @@ td_call_callback td_kernel_give_results;
 
 // Declares that the output belongs to a branch that is not taken.
 void td_kernel_set_dead(td_kernel_context *context, size_t index);
+
+// Whether the node itself does. Only a _Send or a _Recv runs then, and its inputs may be missing.
+bool td_kernel_is_dead(const td_kernel_context *context);
+
+// Of the innermost lowered loop that the node is in.
+td_iteration td_kernel_iteration(const td_kernel_context *context);
 
 #endif

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "graph/def_fields.h"
-#include "graph/pick.h"
 
 static td_attrs read_attrs(td_picker *picker, td_span message, uint32_t number, unsigned depth);
 
@@ -138,11 +137,15 @@ static td_attrs read_attrs(td_picker *picker, td_span message, uint32_t number, 
   return (td_attrs){attrs, count};
 }
 
+td_attrs td_pick_attrs(td_picker *picker, td_span message, uint32_t number) {
+  return read_attrs(picker, message, number, 0);
+}
+
 static td_node_def read_node(td_picker *picker, td_span message) {
   td_node_def node = {.name = td_pick_text(picker, message, TD_NODE_NAME)};
   node.op = td_pick_text(picker, message, TD_NODE_OP);
   node.device = td_pick_text(picker, message, TD_NODE_DEVICE);
-  node.attrs = read_attrs(picker, message, TD_NODE_ATTR, 0);
+  node.attrs = td_pick_attrs(picker, message, TD_NODE_ATTR);
   const char **inputs =
       td_pick_array(picker, message, TD_NODE_INPUT, sizeof *inputs, &node.input_count);
   td_span input;

@@ -4,9 +4,11 @@
 #ifndef TD_GRAPH_DEF_READ_H
 #define TD_GRAPH_DEF_READ_H
 
-#include "base/arena.h"
-#include "base/span.h"
 #include "graph/def.h"
+#include "graph/pick.h"
+
+// The map of attributes that is the field `number` of the message.
+td_attrs td_pick_attrs(td_picker *picker, td_span message, uint32_t number);
 
 TD_MUST_USE td_code td_function_def_read(td_span message, td_arena *arena, td_function_def *out_def,
                                          td_error *error);

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "graph/attr.h"
 #include "graph/def_fields.h"
+#include "tensord/codec.h"
 
 td_code td_serialize(td_allocator *allocator, void (*put)(td_encoding *out, const void *subject),
                      const void *subject, td_serialized *out_message, td_error *error) {
@@ -68,6 +69,13 @@ void td_emit_end(td_encoding *out, size_t start) {
 }
 
 static void put_attrs(td_encoding *out, uint32_t field, td_attrs attrs);
+
+void td_emit_tensor(td_encoding *out, const td_view *view) {
+  size_t head_size = td_tensor_encode_head(view, NULL, 0);
+  if (out->data) td_tensor_encode_head(view, out->data + out->size, head_size);
+  out->size = td_add(out->size, head_size);
+  put_raw(out, view->data, view->size);
+}
 
 void td_emit_shape(td_encoding *out, const td_attr_value *value) {
   td_emit_number(out, TD_SHAPE_PROTO_UNKNOWN_RANK, value->shape.rank < 0);

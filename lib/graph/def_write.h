@@ -28,6 +28,9 @@ void td_emit_end(td_encoding *out, size_t start);
 // The fields of a TensorShapeProto.
 void td_emit_shape(td_encoding *out, const td_attr_value *value);
 
+// The fields of a TensorProto.
+void td_emit_tensor(td_encoding *out, const td_view *view);
+
 // The fields of a NodeDef, from a td_node_def; and of a FunctionDef, from a td_function_def.
 void td_emit_node(td_encoding *out, const void *node_def);
 void td_emit_function(td_encoding *out, const void *function_def);

@@ -17,6 +17,8 @@ TD_MUST_USE td_code td_function_start_in(const td_environment *environment, td_f
                                          td_call_frame *frame, td_run_callback *done, void *context,
                                          td_run **out_run, td_error *error);
 
+td_function *td_function_retain(td_function *function);
+
 // Never NULL.
 const td_environment *td_kernel_environment(const td_kernel_context *context);
 

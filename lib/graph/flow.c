@@ -67,14 +67,18 @@ static void enter(td_flow *flow, size_t index) {
   const td_frame_plan *plan = &flow->plan->frames[index];
   td_frame_state *frame = &flow->frames[index];
   if (!frame->is_active) {
-    *frame = (td_frame_state){.is_active = true, .enters_pending = plan->enter_count};
-    flow->frames[plan->parent].busy++;
+    td_frame_state *outer = &flow->frames[plan->parent];
+    *frame = (td_frame_state){.is_active = true,
+                              .enters_pending = plan->enter_count,
+                              .iteration.frame_id = td_frame_id(outer->iteration, plan->name)};
+    outer->busy++;
   }
   frame->enters_pending--;
 }
 
 static void begin_iteration(td_flow *flow, size_t frame, td_tasks *ready) {
   const td_plan *plan = flow->plan;
+  flow->frames[frame].iteration.number++;
   FOR_EACH_STEP(i, plan, frame) {
     if (plan->steps[i].role != TD_ROLE_NEXT_ITERATION || !flow->steps[i].held) continue;
     pass_on_held(flow, i, ready);

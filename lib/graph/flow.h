@@ -5,6 +5,7 @@
 #ifndef TD_GRAPH_FLOW_H
 #define TD_GRAPH_FLOW_H
 
+#include "graph/frame_id.h"
 #include "graph/plan.h"
 #include "graph/workers.h"
 
@@ -25,6 +26,7 @@ typedef struct td_frame_state {
   bool is_active;
   size_t busy; // The steps that are ready or running, and the active loops inside.
   size_t enters_pending;
+  td_iteration iteration;
 } td_frame_state;
 
 typedef struct td_flow {
@@ -48,7 +50,7 @@ void td_flow_finish(td_flow *flow, size_t index, td_tensor **outputs, td_tasks *
 // For a step that was ready in a run that has failed.
 void td_flow_abandon(td_flow *flow);
 
-// Whether a step that is ready must be skipped.
+// Whether a step that is ready is in a branch that is not taken.
 bool td_flow_is_dead(const td_flow *flow, size_t step);
 
 // Releases the tensors that are left.

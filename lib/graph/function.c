@@ -186,6 +186,11 @@ td_code td_function_create(td_executor *executor, const td_function_options *opt
   return code;
 }
 
+td_function *td_function_retain(td_function *function) {
+  function->references++;
+  return function;
+}
+
 void td_function_release(td_function *function) {
   if (!function || --function->references > 0) return;
   for (struct td_cached_plan *at = function->plans, *next; at; at = next) {

@@ -71,6 +71,10 @@ td_name_entry *td_name_set_insert(td_name_set *set, td_name_entry *entry) {
   return RB_INSERT(td_name_set, set, entry);
 }
 
+void td_name_set_remove(td_name_set *set, td_name_entry *entry) {
+  RB_REMOVE(td_name_set, set, entry);
+}
+
 td_name_entry *td_name_set_add(td_name_set *set, td_tensor_id id, td_arena *arena,
                                td_error *error) {
   td_name_entry *entry = td_name_set_find(set, id);

@@ -42,6 +42,8 @@ typedef RB_HEAD(td_name_set, td_name_entry) td_name_set;
 // Returns NULL, or else the entry that is there already, and then adds nothing.
 td_name_entry *td_name_set_insert(td_name_set *set, td_name_entry *entry);
 
+void td_name_set_remove(td_name_set *set, td_name_entry *entry);
+
 // Returns the entry of that name, made in the arena with a NULL value if there was none. NULL means
 // TD_RESOURCE_EXHAUSTED.
 td_name_entry *td_name_set_add(td_name_set *set, td_tensor_id id, td_arena *arena, td_error *error);

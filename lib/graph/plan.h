@@ -10,8 +10,9 @@
 // Switch is an ordinary kernel that leaves an output dead.
 typedef enum td_role {
   TD_ROLE_KERNEL,
-  TD_ROLE_ARGS,   // The first step. Its outputs are the function's arguments.
-  TD_ROLE_RETVAL, // The last steps, one for each result.
+  TD_ROLE_ARGS,     // The first step. Its outputs are the function's arguments.
+  TD_ROLE_RETVAL,   // The last steps, one for each result.
+  TD_ROLE_TRANSFER, // A _Send or a _Recv, which runs even if it is dead.
   TD_ROLE_MERGE,
   TD_ROLE_ENTER,
   TD_ROLE_CONSTANT_ENTER,

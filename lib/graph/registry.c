@@ -155,6 +155,14 @@ const td_signature *td_registry_signature(const td_registry *registry, size_t in
   return entry ? &entry->signature : NULL;
 }
 
+bool td_registry_is_plain(const td_registry *registry, const char *op) {
+  const struct entry *entry = find(&registry->ops, op);
+  const struct kernel *kernel = entry ? entry->kernels : NULL;
+  while (kernel && !kernel->def.create)
+    kernel = kernel->earlier;
+  return entry && !kernel;
+}
+
 static td_code check_fits(const td_kernel_def *def, td_attrs attrs, td_error *error) {
   for (const td_type_constraint *at = def->constraints;
        at < def->constraints + def->constraint_count; at++) {

@@ -32,6 +32,10 @@ TD_MUST_USE td_code td_registry_find_kernel(const td_registry *registry, const c
                                             td_attrs attrs, const td_kernel_def **out_def,
                                             td_error *error);
 
+// Whether the op is known, and its kernels have no `create`. A node of it is then quick to make,
+// and keeps nothing from one run to the next.
+bool td_registry_is_plain(const td_registry *registry, const char *op);
+
 // Memory that lasts as long as the registry. NULL means TD_RESOURCE_EXHAUSTED.
 void *td_registry_keep(td_registry *registry, const void *data, size_t size, td_error *error);
 

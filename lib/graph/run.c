@@ -5,6 +5,7 @@
 #include <semaphore.h>
 
 #include "base/allocator.h"
+#include "graph/rendezvous.h"
 
 enum {
   SLOW_INPUT_SIZE = 32 << 10,
@@ -21,8 +22,17 @@ bool td_run_is_stopped(const td_run *run) {
   return run;
 }
 
-void td_run_cancel(td_run *run) {
+// Under the lock, while a step is left. The steps that wait for other tasks must be told.
+static void stop(td_run *run, td_code code, const td_error *cause) {
+  td_rendezvous *rendezvous = run->environment->rendezvous;
   run->is_stopped = true;
+  if (rendezvous) rendezvous->abort(rendezvous, code, cause);
+}
+
+void td_run_cancel(td_run *run) {
+  pthread_mutex_lock(&run->lock);
+  if (run->flow.busy > 0) stop(run, TD_CANCELLED, &(td_error){"the call was cancelled"});
+  pthread_mutex_unlock(&run->lock);
 }
 
 void td_run_release(td_run *run) {
@@ -60,26 +70,27 @@ static bool conclude(td_run *run, size_t index, td_code code, td_kernel_context 
   if (code && !run->code) {
     run->code = code;
     run->cause = *cause;
-    run->is_stopped = true;
+    stop(run, code, cause);
   }
+  bool is_live = context && !td_kernel_is_dead(context);
   if (run->code)
     td_flow_abandon(&run->flow);
   else
-    td_flow_finish(&run->flow, index, context ? context->outputs : NULL, ready);
+    td_flow_finish(&run->flow, index, is_live ? context->outputs : NULL, ready);
   if (context) td_kernel_context_destroy(context); // Under the lock, the run cannot end first.
   bool is_over = run->flow.busy == 0;
   pthread_mutex_unlock(&run->lock);
   return is_over;
 }
 
-// Afterwards the run may be gone, unless `ready` has a step of it.
+// Afterwards the run may be gone, unless `ready` has a task of it.
 static void finish_step(td_run *run, size_t index, td_code code, td_kernel_context *context,
                         td_error *cause, td_tasks *ready) {
   const td_step *step = &run->flow.plan->steps[index];
   if (code == TD_OK && context) code = td_kernel_context_check(context);
   if (code && code != TD_CANCELLED) td_blame_node(step->name, step->op, code, cause);
   if (conclude(run, index, code, context, cause, ready))
-    td_workers_post(workers_of(run), &run->ending);
+    STAILQ_INSERT_TAIL(ready, &run->ending, link);
 }
 
 void td_kernel_finish(td_kernel_context *context, td_code code) {
@@ -126,7 +137,8 @@ static void take_step(td_step_state *state, td_tasks *ready) {
   td_code code =
       td_run_is_stopped(run) ? td_fail(&cause, TD_CANCELLED, "the call was cancelled") : TD_OK;
   td_kernel_context *context = NULL;
-  if (code == TD_OK && !td_flow_is_dead(&run->flow, index)) {
+  bool is_transfer = run->flow.plan->steps[index].role == TD_ROLE_TRANSFER;
+  if (code == TD_OK && (is_transfer || !td_flow_is_dead(&run->flow, index))) {
     context = td_kernel_context_create(run, index, &cause);
     if (context && is_slow(context)) td_workers_post_all(workers_of(run), ready);
     code = context ? compute(context) : TD_RESOURCE_EXHAUSTED;
@@ -135,16 +147,37 @@ static void take_step(td_step_state *state, td_tasks *ready) {
     finish_step(run, index, code, context, context ? &context->error : &cause, ready);
 }
 
+static void go_on(td_workers *workers, td_tasks *ready) {
+  for (size_t i = 0; i < STEPS_IN_A_TURN && !STAILQ_EMPTY(ready); i++) {
+    td_task *task = STAILQ_FIRST(ready);
+    STAILQ_REMOVE_HEAD(ready, link);
+    if (task->run == end)
+      end(task->subject);
+    else
+      take_step(task->subject, ready);
+  }
+  td_workers_post_all(workers, ready);
+}
+
 static void take_turn(void *first) {
   td_workers *workers = workers_of(((td_step_state *)first)->run);
   td_tasks ready = STAILQ_HEAD_INITIALIZER(ready);
   take_step(first, &ready);
-  for (size_t i = 0; i < STEPS_IN_A_TURN && !STAILQ_EMPTY(&ready); i++) {
-    td_step_state *state = STAILQ_FIRST(&ready)->subject;
-    STAILQ_REMOVE_HEAD(&ready, link);
-    take_step(state, &ready);
-  }
-  td_workers_post_all(workers, &ready);
+  go_on(workers, &ready);
+}
+
+static void finish_and_take_turn(void *subject) {
+  td_kernel_context *context = subject;
+  td_workers *workers = workers_of(context->run);
+  td_tasks ready = STAILQ_HEAD_INITIALIZER(ready);
+  finish_step(context->run, context->index, context->code, context, &context->error, &ready);
+  go_on(workers, &ready);
+}
+
+void td_kernel_finish_soon(td_kernel_context *context, td_code code) {
+  context->code = code;
+  context->finishing = (td_task){.run = finish_and_take_turn, .subject = context};
+  td_workers_post(workers_of(context->run), &context->finishing);
 }
 
 // What a run is started with.
@@ -164,11 +197,10 @@ static td_code start(struct origin origin, const td_plan *plan, td_call_frame *f
     td_deallocate(executor->options.allocator, run, size);
     return code;
   }
-  origin.function->references++;
   *run = (td_run){.references = out_run ? 2 : 1,
                   .allocator = executor->options.allocator,
                   .allocated = size,
-                  .function = origin.function,
+                  .function = td_function_retain(origin.function),
                   .frame = frame,
                   .environment = origin.environment,
                   .caller = origin.caller,

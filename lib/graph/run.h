@@ -69,6 +69,8 @@ struct td_kernel_context {
   const td_step *step;
   td_tensor **inputs;
   struct td_scratch *scratch;
+  td_task finishing; // These two are for td_kernel_finish_soon.
+  td_code code;
   td_error error;
   td_tensor *outputs[]; // And after them a bool for each: whether it is dead.
 };

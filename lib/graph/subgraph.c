@@ -231,8 +231,8 @@ static td_code cut_out(struct cut *self, td_serialized *out_library) {
   TD_TRY(feed(self));
   TD_TRY(prune(self));
   TD_TRY(define(self));
-  TD_TRY(
-      td_find_callees(self->graph->library, &self->def, &self->arena, &self->callees, self->error));
+  TD_TRY(td_find_callees(td_find_in_library, self->graph->library, &self->def, &self->arena,
+                         &self->callees, self->error));
   if (td_registry_find_op(self->graph->registry, name) ||
       td_name_set_find(&self->callees, td_plain_id(name)))
     return td_fail(self->error, TD_INVALID_ARGUMENT,

@@ -44,5 +44,6 @@ extern const td_builtin td_fill_ops[];
 extern const td_builtin td_cast_ops[];
 extern const td_builtin td_functional_ops[];
 extern const td_builtin td_control_flow_ops[];
+extern const td_builtin td_transfer_ops[];
 
 #endif

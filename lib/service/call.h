@@ -29,6 +29,11 @@ typedef struct td_service {
 // something, or its `computation`, if any, is done, or its `deadline` has passed.
 #define TD_WOULD_WAIT ((td_code)31)
 
+// Whether it is a status other than TD_OK, and not one of the codes that say how to go on.
+static inline bool td_is_failure(td_code code) {
+  return code != TD_OK && code <= TD_UNAUTHENTICATED;
+}
+
 typedef struct td_call {
   // These last from one of a peer's requests to the next.
   const td_service *service;

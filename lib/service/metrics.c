@@ -29,6 +29,8 @@ const char *td_op_kind_name(td_op_kind kind) {
       [TD_OP_LIST_OPS] = "list_ops",
       [TD_OP_CALL] = "call",
       [TD_OP_ENQUEUE] = "enqueue",
+      [TD_OP_RUN_COMPONENT] = "run_component",
+      [TD_OP_RECV_TENSOR] = "recv_tensor",
       [TD_OP_CONTEXT] = "context",
       [TD_OP_HEALTH] = "health",
       [TD_OP_REFLECT] = "reflect",

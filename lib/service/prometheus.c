@@ -67,11 +67,14 @@ static void write_devices(struct page *page, td_store *store) {
   }
 }
 
-static void write_contexts(struct page *page, const td_context_usage *usage) {
+static void write_contexts(struct page *page, const td_commons *commons) {
+  const td_context_usage *usage = &commons->usage;
   write_single(page, "tensord_contexts", "gauge", usage->contexts,
                "Contexts of TensorFlow clients.");
   write_single(page, "tensord_context_handles", "gauge", usage->handles, "Tensors that they hold.");
   write_single(page, "tensord_context_bytes", "gauge", usage->bytes, "The data of those tensors.");
+  write_single(page, "tensord_context_sends", "gauge", commons->parcels.count,
+               "Tensors that they have sent, and that no task has received yet.");
 }
 
 static void write_ops(struct page *page, const td_meter *total) {
@@ -136,7 +139,7 @@ td_code td_prometheus_write(const td_service *service, td_bytes *text, td_error 
                (td_steady_now() - service->metrics->started) / 1000000,
                "Since the daemon started.");
   write_devices(&page, service->store);
-  write_contexts(&page, &service->contexts->usage);
+  write_contexts(&page, &service->contexts->commons);
   write_ops(&page, &total);
   write_latencies(&page, &total);
   write_connections(&page, service->metrics, &total);

@@ -71,6 +71,15 @@ td_code td_outbox_add_data(td_outbox *outbox, td_span data, td_error *error) {
   return TD_OK;
 }
 
+// It reserves first, so that no failure leaves half a message.
+td_code td_outbox_add_parts(td_outbox *outbox, td_span head, td_span data, td_error *error) {
+  size_t copied = data.size <= LARGEST_COPY ? data.size : 0;
+  TD_TRY(td_bytes_reserve(&outbox->bytes, TD_MAX_FRAME_HEADER_SIZE + head.size + copied, error));
+  TD_TRY(td_outbox_add_header(outbox, (td_frame){TD_FRAME_MESSAGE, head.size + data.size}, error));
+  TD_TRY(td_bytes_append(&outbox->bytes, head.data, head.size, error));
+  return td_outbox_add_data(outbox, data, error);
+}
+
 void td_outbox_peek(const td_outbox *outbox, td_span out_spans[TD_OUTBOX_SPANS]) {
   out_spans[0] = (td_span){outbox->bytes.data, outbox->bytes.size};
   if (outbox->written) td_span_take(&out_spans[0], outbox->written);

@@ -32,6 +32,9 @@ TD_MUST_USE td_code td_outbox_begin_data_reply(td_outbox *outbox, size_t size, t
 TD_MUST_USE td_code td_outbox_add_header(td_outbox *outbox, td_frame frame, td_error *error);
 // Large data is not copied, and must last until the outbox is no longer full.
 TD_MUST_USE td_code td_outbox_add_data(td_outbox *outbox, td_span data, td_error *error);
+// Adds the message that is `head` and then `data`, which is treated in the same way.
+TD_MUST_USE td_code td_outbox_add_parts(td_outbox *outbox, td_span head, td_span data,
+                                        td_error *error);
 
 // Gives the next bytes to write. Either span may be empty.
 void td_outbox_peek(const td_outbox *outbox, td_span out_spans[TD_OUTBOX_SPANS]);

@@ -185,7 +185,7 @@ def test_a_status_message_keeps_its_unicode(client, peer):
 
 
 @pytest.mark.parametrize(
-    "path", ["/tensord.v1.Store/Frob", "/tensorflow.WorkerService/RecvTensor", "/a.B/List"]
+    "path", ["/tensord.v1.Store/Frob", "/tensorflow.WorkerService/RunGraph", "/a.B/List"]
 )
 def test_an_unknown_method_is_named(client, path):
     with fails(UNIMPLEMENTED, path):
@@ -554,7 +554,7 @@ def test_the_rights_that_each_method_needs(start):
     eager = {method.name for method in POOL.FindServiceByName(EAGER).methods}
     changes = {"SendOp", "Send", "Upload", "Take", "Share", "Remove", "Copy"}
     functions = {"RegisterFunction", "ImportGraph", "RemoveFunction", "Call"}
-    assert denied == {*changes, *functions, *eager}
+    assert denied == {*changes, *functions, *eager, "RecvTensor"}
 
 
 def test_each_call_has_the_rights_of_its_own_token(start):

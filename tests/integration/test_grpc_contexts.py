@@ -22,7 +22,6 @@ from wire import (
     OK,
     RESOURCE_EXHAUSTED,
     UINT8,
-    UNIMPLEMENTED,
     blob,
     field,
     tensor,
@@ -200,13 +199,6 @@ def test_the_context_id_may_come_last(daemon, client, create):
     context = create()
     client.eager.Enqueue(field(3, send(1, 5)) + context.request())
     assert held(daemon) == (1, 1, 5)
-
-
-@pytest.mark.parametrize("kind", [2, 4, 5, 7, 8])
-def test_other_queue_items_are_unimplemented(daemon, create, kind):
-    with fails(UNIMPLEMENTED):
-        create().enqueue(send(1, 1), field(kind, b""), send(2, 10))
-    assert held(daemon) == (1, 1, 1)
 
 
 def test_connections_share_a_context_while_it_is_replaced(start):

@@ -1,69 +1,77 @@
-// A context is what one TensorFlow client keeps in the daemon: its own name for this task, and its
-// handles. No other can see them. Any thread may use it.
+// A context is what one TensorFlow client keeps in the daemon: its own name for this task, its
+// cluster, and its handles, functions and variables. No other can see them. Any thread may use it.
 #ifndef TD_SERVICE_EAGER_CONTEXT_H
 #define TD_SERVICE_EAGER_CONTEXT_H
 
-#include <bsd/sys/tree.h>
-#include <pthread.h>
-
+#include "base/ip.h"
 #include "device/device.h"
-#include "service/metrics.h"
+#include "service/eager/cluster.h"
+#include "service/eager/definitions.h"
+#include "service/eager/handles.h"
+#include "service/eager/parcels.h"
+#include "service/eager/streams.h"
 
-// The totals of all contexts.
-typedef struct td_context_usage {
-  td_counter contexts;
-  td_counter handles;
-  td_counter bytes;
-} td_context_usage;
+// What all contexts share.
+typedef struct td_commons {
+  td_allocator *allocator;
+  td_context_usage usage;
+  td_parcels parcels;
+} td_commons;
 
-// What a client calls the daemon.
-typedef struct td_task_name {
-  char job[TD_MAX_JOB_SIZE + 1];
-  int64_t index;
-} td_task_name;
+// What a client says of a new context.
+typedef struct td_context_terms {
+  uint64_t id;
+  uint64_t view;
+  uint64_t keep_alive; // In microseconds; 0 for ever.
+  td_task_name task;
+  td_ip origin; // Where the client came from.
+} td_context_terms;
 
 typedef struct td_context {
   atomic_uint references;
-  td_allocator *allocator;
-  td_context_usage *usage;
-  uint64_t id;
-  td_task_name task;
-  // These four are the table's, under its lock.
+  td_commons *commons;
+  td_context_terms terms; // Its view is the table's, under its lock. So are the next two.
   RB_ENTRY(td_context) link;
-  uint64_t view;
-  uint64_t keep_alive; // In microseconds; 0 for ever.
   uint64_t last_used;
 
-  pthread_mutex_t lock; // Guards the rest.
+  td_handles handles;
+  td_definitions definitions;
+  td_streams streams;
+  struct td_variables *variables;
+
+  // The rest is under the lock of the parcels.
+  td_cluster cluster;
   bool is_closed;
-  RB_HEAD(td_handles, td_handle) handles;
+  LIST_HEAD(, td_eager_step) steps; // Those that are running.
 } td_context;
 
-TD_MUST_USE td_code td_context_create(td_allocator *allocator, td_context_usage *usage, uint64_t id,
-                                      const td_task_name *task, td_context **out_context,
-                                      td_error *error);
+TD_MUST_USE td_code td_context_create(td_commons *commons, const td_context_terms *terms,
+                                      td_context **out_context, td_error *error);
 
-// Frees its handles, which may be slow, and refuses new ones.
+// Ends its steps and frees what it holds, which may be slow.
 void td_context_close(td_context *context);
+
+td_context *td_context_retain(td_context *context);
 
 // It must have been closed before the last. Accepts NULL.
 void td_context_release(td_context *context);
 
+// Replaces the cluster. `def` may be NULL.
+TD_MUST_USE td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef *def,
+                                           td_error *error);
+
 // TensorFlow's ops run only on the CPUs, which come first among the store's devices.
 size_t td_context_device_count(td_store *store);
 
-// Resolves a name as the context's client would.
+typedef struct td_full_name {
+  char text[sizeof(td_device){0}.name];
+} td_full_name;
+
+td_full_name td_task_device_name(const td_task_name *task, size_t cpu);
+
+// Resolves a name as the context's client would, to the number of a CPU.
 TD_MUST_USE td_code td_context_find_device(const td_context *context, td_store *store,
-                                           const char *name, td_device **out_device,
-                                           td_error *error);
-
-// Makes tensor i the handle (`op_id`, i), all or nothing. As in TensorFlow, a handle that exists
-// keeps its tensor.
-TD_MUST_USE td_code td_context_put(td_context *context, int64_t op_id, td_tensor *const *tensors,
-                                   size_t count, td_device *device, td_error *error);
-
-// Does nothing if there is no such handle.
-void td_context_drop(td_context *context, int64_t op_id, int32_t output);
+                                           const char *name, size_t *out_cpu, td_error *error);
 
 // The failure that tells a client that its state is lost.
 TD_MUST_USE td_code td_context_fail_unknown(uint64_t id, td_error *error);

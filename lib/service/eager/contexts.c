@@ -7,25 +7,26 @@
 #include "base/numbers.h"
 
 static int compare(const td_context *a, const td_context *b) {
-  return (a->id > b->id) - (a->id < b->id);
+  return (a->terms.id > b->terms.id) - (a->terms.id < b->terms.id);
 }
 
 // NOLINTNEXTLINE: the library's own code.
 RB_GENERATE_INTERNAL(td_context_tree, td_context, link, compare, __attribute__((unused)) static)
 
 void td_contexts_init(td_contexts *contexts, td_allocator *allocator) {
-  *contexts = (td_contexts){.allocator = allocator, .lock = PTHREAD_MUTEX_INITIALIZER};
+  *contexts = (td_contexts){.commons.allocator = allocator, .lock = PTHREAD_MUTEX_INITIALIZER};
+  td_parcels_init(&contexts->commons.parcels, allocator);
   arc4random_buf(&contexts->incarnation, sizeof contexts->incarnation);
 }
 
 // This and the next are called under the lock.
 static td_context *look_up(td_contexts *contexts, uint64_t id) {
-  return RB_FIND(td_context_tree, &contexts->tree, &(td_context){.id = id});
+  return RB_FIND(td_context_tree, &contexts->tree, &(td_context){.terms.id = id});
 }
 
 static td_context *take_out(td_contexts *contexts, td_context *context) {
   if (!context) return NULL;
-  contexts->usage.contexts--;
+  contexts->commons.usage.contexts--;
   return RB_REMOVE(td_context_tree, &contexts->tree, context);
 }
 
@@ -35,7 +36,7 @@ static void discard(td_context *context) {
 }
 
 static bool has_expired(const td_context *context, uint64_t now) {
-  return context->keep_alive && td_add(context->last_used, context->keep_alive) < now;
+  return context->terms.keep_alive && td_add(context->last_used, context->terms.keep_alive) < now;
 }
 
 static void sweep(td_contexts *contexts, bool takes_all) {
@@ -63,28 +64,27 @@ void td_contexts_expire(td_contexts *contexts) {
 // Leaves in `context` the one that is to be discarded: the old, or on failure the new.
 static td_code exchange(td_contexts *contexts, td_context **context, td_error *error) {
   td_context *fresh = *context;
-  td_context *old = look_up(contexts, fresh->id);
-  if (old && old->view > fresh->view)
+  td_context *old = look_up(contexts, fresh->terms.id);
+  if (old && old->terms.view > fresh->terms.view)
     return td_fail(error, TD_INVALID_ARGUMENT,
-                   "context %" PRIu64 " exists already, with a later view", fresh->id);
-  if (!old && contexts->usage.contexts == TD_MAX_CONTEXTS)
+                   "context %" PRIu64 " exists already, with a later view", fresh->terms.id);
+  if (!old && contexts->commons.usage.contexts == TD_MAX_CONTEXTS)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "there may be at most %d contexts",
                    TD_MAX_CONTEXTS);
   *context = take_out(contexts, old);
   RB_INSERT(td_context_tree, &contexts->tree, fresh);
-  contexts->usage.contexts++;
+  contexts->commons.usage.contexts++;
   return TD_OK;
 }
 
-td_code td_contexts_open(td_contexts *contexts, uint64_t id, uint64_t view,
-                         const td_task_name *task, uint64_t keep_alive_seconds, td_error *error) {
+td_code td_contexts_open(td_contexts *contexts, const td_context_terms *terms,
+                         const Tensorflow__ClusterDef *cluster, td_error *error) {
   td_context *context;
-  TD_TRY(td_context_create(contexts->allocator, &contexts->usage, id, task, &context, error));
-  context->view = view;
-  context->keep_alive = td_multiply(keep_alive_seconds, 1000000);
+  TD_TRY(td_context_create(&contexts->commons, terms, &context, error));
   context->last_used = td_steady_now();
+  td_code code = td_context_set_cluster(context, cluster, error);
   pthread_mutex_lock(&contexts->lock);
-  td_code code = exchange(contexts, &context, error);
+  if (code == TD_OK) code = exchange(contexts, &context, error);
   pthread_mutex_unlock(&contexts->lock);
   discard(context);
   return code;
@@ -93,7 +93,7 @@ td_code td_contexts_open(td_contexts *contexts, uint64_t id, uint64_t view,
 void td_contexts_close(td_contexts *contexts, uint64_t id, uint64_t view) {
   pthread_mutex_lock(&contexts->lock);
   td_context *context = look_up(contexts, id);
-  context = context && context->view <= view ? take_out(contexts, context) : NULL;
+  context = context && context->terms.view <= view ? take_out(contexts, context) : NULL;
   pthread_mutex_unlock(&contexts->lock);
   discard(context);
 }
@@ -104,7 +104,7 @@ td_code td_contexts_find(td_contexts *contexts, uint64_t id, td_context **out_co
   pthread_mutex_lock(&contexts->lock);
   td_context *context = *out_context = look_up(contexts, id);
   if (context) {
-    context->references++;
+    td_context_retain(context);
     context->last_used = now;
   }
   pthread_mutex_unlock(&contexts->lock);
@@ -113,7 +113,7 @@ td_code td_contexts_find(td_contexts *contexts, uint64_t id, td_context **out_co
 
 uint64_t td_contexts_view(td_contexts *contexts, const td_context *context) {
   pthread_mutex_lock(&contexts->lock);
-  uint64_t view = context->view;
+  uint64_t view = context->terms.view;
   pthread_mutex_unlock(&contexts->lock);
   return view;
 }
@@ -121,8 +121,8 @@ uint64_t td_contexts_view(td_contexts *contexts, const td_context *context) {
 td_code td_contexts_set_view(td_contexts *contexts, td_context *context, uint64_t view,
                              td_error *error) {
   pthread_mutex_lock(&contexts->lock);
-  uint64_t before = context->view;
-  if (view == before + 1) context->view = view;
+  uint64_t before = context->terms.view;
+  if (view == before + 1) context->terms.view = view;
   pthread_mutex_unlock(&contexts->lock);
   if (view == before + 1) return TD_OK;
   return td_fail(error, TD_INVALID_ARGUMENT,

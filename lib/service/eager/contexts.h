@@ -8,9 +8,8 @@
 enum { TD_MAX_CONTEXTS = 4096 };
 
 typedef struct td_contexts {
-  td_allocator *allocator;
+  td_commons commons;
   uint64_t incarnation; // Random, so that a client can tell that the daemon has restarted.
-  td_context_usage usage;
   pthread_mutex_t lock;
   RB_HEAD(td_context_tree, td_context) tree;
 } td_contexts;
@@ -24,9 +23,8 @@ void td_contexts_clear(td_contexts *contexts);
 void td_contexts_expire(td_contexts *contexts);
 
 // It replaces a context of the same id, unless that has a later view.
-TD_MUST_USE td_code td_contexts_open(td_contexts *contexts, uint64_t id, uint64_t view,
-                                     const td_task_name *task, uint64_t keep_alive_seconds,
-                                     td_error *error);
+TD_MUST_USE td_code td_contexts_open(td_contexts *contexts, const td_context_terms *terms,
+                                     const Tensorflow__ClusterDef *cluster, td_error *error);
 
 // Does nothing if there is no such context, or it has a later view.
 void td_contexts_close(td_contexts *contexts, uint64_t id, uint64_t view);

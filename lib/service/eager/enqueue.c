@@ -1,203 +1,213 @@
-// Enqueue and StreamingEnqueue. A request is read to its end before any item runs, since in
-// TensorFlow malformed protobuf anywhere keeps them all from running.
-#include "codec/walker.h"
+// Enqueue and StreamingEnqueue. Each item is done before the next begins, in an asynchronous
+// context too.
+#include "base/numbers.h"
 #include "service/eager/contexts.h"
+#include "service/eager/items.h"
 #include "service/grpc/methods.h"
 #include "service/send.h"
-#include "tensorflow/eager_service.pb-c.h"
 
-// Fields of EnqueueRequest, QueueItem and RemoteTensorHandle.
-enum { CONTEXT_ID = 1, QUEUE = 3 };
-enum { NOTHING = 0, DECREF = 1, SEND_TENSOR = 3, LAST_KIND = 8 };
-enum { HANDLE_OP_ID = 1, HANDLE_OUTPUT = 2 };
-
-struct item {
-  STAILQ_ENTRY(item) link;
-  uint32_t kind; // The number of its last field.
-  int32_t output;
-  td_op op;        // It holds the tensors. A decref has only the id.
-  td_error *fault; // Why a tensor is bad.
-};
+enum { QUEUE_RESPONSE = 1 }; // The field of an EnqueueResponse.
 
 struct state {
-  td_walker walker;
-  td_arena arena;
-  uint64_t context_id;
-  STAILQ_HEAD(, item) items;
-  struct item *last;
-  size_t count;
-  size_t effort; // The items and their tensors.
+  td_items items;
+  td_context *context; // The request's, once it is running.
+  td_item *next;       // The first that has not been answered.
+  td_bytes answer;     // That item's QueueResponse.
+  td_bytes response;
+  td_context *busy_in; // Of a stream, until it rests.
 };
 
-static void release_tensors(struct item *item) {
-  for (size_t i = 0; i < item->op.count; i++)
-    td_tensor_release(item->op.tensors[i]);
-  item->op.count = 0;
+static bool is_stream(const td_rpc *rpc) {
+  return rpc->method->requests == TD_CONVERSATION;
 }
 
-static void forget_request(td_rpc *rpc) {
-  struct state *self = rpc->state;
-  for (struct item *item = STAILQ_FIRST(&self->items); item; item = STAILQ_NEXT(item, link))
-    release_tensors(item);
-  td_walker_fini(&self->walker);
-  td_arena_fini(&self->arena);
-  *self = (struct state){0};
-}
+// One function for each kind of item.
 
-// Reading
-
-static td_code add_item(struct state *self, td_error *error) {
-  self->last = td_arena_allocate(&self->arena, 1, sizeof *self->last, error);
-  if (!self->last) return TD_RESOURCE_EXHAUSTED;
-  *self->last = (struct item){0};
-  STAILQ_INSERT_TAIL(&self->items, self->last, link);
-  self->count++;
-  self->effort++;
+static td_code do_nothing(td_rpc *rpc, td_context *context, const td_item *item) {
+  (void)rpc, (void)context, (void)item;
   return TD_OK;
 }
 
-// The kinds are a oneof, so the last wins.
-static td_code begin_kind(td_rpc *rpc, struct item *item, const td_field *field,
-                          td_treatment *treatment) {
-  if (item->kind == SEND_TENSOR && field->number == SEND_TENSOR)
-    return td_fail(&rpc->call.error, TD_UNIMPLEMENTED,
-                   "an item's send_tensor must come in one piece");
-  release_tensors(item);
-  if (item->kind != field->number) *item = (struct item){.kind = field->number};
-  if (item->kind == DECREF) *treatment = TD_COLLECT_FIELD;
-  if (item->kind != SEND_TENSOR) return TD_OK;
-  *treatment = TD_STREAM_FIELD;
-  return td_send_begin_op(&rpc->call, NULL, field->value);
-}
-
-static td_code begin_field(void *context, unsigned depth, const td_field *field,
-                           td_treatment *treatment) {
-  td_rpc *rpc = context;
-  struct state *self = rpc->state;
-  if (depth > 0) {
-    bool is_kind = field->type == TD_WIRE_BYTES && field->number <= LAST_KIND;
-    return is_kind ? begin_kind(rpc, self->last, field, treatment) : TD_OK;
-  }
-  if (td_field_is(field, CONTEXT_ID, TD_WIRE_FIXED64)) self->context_id = field->value;
-  if (!td_field_is(field, QUEUE, TD_WIRE_BYTES)) return TD_OK;
-  *treatment = TD_ENTER_FIELD;
-  return add_item(self, &rpc->call.error);
-}
-
-static td_code stream_op(void *rpc, td_span *piece) {
-  return td_send_feed(&((td_rpc *)rpc)->call, NULL, piece);
-}
-
-static td_code keep_op(struct state *self, td_decoder *decoder, td_error *error) {
-  td_op op;
-  td_code code = td_decoder_finish(decoder, &op, error);
-  if (code == TD_INVALID_ARGUMENT) {
-    self->last->fault = td_arena_copy(&self->arena, error, sizeof *error, error);
-    return self->last->fault ? TD_OK : TD_RESOURCE_EXHAUSTED;
-  }
-  TD_TRY(code);
-  td_tensor **tensors = td_arena_allocate(&self->arena, op.count, sizeof(td_tensor *), error);
-  const char *device = td_arena_copy(&self->arena, op.device, strlen(op.device), error);
-  if (!tensors || !device) return TD_RESOURCE_EXHAUSTED;
-  for (size_t i = 0; i < op.count; i++)
-    tensors[i] = td_tensor_retain(op.tensors[i]);
-  self->last->op = (td_op){op.id, device, tensors, op.count};
-  self->effort += op.count;
+static td_code decref(td_rpc *rpc, td_context *context, const td_item *item) {
+  (void)rpc;
+  td_handles_drop(&context->handles, item->decref);
   return TD_OK;
 }
 
-static td_code read_decref(td_call *call, struct item *item, td_span message) {
-  if (message.size > TD_SMALL_REQUEST_SIZE && !call->may_block) return TD_WOULD_BLOCK;
-  while (message.size > 0) {
-    td_field field;
-    TD_TRY(td_field_next(&message, TD_WALKER_LEVELS, &field, &call->error));
-    if (td_field_is(&field, HANDLE_OP_ID, TD_WIRE_VARINT)) item->op.id = (int64_t)field.value;
-    if (td_field_is(&field, HANDLE_OUTPUT, TD_WIRE_VARINT)) item->output = (int32_t)field.value;
-  }
+// Whether its client waits for something that follows from it, and so would see it fail.
+static bool is_awaited(td_rpc *rpc, td_context *context, const td_operation *operation) {
+  return !is_stream(rpc) || strcmp(operation->name, "_Send") == 0 ||
+         !td_operation_gives_nothing(rpc->call.service, context, operation);
+}
+
+static td_code sync_stream(td_rpc *rpc, td_context *context, const td_item *item) {
+  (void)item;
+  return td_streams_take_failure(&context->streams, &rpc->call.error);
+}
+
+static td_code run_operation(td_rpc *rpc, td_context *context, const td_item *item) {
+  td_call *call = &rpc->call;
+  const td_operation *operation = &item->operation;
+  if (is_stream(rpc) && !call->computation && is_awaited(rpc, context, operation))
+    TD_TRY(sync_stream(rpc, context, item));
+  td_code code = td_operation_run(call, context, operation, &((struct state *)rpc->state)->answer);
+  if (!td_is_failure(code) || is_awaited(rpc, context, operation)) return code;
+  td_streams_fail(&context->streams, code, &call->error, true);
   return TD_OK;
 }
 
-static td_code end_field(void *context, unsigned depth, const td_field *field) {
-  td_call *call = &((td_rpc *)context)->call;
-  struct state *self = ((td_rpc *)context)->state;
-  if (depth == 0) return TD_OK;
-  return field->number == DECREF ? read_decref(call, self->last, field->bytes)
-                                 : keep_op(self, call->decoder, &call->error);
-}
-
-static td_code begin_request(td_rpc *rpc, uint64_t size) {
-  static const td_walker_ops ops = {begin_field, stream_op, end_field};
-  struct state *self = rpc->state;
-  self->arena.allocator = td_request_allocator(rpc->call.service, size);
-  STAILQ_INIT(&self->items);
-  td_walker_begin(&self->walker, &ops, rpc, size, self->arena.allocator);
-  return TD_OK;
-}
-
-static td_code walk(td_rpc *rpc, td_span *piece) {
-  return td_walker_feed(&((struct state *)rpc->state)->walker, piece, &rpc->call.error);
-}
-
-// Running
-
-static td_code send_tensor(td_call *call, td_context *context, const struct item *item) {
+static td_code send_tensor(td_rpc *rpc, td_context *context, const td_item *item) {
+  td_call *call = &rpc->call;
+  const td_op *op = &item->tensors;
   if (item->fault) return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s", item->fault->message);
-  if (item->op.count == 0) return TD_OK;
-  td_device *device;
-  TD_TRY(td_context_find_device(context, call->service->store, item->op.device, &device,
-                                &call->error));
-  return td_context_put(context, item->op.id, item->op.tensors, item->op.count, device,
+  if (op->count == 0) return TD_OK;
+  size_t cpu;
+  TD_TRY(td_context_find_device(context, call->service->store, op->device, &cpu, &call->error));
+  return td_handles_put(&context->handles,
+                        &(td_outputs){.op_id = op->id, .tensors = op->tensors, .count = op->count},
                         &call->error);
 }
 
-static td_code run_item(td_call *call, td_context *context, const struct item *item) {
-  static const char *const kinds[LAST_KIND + 1] = {
-      [2] = "operation",          [4] = "register_function",
-      [5] = "cleanup_function",   [6] = "sync_remote_executor_for_stream",
-      [7] = "send_packed_handle", [8] = "remove_function"};
-  if (item->kind == SEND_TENSOR) return send_tensor(call, context, item);
-  if (item->kind == DECREF) td_context_drop(context, item->op.id, item->output);
-  if (item->kind == DECREF || item->kind == NOTHING) return TD_OK;
-  return td_fail(&call->error, TD_UNIMPLEMENTED,
-                 "tensord takes only send_tensor and handle_to_decref in a context, and not %s",
-                 kinds[item->kind]);
+static td_code register_function(td_rpc *rpc, td_context *context, const td_item *item) {
+  if (!rpc->call.may_block) return TD_WOULD_BLOCK;
+  return td_definitions_add(&context->definitions, item->function.def, item->function.library,
+                            item->function.is_component, &rpc->call.error);
 }
 
-static td_code run_items(td_call *call, const struct state *self) {
-  td_context *context;
-  TD_TRY(td_contexts_find(call->service->contexts, self->context_id, &context, &call->error));
-  td_code code = TD_OK;
-  for (struct item *item = STAILQ_FIRST(&self->items); item && !code;
-       item = STAILQ_NEXT(item, link))
-    code = run_item(call, context, item);
-  td_context_release(context);
+static td_code clean_up(td_rpc *rpc, td_context *context, const td_item *item) {
+  (void)rpc;
+  td_parcels *parcels = &context->commons->parcels;
+  pthread_mutex_lock(&parcels->lock);
+  td_parcels_end_step(parcels, item->step_id, TD_CANCELLED, &(td_error){"the step is over"});
+  pthread_mutex_unlock(&parcels->lock);
+  return TD_OK;
+}
+
+// Only a function that is split over devices can use more than one part, so one is enough.
+static td_code send_packed_handle(td_rpc *rpc, td_context *context, const td_item *item) {
+  const td_operation *packed = &item->operation;
+  td_error *error = &rpc->call.error;
+  if (packed->input_count == 0)
+    return td_fail(error, TD_INVALID_ARGUMENT, "a packed handle needs at least one part");
+  td_tensor *first;
+  TD_TRY(td_input_resolve(&rpc->call, context, packed->inputs, &first));
+  td_code code =
+      td_handles_put(&context->handles,
+                     &(td_outputs){packed->id, &first, NULL, 1, packed->input_count > 1}, error);
+  td_tensor_release(first);
   return code;
+}
+
+static td_code remove_function(td_rpc *rpc, td_context *context, const td_item *item) {
+  if (!rpc->call.may_block) return TD_WOULD_BLOCK;
+  td_definitions_remove(&context->definitions, item->function_name);
+  return TD_OK;
+}
+
+static td_code (*const runners[TD_ITEM_KINDS])(td_rpc *, td_context *, const td_item *) = {
+    [TD_ITEM_NOTHING] = do_nothing,
+    [TD_ITEM_DECREF] = decref,
+    [TD_ITEM_OPERATION] = run_operation,
+    [TD_ITEM_SEND_TENSOR] = send_tensor,
+    [TD_ITEM_REGISTER_FUNCTION] = register_function,
+    [TD_ITEM_CLEANUP_FUNCTION] = clean_up,
+    [TD_ITEM_SYNC] = sync_stream,
+    [TD_ITEM_SEND_PACKED_HANDLE] = send_packed_handle,
+    [TD_ITEM_REMOVE_FUNCTION] = remove_function,
+};
+
+// A request
+
+static void forget_request(struct state *self) {
+  td_items_fini(&self->items);
+  td_context_release(self->context);
+  self->context = NULL;
+  td_bytes_fini(&self->answer);
+  td_bytes_fini(&self->response);
+}
+
+static td_code keep_answer(struct state *self, td_error *error) {
+  uint8_t head[TD_MAX_FIELD_HEAD_SIZE] = {QUEUE_RESPONSE << 3 | TD_WIRE_BYTES};
+  td_varint_store(head + 1, self->answer.size);
+  TD_TRY(td_bytes_append(&self->response, head, 1 + td_varint_size(self->answer.size), error));
+  TD_TRY(td_bytes_append(&self->response, self->answer.data, self->answer.size, error));
+  td_bytes_clear(&self->answer);
+  return TD_OK;
+}
+
+static td_code end_request(td_rpc *rpc) {
+  forget_request(rpc->state);
+  return TD_OK;
+}
+
+static td_code run_items(td_rpc *rpc) {
+  struct state *self = rpc->state;
+  td_call *call = &rpc->call;
+  if (self->items.effort > TD_MANY_TENSORS && !call->may_block && !call->computation)
+    return TD_WOULD_BLOCK;
+  for (; self->next; self->next = STAILQ_NEXT(self->next, link)) {
+    TD_TRY(runners[self->next->kind](rpc, self->context, self->next));
+    TD_TRY(keep_answer(self, &call->error));
+  }
+  return td_rpc_reply_with(rpc, td_span_of(""), td_bytes_span(&self->response), end_request);
 }
 
 static td_code enqueue(td_rpc *rpc) {
   struct state *self = rpc->state;
-  td_call *call = &rpc->call;
-  if (self->effort > TD_MANY_TENSORS && !call->may_block) return TD_WOULD_BLOCK;
-  Tensorflow__Eager__QueueResponse empty = TENSORFLOW__EAGER__QUEUE_RESPONSE__INIT;
-  Tensorflow__Eager__EnqueueResponse response = TENSORFLOW__EAGER__ENQUEUE_RESPONSE__INIT;
-  response.queue_response =
-      td_arena_allocate(&self->arena, self->count, sizeof(&empty), &call->error);
-  if (!response.queue_response) return TD_RESOURCE_EXHAUSTED;
-  while (response.n_queue_response < self->count)
-    response.queue_response[response.n_queue_response++] = &empty;
-  TD_TRY(run_items(call, self));
-  TD_TRY(td_rpc_reply(rpc, &response.base));
-  forget_request(rpc);
+  TD_TRY(td_contexts_find(rpc->call.service->contexts, self->items.context_id, &self->context,
+                          &rpc->call.error));
+  self->next = STAILQ_FIRST(&self->items.list);
+  rpc->handle = run_items;
+  return TD_HAS_MORE;
+}
+
+// A stream
+
+static void rest(td_rpc *rpc) {
+  struct state *self = rpc->state;
+  if (self->busy_in) td_streams_rest(&self->busy_in->streams);
+  td_context_release(self->busy_in);
+  self->busy_in = NULL;
+}
+
+// An unknown context is left for the handler to refuse.
+static void become_busy(td_rpc *rpc, uint64_t context_id) {
+  struct state *self = rpc->state;
+  if (self->busy_in && self->busy_in->terms.id == context_id) return;
+  rest(rpc);
+  if (td_contexts_find(rpc->call.service->contexts, context_id, &self->busy_in, NULL) == TD_OK)
+    td_streams_begin(&self->busy_in->streams);
+}
+
+static td_code begin_request(td_rpc *rpc, uint64_t size) {
+  struct state *self = rpc->state;
+  td_items_begin(&self->items, &rpc->call, size);
+  self->answer.allocator = self->response.allocator = td_request_allocator(rpc->call.service, 0);
   return TD_OK;
 }
 
-static const td_intake intake = {begin_request, walk, NULL};
+static td_code feed(td_rpc *rpc, td_span *piece) {
+  td_items *items = &((struct state *)rpc->state)->items;
+  td_code code = td_items_feed(items, piece);
+  if (is_stream(rpc) && items->has_context_id) become_busy(rpc, items->context_id);
+  return code;
+}
 
-#define ENQUEUES                                                                                   \
-  .intake = &intake, .writes = true, .state_size = sizeof(struct state), .fini = forget_request
+static void fini(td_rpc *rpc) {
+  struct state *self = rpc->state;
+  if (self->busy_in && rpc->code && rpc->code != TD_CANCELLED)
+    td_streams_fail(&self->busy_in->streams, rpc->code, &rpc->call.error, false);
+  rest(rpc);
+  forget_request(self);
+}
+
+static const td_intake intake = {begin_request, feed, NULL};
+
+#define ENQUEUES .intake = &intake, .writes = true, .state_size = sizeof(struct state), .fini = fini
 
 const td_method td_enqueue_methods[] = {
     {"Enqueue", TD_OP_ENQUEUE, enqueue, ENQUEUES},
-    {"StreamingEnqueue", TD_OP_ENQUEUE, enqueue, .requests = TD_CONVERSATION, ENQUEUES},
+    {"StreamingEnqueue", TD_OP_ENQUEUE, enqueue, .requests = TD_CONVERSATION, .rest = rest,
+     ENQUEUES},
     {0},
 };

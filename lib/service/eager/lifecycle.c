@@ -1,7 +1,7 @@
 // The methods by which a TensorFlow client finds the daemon, and makes and keeps its context.
-#include <inttypes.h>
 #include <stdio.h>
 
+#include "base/numbers.h"
 #include "base/pool.h"
 #include "service/eager/contexts.h"
 #include "service/grpc/methods.h"
@@ -38,15 +38,14 @@ static td_code describe_devices(td_call *call, const td_task_name *task,
   *out_devices = td_call_allocate(call, *out_count, sizeof(Tensorflow__DeviceAttributes *));
   struct {
     Tensorflow__DeviceAttributes attributes;
-    char name[sizeof(td_device){0}.name];
+    td_full_name name;
   } *devices = td_call_allocate(call, *out_count, sizeof *devices);
   if (!*out_devices || !devices) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < *out_count; i++) {
-    snprintf(devices[i].name, sizeof devices[i].name, "/job:%s/replica:0/task:%d/device:CPU:%u",
-             task->job, (int)task->index, (unsigned)i);
+    devices[i].name = td_task_device_name(task, i);
     Tensorflow__DeviceAttributes *attributes = (*out_devices)[i] = &devices[i].attributes;
     tensorflow__device_attributes__init(attributes);
-    attributes->name = td_text_field(devices[i].name);
+    attributes->name = td_text_field(devices[i].name.text);
     attributes->device_type = td_text_field("CPU");
     attributes->memory_limit = (int64_t)td_pool_limit(service->pool);
     attributes->incarnation = service->contexts->incarnation + i;
@@ -68,13 +67,18 @@ static td_code create_context(td_rpc *rpc) {
   const Tensorflow__Eager__CreateContextRequest *request = rpc->request;
   Tensorflow__Eager__CreateContextResponse response =
       TENSORFLOW__EAGER__CREATE_CONTEXT_RESPONSE__INIT;
-  td_task_name task;
-  TD_TRY(read_name(call, request->server_def, &task));
-  TD_TRY(describe_devices(call, &task, &response.device_attributes, &response.n_device_attributes));
+  const Tensorflow__ServerDef *server = request->server_def;
+  uint64_t seconds = request->keep_alive_secs > 0 ? (uint64_t)request->keep_alive_secs : 0;
+  td_context_terms terms = {.id = request->context_id,
+                            .view = request->context_view_id,
+                            .keep_alive = td_multiply(seconds, 1000000),
+                            .origin = call->peer->ip};
+  TD_TRY(read_name(call, server, &terms.task));
+  TD_TRY(describe_devices(call, &terms.task, &response.device_attributes,
+                          &response.n_device_attributes));
   if (request->clear_existing_contexts) td_contexts_clear(call->service->contexts);
-  uint64_t keep_alive = request->keep_alive_secs > 0 ? (uint64_t)request->keep_alive_secs : 0;
-  TD_TRY(td_contexts_open(call->service->contexts, request->context_id, request->context_view_id,
-                          &task, keep_alive, &call->error));
+  TD_TRY(td_contexts_open(call->service->contexts, &terms, server ? server->cluster : NULL,
+                          &call->error));
   return td_rpc_reply(rpc, &response.base);
 }
 
@@ -95,13 +99,17 @@ static td_code update_context(td_rpc *rpc) {
   const Tensorflow__Eager__UpdateContextRequest *request = rpc->request;
   Tensorflow__Eager__UpdateContextResponse response =
       TENSORFLOW__EAGER__UPDATE_CONTEXT_RESPONSE__INIT;
+  const Tensorflow__ServerDef *server = request->server_def;
+  if (server && !call->may_block) return TD_WOULD_BLOCK;
   td_context *context;
   TD_TRY(find_context(rpc, request->context_id, &context));
   if (request->n_cluster_device_attributes > 0)
-    TD_TRY(describe_devices(call, &context->task, &response.device_attributes,
+    TD_TRY(describe_devices(call, &context->terms.task, &response.device_attributes,
                             &response.n_device_attributes));
   TD_TRY(td_contexts_set_view(call->service->contexts, context, request->context_view_id,
                               &call->error));
+  if (server && server->cluster)
+    TD_TRY(td_context_set_cluster(context, server->cluster, &call->error));
   return td_rpc_reply(rpc, &response.base);
 }
 
@@ -124,15 +132,18 @@ static td_code close_context(td_rpc *rpc) {
 }
 
 // An item is done before it is answered, in an asynchronous context too, so none is ever pending.
+// But a failure may be held.
 static td_code wait_queue_done(td_rpc *rpc) {
   const Tensorflow__Eager__WaitQueueDoneRequest *request = rpc->request;
   Tensorflow__Eager__WaitQueueDoneResponse response =
       TENSORFLOW__EAGER__WAIT_QUEUE_DONE_RESPONSE__INIT;
   td_context *context;
   TD_TRY(find_context(rpc, request->context_id, &context));
-  if (request->n_op_id == 0) return td_rpc_reply(rpc, &response.base);
-  return td_fail(&rpc->call.error, TD_UNIMPLEMENTED,
-                 "as in TensorFlow, WaitQueueDone takes no op_id");
+  if (request->n_op_id > 0)
+    return td_fail(&rpc->call.error, TD_UNIMPLEMENTED,
+                   "as in TensorFlow, WaitQueueDone takes no op_id");
+  TD_TRY(td_streams_take_failure(&context->streams, &rpc->call.error));
+  return td_rpc_reply(rpc, &response.base);
 }
 
 const td_method td_worker_methods[] = {

@@ -13,6 +13,8 @@ struct td_computation {
   td_allocator *allocator;
   td_run *run;
   td_call_frame *frame;
+  const td_environment *environment;
+  void (*release)(const td_environment *environment);
   td_arena arena;
   const char **names;
   td_code code;
@@ -48,6 +50,7 @@ static void on_done(void *computation, td_code code, const td_error *cause) {
       code ? code : td_call_frame_consume_retvals(self->frame, false, self->results, &self->cause);
   td_call_frame_destroy(self->frame); // The arguments need not wait for the results to be placed.
   self->frame = NULL;
+  if (self->release) self->release(self->environment);
 
   pthread_mutex_lock(&self->lock);
   self->is_done = true;
@@ -78,32 +81,45 @@ static td_code name_results(td_computation *self, const td_function *function, t
   return TD_OK;
 }
 
-td_code td_computation_start(td_allocator *allocator, const td_environment *environment,
-                             td_function *function, td_tensor *const *args, size_t arg_count,
-                             td_waker waker, td_computation **out_computation, td_error *error) {
+static td_code create(const td_computation_plan *plan, td_computation **out_self, td_error *error) {
   td_call_frame *frame;
-  TD_TRY(td_function_create_frame(function, &frame, error));
+  TD_TRY(td_function_create_frame(plan->function, &frame, error));
   size_t count = td_call_frame_retval_count(frame);
-  td_computation *self = td_allocate(allocator, struct_size(count), error);
-  if (!self) {
+  *out_self = td_allocate(plan->allocator, struct_size(count), error);
+  if (!*out_self) {
     td_call_frame_destroy(frame);
     return TD_RESOURCE_EXHAUSTED;
   }
-  *self = (td_computation){.allocator = allocator,
-                           .frame = frame,
-                           .arena.allocator = allocator,
-                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                           .waker = waker,
-                           .count = count};
-  td_code code = td_check_tensor_count(count, error);
-  if (code == TD_OK) code = name_results(self, function, error);
-  if (code == TD_OK) code = td_call_frame_set_args(frame, args, arg_count, error);
-  if (code == TD_OK)
-    code = td_function_start_in(environment, function, frame, on_done, self, &self->run, error);
-  if (code)
-    destroy(self);
-  else
+  **out_self = (td_computation){.allocator = plan->allocator,
+                                .frame = frame,
+                                .environment = plan->environment,
+                                .release = plan->release,
+                                .arena.allocator = plan->allocator,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .waker = plan->waker,
+                                .count = count};
+  return TD_OK;
+}
+
+static td_code start(td_computation *self, const td_computation_plan *plan, td_error *error) {
+  TD_TRY(td_check_tensor_count(self->count, error));
+  if (plan->names_results) TD_TRY(name_results(self, plan->function, error));
+  TD_TRY(td_call_frame_set_args(self->frame, plan->args, plan->arg_count, error));
+  return td_function_start_in(plan->environment, plan->function, self->frame, on_done, self,
+                              &self->run, error);
+}
+
+td_code td_computation_start(const td_computation_plan *plan, td_computation **out_computation,
+                             td_error *error) {
+  td_computation *self = NULL;
+  td_code code = create(plan, &self, error);
+  if (code == TD_OK) code = start(self, plan, error);
+  if (code == TD_OK) {
     *out_computation = self;
+    return TD_OK;
+  }
+  if (self) destroy(self);
+  if (plan->release) plan->release(plan->environment);
   return code;
 }
 

@@ -8,10 +8,19 @@
 
 typedef struct td_computation td_computation;
 
-// The waker is called once, on any thread, when it is done.
-TD_MUST_USE td_code td_computation_start(td_allocator *allocator, const td_environment *environment,
-                                         td_function *function, td_tensor *const *args,
-                                         size_t arg_count, td_waker waker,
+typedef struct td_computation_plan {
+  td_allocator *allocator;
+  td_function *function;
+  td_tensor *const *args;
+  size_t arg_count;
+  bool names_results;
+  td_waker waker; // It is called once, on any thread, when the run has ended.
+  const td_environment *environment;
+  // Optional. It is called when nothing needs the environment any more, even if the start fails.
+  void (*release)(const td_environment *environment);
+} td_computation_plan;
+
+TD_MUST_USE td_code td_computation_start(const td_computation_plan *plan,
                                          td_computation **out_computation, td_error *error);
 
 bool td_computation_is_done(td_computation *computation);

@@ -51,9 +51,14 @@ static td_code parse_attrs(struct invocation *self) {
 
 static td_code start(struct invocation *self, td_function *function) {
   td_call *call = self->call;
-  return td_computation_start(self->runtime.allocator, &call->service->environment, function,
-                              self->args.tensors, self->args.count, call->waker, &call->computation,
-                              &call->error);
+  td_computation_plan plan = {.allocator = self->runtime.allocator,
+                              .function = function,
+                              .args = self->args.tensors,
+                              .arg_count = self->args.count,
+                              .names_results = true,
+                              .waker = call->waker,
+                              .environment = &call->service->environment};
+  return td_computation_start(&plan, &call->computation, &call->error);
 }
 
 static td_code instantiate_and_start(struct invocation *self) {

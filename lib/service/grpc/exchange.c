@@ -130,6 +130,7 @@ static void start_work(td_exchange *self) {
 }
 
 static void settle(td_exchange *self, td_rpc_need need) {
+  if (need == TD_NEEDS_REQUEST && self->rpc.method->rest) self->rpc.method->rest(&self->rpc);
   bool is_idle = need == TD_NEEDS_REQUEST || need == TD_NEEDS_WAKING;
   if (is_idle && self->group->is_draining)
     td_rpc_end(&self->rpc,

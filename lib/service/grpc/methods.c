@@ -2,15 +2,16 @@
 
 #include "base/numbers.h"
 
-enum { MAX_TABLES = 2 };
+enum { MAX_TABLES = 3 };
 
 static const struct service {
   const char *name;
   const td_method *tables[MAX_TABLES];
 } services[] = {
     {"tensord.v1.Store", {td_store_send_methods, td_store_request_methods}},
-    {"tensorflow.eager.EagerService", {td_enqueue_methods, td_context_methods}},
-    {"tensorflow.WorkerService", {td_worker_methods}},
+    {"tensorflow.eager.EagerService",
+     {td_enqueue_methods, td_component_methods, td_context_methods}},
+    {"tensorflow.WorkerService", {td_recv_tensor_methods, td_worker_methods}},
     {"grpc.health.v1.Health", {td_health_methods}},
     {"grpc.reflection.v1.ServerReflection", {td_reflection_methods}},
     {"grpc.reflection.v1alpha.ServerReflection", {td_reflection_methods}},

@@ -11,6 +11,8 @@ extern const td_method td_reflection_methods[];
 extern const td_method td_worker_methods[];
 extern const td_method td_context_methods[];
 extern const td_method td_enqueue_methods[];
+extern const td_method td_component_methods[];
+extern const td_method td_recv_tensor_methods[];
 
 // Gives each full name in turn, and NULL past the last.
 const char *td_grpc_service_name(size_t index);

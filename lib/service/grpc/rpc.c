@@ -34,6 +34,7 @@ static td_code collect(td_rpc *rpc, td_span *piece) {
 
 static td_code unpack(td_rpc *rpc) {
   td_bytes *message = &rpc->message;
+  if (!rpc->method->request) return TD_OK;
   if (message->size > TD_SMALL_REQUEST_SIZE && !rpc->call.may_block) return TD_WOULD_BLOCK;
   td_code code = td_call_unpack(&rpc->call, rpc->method->request,
                                 (td_span){message->data, message->size}, &rpc->request);
@@ -172,7 +173,7 @@ static td_code take_step(td_rpc *rpc, td_span *input, bool is_last) {
   };
   td_code code = steps[rpc->step](rpc, input);
   if (code == STARVED && is_last) code = end_requests(rpc);
-  if (code != TD_OK && code <= TD_UNAUTHENTICATED) td_rpc_end(rpc, code);
+  if (td_is_failure(code)) td_rpc_end(rpc, code);
   return code;
 }
 
@@ -211,6 +212,22 @@ td_code td_rpc_start(td_rpc *rpc, const td_method *method, td_span encoding, voi
   if (method->requests == TD_CONVERSATION)
     rpc->call.started = 0; // Each request counts, not the call.
   return TD_OK;
+}
+
+static td_code succeed(td_rpc *rpc) {
+  (void)rpc;
+  return TD_OK;
+}
+
+td_code td_rpc_reply_with(td_rpc *rpc, td_span head, td_span body, td_rpc_handler *next) {
+  td_error *error = &rpc->call.error;
+  size_t size = head.size + body.size;
+  if (size > INT32_MAX)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED,
+                   "the reply would have %zu bytes, but protobuf takes only 2 GiB", size);
+  TD_TRY(td_outbox_add_parts(rpc->outbox, head, body, error));
+  rpc->handle = next ? next : succeed;
+  return TD_HAS_MORE;
 }
 
 void td_rpc_end(td_rpc *rpc, td_code code) {

@@ -36,7 +36,8 @@ typedef struct td_method {
   const char *name;
   td_op_kind kind;
   td_rpc_handler *handle;
-  // Either the request's type, to have it unpacked into the rpc's `request`, or else an intake.
+  // The request's type, to have it unpacked into the rpc's `request`; or an intake; or neither, to
+  // have its bytes left in the rpc's `message`.
   const ProtobufCMessageDescriptor *request;
   const td_intake *intake;
   td_requests requests;
@@ -44,6 +45,7 @@ typedef struct td_method {
   int variant;               // For a handler that serves several methods.
   size_t state_size;         // Of the rpc's `state`, which starts zeroed.
   void (*fini)(td_rpc *rpc); // Optional. It is called however the call ends.
+  void (*rest)(td_rpc *rpc); // Optional: a conversation has answered all that has reached it.
 } td_method;
 
 typedef enum td_rpc_need {
@@ -91,5 +93,10 @@ void td_rpc_end(td_rpc *rpc, td_code code);
 TD_MUST_USE static inline td_code td_rpc_reply(td_rpc *rpc, const ProtobufCMessage *message) {
   return td_outbox_add_message(rpc->outbox, message, &rpc->call.error);
 }
+
+// Queues the message that is `head` and then `body`, and returns TD_HAS_MORE. The body must last
+// until `next` is called, which goes on in the handler's place; NULL stands for one that succeeds.
+TD_MUST_USE td_code td_rpc_reply_with(td_rpc *rpc, td_span head, td_span body,
+                                      td_rpc_handler *next);
 
 #endif

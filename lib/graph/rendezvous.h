@@ -1,0 +1,25 @@
+// How a run's _Send and _Recv nodes meet their partners, which are in other runs and often in other
+// processes. Any thread may use it.
+#ifndef TD_GRAPH_RENDEZVOUS_H
+#define TD_GRAPH_RENDEZVOUS_H
+
+#include "tensord/tensor.h"
+
+// It may be called under a lock, so it must be quick, and must not use the rendezvous. The tensor
+// is borrowed, and NULL if it is dead or `code` is a failure.
+typedef void td_arrival(void *subject, td_code code, td_tensor *tensor, const td_error *cause);
+
+typedef struct td_rendezvous td_rendezvous;
+
+// A key is TensorFlow's: SENDER;INCARNATION;RECEIVER;NAME;FRAME:ITERATION.
+struct td_rendezvous {
+  // It does not wait for the receiver. A NULL tensor is dead.
+  td_code (*send)(td_rendezvous *self, const char *key, td_tensor *tensor, td_error *error);
+  // Either fails at once, or calls `arrive` exactly once, perhaps before it returns.
+  td_code (*receive)(td_rendezvous *self, const char *key, td_arrival *arrive, void *subject,
+                     td_error *error);
+  // The run has failed: all that it waits for ends soon, and nothing more is sent or received.
+  void (*abort)(td_rendezvous *self, td_code code, const td_error *cause);
+};
+
+#endif

@@ -1,0 +1,74 @@
+#include "service/eager/cluster.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "service/call.h"
+
+struct td_cluster_task {
+  td_span job;
+  int64_t index;
+  const char *address;
+};
+
+static td_span job_of(const td_device_spec *device) {
+  return (td_span){(const uint8_t *)device->job.text, device->job.size};
+}
+
+bool td_task_may_have(const td_task_name *task, const td_device_spec *device) {
+  return (device->job.size == 0 || td_span_is(job_of(device), task->job)) &&
+         (device->task == TD_ANY_NUMBER || device->task == task->index);
+}
+
+static int compare(const void *one, const void *other) {
+  const struct td_cluster_task *a = one;
+  const struct td_cluster_task *b = other;
+  if (a->index != b->index) return a->index < b->index ? -1 : 1;
+  if (a->job.size != b->job.size) return a->job.size < b->job.size ? -1 : 1;
+  return a->job.size ? memcmp(a->job.data, b->job.data, a->job.size) : 0;
+}
+
+static td_code add_job(td_cluster *cluster, const Tensorflow__JobDef *def, td_error *error) {
+  td_span job = td_span_of_field(def->name);
+  job.data = td_arena_copy(&cluster->arena, job.data, job.size, error);
+  if (!job.data) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < def->n_tasks; i++) {
+    td_span address = td_span_of_field(def->tasks[i]->value);
+    if (address.size > TD_MAX_TASK_ADDRESS_SIZE || memchr(address.data, '\0', address.size))
+      return td_fail(error, TD_INVALID_ARGUMENT, "task %d of job %s has the bad address %s",
+                     def->tasks[i]->key, td_quote_span(job).text, td_quote_span(address).text);
+    const char *copy = td_arena_copy(&cluster->arena, address.data, address.size, error);
+    if (!copy) return TD_RESOURCE_EXHAUSTED;
+    cluster->tasks[cluster->count++] = (struct td_cluster_task){job, def->tasks[i]->key, copy};
+  }
+  return TD_OK;
+}
+
+td_code td_cluster_read(td_cluster *cluster, const Tensorflow__ClusterDef *def, td_error *error) {
+  size_t count = 0;
+  for (size_t i = 0; def && i < def->n_job; i++)
+    count += def->job[i]->n_tasks;
+  if (count == 0) return TD_OK;
+  if (count > TD_MAX_TASKS)
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "the cluster has %zu tasks; the limit is %d",
+                   count, TD_MAX_TASKS);
+  cluster->tasks = td_arena_allocate(&cluster->arena, count, sizeof *cluster->tasks, error);
+  if (!cluster->tasks) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < def->n_job; i++)
+    TD_TRY(add_job(cluster, def->job[i], error));
+  qsort(cluster->tasks, count, sizeof *cluster->tasks, compare);
+  return TD_OK;
+}
+
+void td_cluster_fini(td_cluster *cluster) {
+  td_arena_fini(&cluster->arena);
+}
+
+const char *td_cluster_find(const td_cluster *cluster, const td_device_spec *device) {
+  struct td_cluster_task wanted = {.job = job_of(device), .index = device->task};
+  const struct td_cluster_task *task =
+      cluster->count ? bsearch(&wanted, cluster->tasks, cluster->count, sizeof wanted, compare)
+                     : NULL;
+  return task ? task->address : NULL;
+}

@@ -1,0 +1,110 @@
+// RecvTensor: another task takes what a _Send has sent, or waits for it.
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "codec/tensor_proto.h"
+#include "service/eager/contexts.h"
+#include "service/grpc/methods.h"
+#include "tensor/view.h"
+
+enum { RESPONSE_TENSOR = 1, RESPONSE_IS_DEAD = 2 };
+enum { KEY_PARTS = 5 };
+
+struct state {
+  td_claim claim;
+  bool is_returning; // The handler has given the claim in, and looks at it again by itself.
+  bool has_arrived;  // This and the rest are set under the lock of the parcels.
+  td_code code;
+  td_tensor *tensor;
+  td_error cause;
+};
+
+static td_parcels *parcels_of(const td_rpc *rpc) {
+  return &rpc->call.service->contexts->commons.parcels;
+}
+
+static void arrive(void *subject, td_code code, td_tensor *tensor, const td_error *cause) {
+  td_rpc *rpc = subject;
+  struct state *self = rpc->state;
+  self->has_arrived = true;
+  self->code = code;
+  self->tensor = td_tensor_retain(tensor);
+  if (code) self->cause = *cause;
+  if (self->is_returning) rpc->call.waker.wake(rpc->call.waker.context);
+}
+
+static td_code reply(td_rpc *rpc, const td_tensor *tensor) {
+  static const uint8_t dead[] = {RESPONSE_IS_DEAD << 3 | TD_WIRE_VARINT, true};
+  if (!tensor) return td_rpc_reply_with(rpc, (td_span){dead, sizeof dead}, td_span_of(""), NULL);
+  td_view view = td_tensor_view(tensor);
+  uint8_t head[TD_MAX_FIELD_HEAD_SIZE + TD_MAX_TENSOR_HEAD_SIZE];
+  size_t inner_size = td_tensor_encode_head(&view, NULL, 0);
+  head[0] = RESPONSE_TENSOR << 3 | TD_WIRE_BYTES;
+  td_varint_store(head + 1, inner_size + view.size);
+  size_t size = 1 + td_varint_size(inner_size + view.size);
+  size += td_tensor_encode_head(&view, head + size, inner_size);
+  td_code code =
+      td_rpc_reply_with(rpc, (td_span){head, size}, (td_span){view.data, view.size}, NULL);
+  return td_is_failure(code)
+             ? td_wrap(&rpc->call.error, code, "cannot send %s", td_view_type_text(&view).text)
+             : code;
+}
+
+static td_code await(td_rpc *rpc) {
+  struct state *self = rpc->state;
+  td_parcels *parcels = parcels_of(rpc);
+  pthread_mutex_lock(&parcels->lock);
+  if (!self->is_returning) td_parcels_claim(parcels, &self->claim);
+  self->is_returning = true;
+  bool has_arrived = self->has_arrived;
+  pthread_mutex_unlock(&parcels->lock);
+  if (!has_arrived) return td_call_sleep(&rpc->call, UINT64_MAX);
+  if (self->code) rpc->call.error = self->cause;
+  return self->code ? self->code : reply(rpc, self->tensor);
+}
+
+// A caller that knew an earlier run of the daemon would wait for ever.
+static td_code check_key(td_call *call, const char *key) {
+  size_t parts = 1;
+  for (const char *at = key; *at; at++)
+    parts += *at == ';';
+  char *end = NULL;
+  uint64_t incarnation = parts >= KEY_PARTS ? strtoull(strchr(key, ';') + 1, &end, 16) : 0;
+  if (!end || *end != ';')
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s is no rendezvous key",
+                   td_quote(key).text);
+  if (incarnation - call->service->contexts->incarnation <
+      td_context_device_count(call->service->store))
+    return TD_OK;
+  return td_fail(&call->error, TD_ABORTED,
+                 "no device here has the incarnation %016" PRIx64
+                 ": the daemon has restarted; connect again",
+                 incarnation);
+}
+
+static td_code begin(td_rpc *rpc) {
+  const Tensorflow__RecvTensorRequest *request = rpc->request;
+  const char *key;
+  TD_TRY(td_call_text(&rpc->call, request->rendezvous_key, &key));
+  TD_TRY(check_key(&rpc->call, key));
+  ((struct state *)rpc->state)->claim =
+      (td_claim){{.step_id = request->step_id, .key = key}, arrive, .subject = rpc};
+  rpc->handle = await;
+  return TD_HAS_MORE;
+}
+
+static void fini(td_rpc *rpc) {
+  struct state *self = rpc->state;
+  td_parcels *parcels = parcels_of(rpc);
+  pthread_mutex_lock(&parcels->lock);
+  td_parcels_withdraw(parcels, &self->claim);
+  pthread_mutex_unlock(&parcels->lock);
+  td_tensor_release(self->tensor);
+}
+
+const td_method td_recv_tensor_methods[] = {
+    {"RecvTensor", TD_OP_RECV_TENSOR, begin, &tensorflow__recv_tensor_request__descriptor,
+     .writes = true, .state_size = sizeof(struct state), .fini = fini},
+    {0},
+};
