@@ -1,6 +1,8 @@
 #include "kernels/access.h"
 
-#include <inttypes.h>
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
 
 #include "graph/attr.h"
 #include "kernels/loops.h"
@@ -155,7 +157,31 @@ td_code td_update_open_whole(td_update *update, size_t donor) {
   return find_places(update, td_kernel_input_tensor(update->context, donor));
 }
 
-// Rows
+// Visiting
+
+struct visit {
+  td_range_function *run;
+  void *argument;
+};
+
+// A running mean of gradients that are zero would otherwise decay into the subnormals and stay
+// there, where many x86 processors are tens of times slower.
+static void visit_flushing(void *argument, uint64_t begin, uint64_t end) {
+  const struct visit *visit = argument;
+#ifdef __SSE__
+  unsigned usual = _mm_getcsr();
+  _mm_setcsr(usual | _MM_FLUSH_ZERO_ON);
+#endif
+  visit->run(visit->argument, begin, end);
+#ifdef __SSE__
+  _mm_setcsr(usual);
+#endif
+}
+
+void td_update_visit_elements(const td_update *update, td_range_function *visit, void *argument) {
+  td_kernel_parallel_for_all(update->context, td_view_count(&update->old[0]), TD_GRAIN,
+                             visit_flushing, &(struct visit){visit, argument});
+}
 
 td_code td_update_check_rows(const td_update *update, const td_view *indices,
                              uint64_t *out_row_length) {
@@ -194,5 +220,6 @@ void td_update_visit_rows(const td_update *update, const td_view *indices, uint6
   // With more shares than a row has elements, reading the indices would be most of the work.
   uint64_t shares = td_min(td_min(grains, row_length), td_kernel_threads(update->context));
   struct rows rows = {indices, shares, visit, argument};
-  td_kernel_parallel_for_all(update->context, shares, 1, visit_share, &rows);
+  td_kernel_parallel_for_all(update->context, shares, 1, visit_flushing,
+                             &(struct visit){visit_share, &rows});
 }

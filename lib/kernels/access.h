@@ -46,7 +46,13 @@ TD_MUST_USE td_code td_update_open_part(td_update *update);
 TD_MUST_USE td_code td_update_check_rows(const td_update *update, const td_view *indices,
                                          uint64_t *out_row_length);
 
-// Calls `visit` for each index, perhaps on several threads. Those of one row come in their order.
+// The next two use the idle threads, and are not cancelled. On x86, a result that would be
+// subnormal is zero, as in TensorFlow.
+
+// Calls `visit` on ranges that cover the elements of the first variable.
+void td_update_visit_elements(const td_update *update, td_range_function *visit, void *argument);
+
+// Calls `visit` for each index. Those of one row come in their order.
 typedef void td_row_function(const void *argument, uint64_t position, uint64_t row);
 void td_update_visit_rows(const td_update *update, const td_view *indices, uint64_t row_length,
                           td_row_function *visit, const void *argument);

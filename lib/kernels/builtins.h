@@ -39,6 +39,8 @@ extern const td_builtin td_slice_ops[];
 extern const td_builtin td_gather_ops[];
 extern const td_builtin td_variable_ops[];
 extern const td_builtin td_scatter_ops[];
+extern const td_builtin td_optimizer_ops[];
+extern const td_builtin td_random_ops[];
 extern const td_builtin td_select_ops[];
 extern const td_builtin td_fill_ops[];
 extern const td_builtin td_cast_ops[];

@@ -119,8 +119,7 @@ static td_code combine(td_update *update, const void *argument) {
   TD_TRY(td_update_open_whole(update, 1));
   struct combination work = {op->loops[delta.dtype], td_dtype_size(delta.dtype), update->out[0],
                              update->old[0].data, delta.data};
-  td_kernel_parallel_for_all(update->context, td_view_count(&delta), TD_GRAIN, combine_range,
-                             &work);
+  td_update_visit_elements(update, combine_range, &work);
   return TD_OK;
 }
 

@@ -1,0 +1,126 @@
+// Each formula makes one pass over its variables, and rounds in the order that TensorFlow does.
+#include "kernels/rules.h"
+
+#include <tgmath.h>
+
+// In a formula, `g` is an element of the gradient, and these are the same one of the variable `n`.
+// A variable that is given twice has one place for all four, so the statements see each other.
+#define OLD(n) old[n][first + i]
+#define NEW(n) out[n][first + i]
+
+// `SCALARS` declares the formula's constants, from the array `s`.
+#define LOOP(name, type, SCALARS, FORMULA)                                                         \
+  TD_VECTORISED static void name(const td_rule_operands *operands, uint64_t first,                 \
+                                 uint64_t first_gradient, size_t count) {                          \
+    typedef type real;                                                                             \
+    const double *s = operands->scalars;                                                           \
+    __attribute__((unused)) const real option = operands->option;                                  \
+    const real *gradient = (const real *)operands->gradient + first_gradient;                      \
+    real *const out[] = {operands->out[0], operands->out[1], operands->out[2], operands->out[3]};  \
+    const real *const old[] = {operands->old[0], operands->old[1], operands->old[2],               \
+                               operands->old[3]};                                                  \
+    SCALARS;                                                                                       \
+    TD_SIMD                                                                                        \
+    for (size_t i = 0; i < count; i++) {                                                           \
+      const real g = gradient[i];                                                                  \
+      FORMULA;                                                                                     \
+    }                                                                                              \
+  }
+#define RULE(name, SCALARS, FORMULA, ...)                                                          \
+  LOOP(name##_f32, float, SCALARS, FORMULA)                                                        \
+  LOOP(name##_f64, double, SCALARS, FORMULA)                                                       \
+  const td_rule td_##name##_rule = {__VA_ARGS__, .loops = {TD_FLOAT_LOOPS(name)}}
+#define SCALAR(name, index) const real name = (real)s[index]
+
+#define DESCENT NEW(0) = OLD(0) - g * rate
+RULE(descent, SCALAR(rate, 0), DESCENT, .variable_count = 1, .gradient = 2);
+
+#define MOMENTUM_SCALARS                                                                           \
+  SCALAR(rate, 0);                                                                                 \
+  SCALAR(momentum, 1)
+#define MOMENTUM                                                                                   \
+  NEW(1) = OLD(1) * momentum + g;                                                                  \
+  NEW(0) = OLD(0) - (option != 0 ? g * rate + NEW(1) * momentum * rate : NEW(1) * rate)
+#define KERAS_MOMENTUM                                                                             \
+  NEW(1) = OLD(1) * momentum - g * rate;                                                           \
+  NEW(0) = OLD(0) + (option != 0 ? NEW(1) * momentum - g * rate : NEW(1))
+RULE(momentum, MOMENTUM_SCALARS, MOMENTUM, .variable_count = 2, .gradient = 3,
+     .option = "use_nesterov");
+RULE(keras_momentum, MOMENTUM_SCALARS, KERAS_MOMENTUM, .variable_count = 2, .gradient = 3,
+     .option = "use_nesterov");
+
+#define ADAGRAD_V2_SCALARS                                                                         \
+  SCALAR(rate, 0);                                                                                 \
+  SCALAR(epsilon, 1)
+#define ACCUMULATE NEW(1) = OLD(1) + (option != 0 ? g * g : 0)
+#define ADAGRAD                                                                                    \
+  ACCUMULATE;                                                                                      \
+  NEW(0) = OLD(0) - g * rate * (1 / sqrt(NEW(1)))
+#define ADAGRAD_V2                                                                                 \
+  ACCUMULATE;                                                                                      \
+  NEW(0) = OLD(0) - g * rate / (sqrt(NEW(1)) + epsilon)
+RULE(adagrad, SCALAR(rate, 0), ADAGRAD, .variable_count = 2, .gradient = 3,
+     .option = "update_slots");
+RULE(adagrad_v2, ADAGRAD_V2_SCALARS, ADAGRAD_V2, .variable_count = 2, .gradient = 4,
+     .option = "update_slots");
+
+#define ADADELTA_SCALARS                                                                           \
+  SCALAR(rate, 0);                                                                                 \
+  SCALAR(rho, 1);                                                                                  \
+  SCALAR(epsilon, 2)
+#define ADADELTA                                                                                   \
+  NEW(1) = OLD(1) * rho + g * g * (1 - rho);                                                       \
+  const real step = sqrt(OLD(2) + epsilon) * (1 / sqrt(NEW(1) + epsilon)) * g;                     \
+  NEW(0) = OLD(0) - step * rate;                                                                   \
+  NEW(2) = OLD(2) * rho + step * step * (1 - rho)
+RULE(adadelta, ADADELTA_SCALARS, ADADELTA, .variable_count = 3, .gradient = 6);
+
+// Moves a running mean toward a value.
+#define AVERAGE(n, value, decay) NEW(n) = OLD(n) + ((value)-OLD(n)) * (1 - (decay))
+
+#define RMS_SCALARS                                                                                \
+  SCALAR(rate, 0);                                                                                 \
+  SCALAR(rho, 1);                                                                                  \
+  SCALAR(momentum, 2);                                                                             \
+  SCALAR(epsilon, 3)
+#define RMS                                                                                        \
+  AVERAGE(1, (g * g), rho);                                                                        \
+  NEW(2) = OLD(2) * momentum + g * rate / sqrt(NEW(1) + epsilon);                                  \
+  NEW(0) = OLD(0) - NEW(2)
+#define CENTERED_RMS                                                                               \
+  AVERAGE(2, (g * g), rho);                                                                        \
+  AVERAGE(1, g, rho);                                                                              \
+  NEW(3) = OLD(3) * momentum + g * rate / sqrt(NEW(2) - NEW(1) * NEW(1) + epsilon);                \
+  NEW(0) = OLD(0) - NEW(3)
+RULE(rms, RMS_SCALARS, RMS, .variable_count = 3, .gradient = 7);
+RULE(centered_rms, RMS_SCALARS, CENTERED_RMS, .variable_count = 4, .gradient = 8);
+
+#define ADAM_SCALARS                                                                               \
+  const real rate = (real)s[2] * sqrt(1 - (real)s[1]) / (1 - (real)s[0]);                          \
+  SCALAR(beta1, 3);                                                                                \
+  SCALAR(beta2, 4);                                                                                \
+  SCALAR(epsilon, 5)
+#define ADAM                                                                                       \
+  AVERAGE(1, g, beta1);                                                                            \
+  AVERAGE(2, (g * g), beta2);                                                                      \
+  const real direction = option != 0 ? g * (1 - beta1) + beta1 * NEW(1) : NEW(1);                  \
+  NEW(0) = OLD(0) - direction * rate / (sqrt(NEW(2)) + epsilon)
+#define AMSGRAD                                                                                    \
+  AVERAGE(1, g, beta1);                                                                            \
+  AVERAGE(2, (g * g), beta2);                                                                      \
+  NEW(3) = OLD(3) < NEW(2) ? NEW(2) : OLD(3);                                                      \
+  NEW(0) = OLD(0) - NEW(1) * rate / (sqrt(NEW(3)) + epsilon)
+RULE(adam, ADAM_SCALARS, ADAM, .variable_count = 3, .gradient = 9, .option = "use_nesterov");
+RULE(amsgrad, ADAM_SCALARS, AMSGRAD, .variable_count = 4, .gradient = 10);
+
+#define ADAMAX_SCALARS                                                                             \
+  const real rate = (real)s[1] / (1 - (real)s[0]);                                                 \
+  SCALAR(beta1, 2);                                                                                \
+  SCALAR(beta2, 3);                                                                                \
+  SCALAR(epsilon, 4)
+#define ADAMAX                                                                                     \
+  AVERAGE(1, g, beta1);                                                                            \
+  const real decayed = beta2 * OLD(2);                                                             \
+  NEW(2) = decayed < fabs(g) ? fabs(g) : decayed;                                                  \
+  NEW(0) = OLD(0) - rate * (NEW(1) / (NEW(2) + epsilon))
+RULE(adamax, ADAMAX_SCALARS, ADAMAX, .variable_count = 3, .gradient = 8);
