@@ -169,8 +169,11 @@ static void resume(td_connection *self) {
   settle(self);
 }
 
+// If it is we who were slow, the sign of life that a callee owes may be waiting in the socket.
 static void on_deadline(uv_timer_t *timer) {
-  resume(timer->data);
+  td_connection *self = timer->data;
+  if (self->is_outgoing) take_turn(self, TD_WANTS_INPUT, read_once);
+  if (!self->is_closing) resume(self);
 }
 
 static void on_lull(uv_timer_t *timer) {
@@ -317,7 +320,7 @@ static void settle(td_connection *self) {
   take_turn(self, TD_WANTS_OUTPUT, write_once);
   if (self->is_closing) return;
   unsigned next = td_session_wants(self->session);
-  if (self->is_drained && !self->is_admitted && !(next & TD_WANTS_CLOSE)) {
+  if (next & TD_WANTS_CLOSE ? self->is_outgoing : self->is_drained && !self->is_admitted) {
     close_connection(self);
   } else if (next & TD_WANTS_WORK) {
     start_work(self);
@@ -411,31 +414,52 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
     step(poll->data, events);
 }
 
-void td_connection_open(td_connections *connections, td_link link) {
+static td_connection *create(td_connections *connections, td_link link) {
   static const td_peer_ops ops = {wake, is_gone, td_make_pass, td_connection_admit, start_job};
-  td_count(&connections->meter->accepted, 1);
   td_connection *self = td_allocate(NULL, sizeof *self, NULL);
-  if (!self) {
-    td_link_fini(&link);
-    return;
-  }
+  if (!self) return NULL;
   *self = (td_connection){.peer = {&ops, link.ip, connections->meter, NULL},
                           .group = connections,
                           .link = link,
                           .guest.owner = self,
                           .references = 1};
   if (uv_poll_init(connections->loop, &self->poll, link.socket) != 0) {
-    release(self);
-    return;
+    td_deallocate(NULL, self, sizeof *self);
+    return NULL;
   }
   uv_timer_init(connections->loop, &self->timer);
   self->references++;
   self->poll.data = self->timer.data = self->work.data = self;
   LIST_INSERT_HEAD(&connections->open, self, open_link);
+  return self;
+}
+
+void td_connection_open(td_connections *connections, td_link link) {
+  td_count(&connections->meter->accepted, 1);
+  td_connection *self = create(connections, link);
+  if (!self) {
+    td_link_fini(&link);
+    return;
+  }
   trace(self, "has connected");
   if (!link.needs_tls && !td_gate_offers_tls(&connections->daemon->gate)) self->phase = TD_TALKING;
   td_connection_review(self);
   watch(self, UV_READABLE);
+}
+
+td_peer *td_connection_adopt(td_connections *connections, td_link link, td_session *session) {
+  td_connection *self = create(connections, link);
+  if (!self) return NULL;
+  trace(self, "has been called");
+  self->is_outgoing = true;
+  self->phase = TD_TALKING;
+  self->session = session;
+  return &self->peer;
+}
+
+void td_connection_resume(td_peer *peer) {
+  td_connection *self = (td_connection *)peer;
+  if (!self->is_closing) resume(self);
 }
 
 // All of a loop's connections

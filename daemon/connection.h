@@ -4,6 +4,7 @@
 
 #include "daemon/daemon.h"
 #include "daemon/lobby.h"
+#include "service/session.h"
 
 // What the connections of one loop share.
 typedef struct td_connections {
@@ -29,6 +30,13 @@ void td_connections_init(td_connections *connections, td_daemon *daemon, td_mete
 
 // Takes over the link, and closes it if it cannot be served.
 void td_connection_open(td_connections *connections, td_link link);
+
+// Runs a session on a link that the daemon has made. It takes over both, unless it returns NULL.
+// Nothing happens until the first td_connection_resume.
+td_peer *td_connection_adopt(td_connections *connections, td_link link, td_session *session);
+
+// Like the peer's `wake`, but at once. The session may be gone afterwards.
+void td_connection_resume(td_peer *peer);
 
 // Call it when the doorbell rings.
 void td_connections_wake(td_connections *connections);

@@ -3,7 +3,6 @@
 #define TD_DAEMON_CONNECTION_INTERNAL_H
 
 #include "daemon/connection.h"
-#include "service/session.h"
 
 typedef enum td_phase {
   TD_SILENT,      // The first byte will tell whether it speaks TLS.
@@ -24,6 +23,7 @@ typedef struct td_connection {
   td_guest guest;
   td_pass pass;     // The last that admitted it.
   bool is_admitted; // It counts against --max-connections.
+  bool is_outgoing; // We made it, so it needs no admission.
   int events;
   int references; // The handles that are not yet closed, and the work under way.
   atomic_bool is_closing;

@@ -5,6 +5,7 @@
 #include "daemon/gate.h"
 #include "service/call.h"
 #include "service/eager/contexts.h"
+#include "service/pull/inbox.h"
 #include "tensord/function.h"
 
 enum { TD_MAX_ENDPOINTS = 2 * TD_MAX_FLAG_REPEATS };
@@ -17,6 +18,7 @@ typedef struct td_daemon {
   td_contexts contexts;
   td_registry *registry;
   td_executor *executor;
+  td_pullers pullers;
   td_service service;
   td_endpoint endpoints[TD_MAX_ENDPOINTS];
   size_t endpoint_count;

@@ -109,3 +109,13 @@ td_code td_gate_judge(td_gate *gate, const td_link *link, td_pass *pass, td_erro
   pthread_rwlock_unlock(&gate->lock);
   return objection ? td_fail(error, TD_UNAUTHENTICATED, "%s", objection) : TD_OK;
 }
+
+td_code td_gate_check_callee(td_gate *gate, td_ip ip, td_error *error) {
+  pthread_rwlock_rdlock(&gate->lock);
+  bool is_allowed = is_trusted(&gate->rules, &(td_link){.ip = ip});
+  pthread_rwlock_unlock(&gate->lock);
+  if (is_allowed) return TD_OK;
+  return td_fail(error, TD_PERMISSION_DENIED,
+                 "the daemon calls only addresses that it admits in cleartext; add --allow %s",
+                 td_ip_text(ip).text);
+}

@@ -40,6 +40,10 @@ SSL *td_gate_new_tls(td_gate *gate);
 TD_MUST_USE td_code td_gate_judge(td_gate *gate, const td_link *link, td_pass *pass,
                                   td_error *error);
 
+// Whether the daemon may call an address: it would admit a peer from there in cleartext. Fails with
+// TD_PERMISSION_DENIED.
+TD_MUST_USE td_code td_gate_check_callee(td_gate *gate, td_ip ip, td_error *error);
+
 static inline bool td_gate_has_passed(const td_gate *gate, const td_pass *pass) {
   return pass->rights && pass->edition == gate->edition;
 }

@@ -4,7 +4,7 @@
 
 #include "base/allocator.h"
 #include "base/bytes.h"
-#include "daemon/connection.h"
+#include "daemon/routes.h"
 
 struct td_loop {
   uv_loop_t uv;
@@ -16,10 +16,12 @@ struct td_loop {
   td_bytes arrivals;    // An array of links.
   uv_async_t *on_drained;
   bool is_stopping;
+  td_routes routes;
   td_connections connections;
 };
 
 static void drain(td_loop *loop, uv_async_t *on_drained) {
+  td_routes_close(&loop->routes);
   if (!loop->connections.is_draining) td_connections_drain(&loop->connections);
   if (!LIST_EMPTY(&loop->connections.open)) return;
   loop->is_drained = true;
@@ -27,6 +29,7 @@ static void drain(td_loop *loop, uv_async_t *on_drained) {
 }
 
 static void close_handles(td_loop *loop) {
+  td_routes_close(&loop->routes);
   td_connections_close(&loop->connections);
   uv_close((uv_handle_t *)&loop->doorbell, NULL);
 }
@@ -45,6 +48,7 @@ static void on_doorbell(uv_async_t *doorbell) {
     td_connection_open(&loop->connections, ((td_link *)arrivals.data)[i]);
   td_bytes_fini(&arrivals);
   td_connections_review(&loop->connections);
+  td_routes_run(&loop->routes);
   td_connections_wake(&loop->connections);
   if (on_drained) drain(loop, on_drained);
   if (is_stopping) close_handles(loop);
@@ -56,11 +60,12 @@ static void *run(void *argument) {
   return NULL;
 }
 
-static int start_thread(td_loop *loop, td_daemon *daemon, td_meter *meter) {
+static int start_thread(td_loop *loop, td_daemon *daemon, size_t index) {
   int status = uv_async_init(&loop->uv, &loop->doorbell, on_doorbell);
   if (status != 0) return status;
   loop->doorbell.data = loop;
-  td_connections_init(&loop->connections, daemon, meter, &loop->doorbell);
+  td_connections_init(&loop->connections, daemon, &daemon->metrics.meters[index], &loop->doorbell);
+  td_routes_init(&loop->routes, &loop->connections, &daemon->pullers.inboxes[index]);
   status = uv_translate_sys_error(pthread_create(&loop->thread, NULL, run, loop));
   if (status == 0) {
     pthread_setname_np(loop->thread, "loop");
@@ -71,7 +76,7 @@ static int start_thread(td_loop *loop, td_daemon *daemon, td_meter *meter) {
   return status;
 }
 
-td_code td_loop_start(td_daemon *daemon, td_meter *meter, td_loop **out_loop, td_error *error) {
+td_code td_loop_start(td_daemon *daemon, size_t index, td_loop **out_loop, td_error *error) {
   td_loop *loop = td_allocate(NULL, sizeof *loop, error);
   if (!loop) return TD_RESOURCE_EXHAUSTED;
   // The connections' buffer is left untouched, so that it takes no memory until it is used.
@@ -80,7 +85,7 @@ td_code td_loop_start(td_daemon *daemon, td_meter *meter, td_loop **out_loop, td
   loop->has_answered = true;
   int status = uv_loop_init(&loop->uv);
   if (status == 0) {
-    status = start_thread(loop, daemon, meter);
+    status = start_thread(loop, daemon, index);
     if (status != 0) uv_loop_close(&loop->uv);
   }
   if (status != 0) {

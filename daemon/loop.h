@@ -9,7 +9,7 @@
 
 typedef struct td_loop td_loop;
 
-TD_MUST_USE td_code td_loop_start(td_daemon *daemon, td_meter *meter, td_loop **out_loop,
+TD_MUST_USE td_code td_loop_start(td_daemon *daemon, size_t index, td_loop **out_loop,
                                   td_error *error);
 
 // Takes over the link.

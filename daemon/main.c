@@ -93,10 +93,12 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   td_hold_signals(true);
   TD_TRY(open_store(daemon, error));
   td_code code = open_functions(daemon, error);
+  if (code == TD_OK) code = td_pullers_init(&daemon->pullers, &daemon->service, error);
   if (code == TD_OK) code = td_server_run(daemon, error);
   td_functions_destroy(daemon->service.functions);
   td_contexts_clear(&daemon->contexts);
   td_executor_destroy(daemon->executor); // It waits for the calls that were cancelled.
+  td_pullers_fini(&daemon->pullers);
   td_error cause;
   td_code saved = close_store(daemon->service.store, code ? &cause : error);
   if (code && saved) td_log(&daemon->logger, TD_LOG_ERROR, "%s", cause.message);

@@ -26,6 +26,12 @@ bool td_ip_is_loopback(td_ip ip) {
   return ip.size == 16 && memcmp(ip.bytes, &in6addr_loopback, 16) == 0;
 }
 
+td_phrase td_ip_text(td_ip ip) {
+  td_phrase phrase = {""};
+  inet_ntop(ip.size == 4 ? AF_INET : AF_INET6, ip.bytes, phrase.text, sizeof phrase.text);
+  return phrase;
+}
+
 static td_ip keep_prefix(td_ip ip, unsigned bits) {
   for (unsigned i = bits / 8; i < ip.size; i++)
     ip.bytes[i] &= (uint8_t)(i == bits / 8 ? 0xff00 >> bits % 8 : 0);

@@ -7,11 +7,14 @@
 #include <sys/socket.h>
 
 #include "base/ip.h"
+#include "base/text.h"
 #include "tensord/status.h"
 
 td_ip td_ip_of(const struct sockaddr *address);
 
 bool td_ip_is_loopback(td_ip ip);
+
+td_phrase td_ip_text(td_ip ip);
 
 typedef struct td_network {
   td_ip ip;

@@ -191,7 +191,7 @@ static td_code start(struct server *self, td_error *error) {
   TD_TRY(start_handles(self, error));
   start_workers(self);
   for (size_t i = 0; i < daemon->config.threads; i++)
-    TD_TRY(td_loop_start(daemon, &daemon->metrics.meters[i], &self->loops[i], error));
+    TD_TRY(td_loop_start(daemon, i, &self->loops[i], error));
   return start_listening(self, error);
 }
 

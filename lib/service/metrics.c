@@ -34,6 +34,7 @@ const char *td_op_kind_name(td_op_kind kind) {
       [TD_OP_CONTEXT] = "context",
       [TD_OP_HEALTH] = "health",
       [TD_OP_REFLECT] = "reflect",
+      [TD_OP_PULL] = "pull",
   };
   return names[kind];
 }

@@ -38,6 +38,7 @@ typedef enum td_op_kind {
   TD_OP_CONTEXT,
   TD_OP_HEALTH,
   TD_OP_REFLECT,
+  TD_OP_PULL, // A call that the daemon makes.
   TD_OP_KINDS,
 } td_op_kind;
 
@@ -79,6 +80,8 @@ typedef struct td_metrics {
   _Atomic td_health health;
   td_counter connections; // Those that have been admitted.
   uint64_t connection_limit;
+  td_counter pulls;
+  td_counter pull_connections; // Those being made too.
   td_meter *meters;
   size_t meter_count;
 } td_metrics;

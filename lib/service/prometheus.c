@@ -140,6 +140,10 @@ td_code td_prometheus_write(const td_service *service, td_bytes *text, td_error 
                "Since the daemon started.");
   write_devices(&page, service->store);
   write_contexts(&page, &service->contexts->commons);
+  write_single(&page, "tensord_pulls", "gauge", service->metrics->pulls,
+               "Tensors that the daemon is pulling from other tasks.");
+  write_single(&page, "tensord_pull_connections", "gauge", service->metrics->pull_connections,
+               "Its connections to those tasks.");
   write_ops(&page, &total);
   write_latencies(&page, &total);
   write_connections(&page, service->metrics, &total);

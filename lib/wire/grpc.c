@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 enum { MAX_TIMEOUT_DIGITS = 8, GZIP_WRAPPER = 16, PIECE_SIZE = 64 << 10 };
@@ -45,6 +46,49 @@ size_t td_grpc_encode_message(const char *text, char *out_value) {
     *end++ = "0123456789ABCDEF"[*at & 15];
   }
   return (size_t)(end - out_value);
+}
+
+static int digit_value(uint8_t digit) {
+  return isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10;
+}
+
+// gRPC asks that a bad escape be left as it is.
+static void decode_message(td_span value, td_error *error) {
+  char text[sizeof error->message];
+  size_t size = 0;
+  while (value.size > 0 && size < sizeof text) {
+    const uint8_t *at = value.data;
+    bool is_escape = value.size >= 3 && at[0] == '%' && isxdigit(at[1]) && isxdigit(at[2]);
+    int byte = is_escape ? digit_value(at[1]) << 4 | digit_value(at[2]) : at[0];
+    text[size++] = (char)(byte == '\n' ? ' ' : byte);
+    td_span_take(&value, is_escape ? 3 : 1);
+  }
+  td_escape(text, size, error->message, sizeof error->message);
+}
+
+td_code td_grpc_parse_status(td_span status, td_span message, td_error *error) {
+  if (td_span_is(status, "0")) return TD_OK;
+  unsigned number = 0;
+  for (size_t i = 0; i < status.size && number <= TD_UNAUTHENTICATED; i++)
+    number = isdigit(status.data[i]) ? 10 * number + status.data[i] - '0' : UINT8_MAX;
+  if (number == TD_OK || number > TD_UNAUTHENTICATED)
+    return td_fail(error, TD_UNKNOWN, "grpc-status %s is no code", td_quote_span(status).text);
+  decode_message(message.size ? message : td_span_of("the peer gave no cause"), error);
+  return (td_code)number;
+}
+
+td_code td_grpc_code_of_http(td_span status) {
+  static const struct {
+    char status[4];
+    td_code code;
+  } codes[] = {{"400", TD_INTERNAL},          {"401", TD_UNAUTHENTICATED},
+               {"403", TD_PERMISSION_DENIED}, {"404", TD_UNIMPLEMENTED},
+               {"429", TD_UNAVAILABLE},       {"502", TD_UNAVAILABLE},
+               {"503", TD_UNAVAILABLE},       {"504", TD_UNAVAILABLE}};
+  for (size_t i = 0; i < TD_COUNT_OF(codes); i++) {
+    if (td_span_is(status, codes[i].status)) return codes[i].code;
+  }
+  return TD_UNKNOWN;
 }
 
 td_code td_grpc_parse_encoding(td_span value, td_encoding *out_encoding, td_error *error) {

@@ -17,6 +17,12 @@ TD_MUST_USE td_code td_grpc_parse_timeout(td_span value, uint64_t *out_microseco
 // Writes grpc-message, with no terminator, and returns its size: at most 3 for each byte.
 size_t td_grpc_encode_message(const char *text, char *out_value);
 
+// Reads a call's grpc-status and grpc-message. A status that is no code counts as TD_UNKNOWN.
+td_code td_grpc_parse_status(td_span status, td_span message, td_error *error);
+
+// The code for a response whose HTTP status is not 200.
+td_code td_grpc_code_of_http(td_span status);
+
 #define TD_GRPC_ENCODINGS "identity,deflate,gzip"
 
 typedef enum td_encoding { TD_IDENTITY, TD_DEFLATE, TD_GZIP } td_encoding;

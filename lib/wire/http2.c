@@ -1,4 +1,3 @@
-#include "base/allocator.h"
 #include "base/numbers.h"
 #include "wire/http2_internal.h"
 
@@ -13,56 +12,19 @@ enum {
   RESETS_A_SECOND = 10000, // nghttp2's own limit of 33 would hang up on honest clients.
 };
 
-enum { METHOD, PATH, AUTHORIZATION, CONTENT_TYPE, ENCODING, TIMEOUT };
+enum { METHOD, PATH, AUTHORIZATION, CONTENT_TYPE, ENCODING, TIMEOUT, STATUS, CODE, MESSAGE };
 
 static const char *const kept_names[TD_HTTP2_KEPT_HEADERS] = {[METHOD] = ":method",
                                                               [PATH] = ":path",
                                                               [AUTHORIZATION] = "authorization",
                                                               [CONTENT_TYPE] = "content-type",
                                                               [ENCODING] = "grpc-encoding",
-                                                              [TIMEOUT] = "grpc-timeout"};
+                                                              [TIMEOUT] = "grpc-timeout",
+                                                              [STATUS] = ":status",
+                                                              [CODE] = "grpc-status",
+                                                              [MESSAGE] = "grpc-message"};
 
-// nghttp2's memory. It frees without a size, so each block starts with its own.
-
-struct block {
-  td_allocator *allocator;
-  size_t size;
-  max_align_t data[];
-};
-
-static void *allocate(size_t size, void *current) {
-  td_allocator *allocator = *(td_allocator *const *)current;
-  struct block *block = td_allocate(allocator, td_add(sizeof *block, size), NULL);
-  if (!block) return NULL;
-  *block = (struct block){allocator, size};
-  return block->data;
-}
-
-static struct block *block_of(void *memory) {
-  return (struct block *)memory - 1;
-}
-
-static void deallocate(void *memory, void *current) {
-  (void)current;
-  if (!memory) return;
-  struct block *block = block_of(memory);
-  td_deallocate(block->allocator, block, sizeof *block + block->size);
-}
-
-static void *allocate_zeroed(size_t count, size_t size, void *current) {
-  void *memory = allocate(td_multiply(count, size), current);
-  return memory ? memset(memory, 0, count * size) : NULL;
-}
-
-static void *reallocate(void *old, size_t size, void *current) {
-  void *memory = allocate(size, current);
-  if (!memory || !old) return memory;
-  memcpy(memory, old, td_min(size, block_of(old)->size));
-  deallocate(old, current);
-  return memory;
-}
-
-// Its callbacks.
+// nghttp2's callbacks.
 
 static td_span span_of(nghttp2_rcbuf *buffer) {
   nghttp2_vec bytes = buffer ? nghttp2_rcbuf_get_buf(buffer) : (nghttp2_vec){(uint8_t *)"", 0};
@@ -84,6 +46,8 @@ static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *fram
     self->block_size = 0;
     self->is_mid_head = false;
   }
+  self->data_id = frame->stream_id;
+  self->data_left = frame->flags & NGHTTP2_FLAG_PADDED ? 0 : frame->length;
   if (frame->type == NGHTTP2_DATA) return 0;
   if (frame->type == NGHTTP2_HEADERS) forget_headers(self);
   self->block_size += FRAME_HEADER_SIZE + frame->length;
@@ -144,15 +108,34 @@ static void open_stream(td_http2 *self, int32_t id) {
   forget_headers(self);
 }
 
+static void pass_answer(td_http2 *self, int32_t id) {
+  td_http2_answer answer = {.status = span_of(self->kept[STATUS]),
+                            .content_type = span_of(self->kept[CONTENT_TYPE]),
+                            .grpc_status = span_of(self->kept[CODE]),
+                            .grpc_message = span_of(self->kept[MESSAGE])};
+  self->waste = 0;
+  td_stream *stream = nghttp2_session_get_stream_user_data(self->session, id);
+  if (stream) self->events->answer(stream, &answer);
+  forget_headers(self);
+}
+
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *http2) {
   td_http2 *self = http2;
   self->is_mid_head = false;
+  if (frame->hd.type == NGHTTP2_SETTINGS) {
+    self->is_greeted = true;
+    if (frame->hd.flags & NGHTTP2_FLAG_ACK) self->is_probing = false;
+  }
   bool is_headers = frame->hd.type == NGHTTP2_HEADERS;
   if (is_headers && frame->headers.cat == NGHTTP2_HCAT_REQUEST)
     open_stream(self, frame->hd.stream_id);
+  else if (is_headers && self->events->answer)
+    pass_answer(self, frame->hd.stream_id);
   if ((is_headers || frame->hd.type == NGHTTP2_DATA) && frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
     td_stream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
-    if (stream) self->events->end(stream);
+    if (!stream) return 0;
+    stream->has_ended = true;
+    self->events->end(stream);
   }
   return 0;
 }
@@ -162,22 +145,25 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
   (void)flags;
   td_http2 *self = http2;
   td_http2_check(self, nghttp2_session_consume_connection(session, size));
+  self->data_left -= td_min(self->data_left, size);
+  self->data_end = data + size;
   td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
   if (stream) self->events->data(stream, (td_span){data, size});
   return 0;
 }
 
 static int on_close(nghttp2_session *session, int32_t id, uint32_t cause, void *http2) {
-  (void)cause;
   td_http2 *self = http2;
   if (id == self->head_id) self->is_mid_head = false;
   td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
-  if (stream) self->events->close(stream);
+  if (!stream) return 0;
+  stream->cause = cause;
+  self->events->close(stream);
   return 0;
 }
 
-static int create_session(td_http2 *self, nghttp2_mem *memory, nghttp2_session_callbacks *callbacks,
-                          nghttp2_option *option) {
+static int create_session(td_http2 *self, const td_http2_role *role, nghttp2_mem *memory,
+                          nghttp2_session_callbacks *callbacks, nghttp2_option *option) {
   nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
   nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
   nghttp2_session_callbacks_set_on_header_callback2(callbacks, on_header);
@@ -190,40 +176,37 @@ static int create_session(td_http2 *self, nghttp2_mem *memory, nghttp2_session_c
   nghttp2_option_set_no_closed_streams(option, true);
   nghttp2_option_set_stream_reset_rate_limit(option, 2 * TD_MAX_STREAMS, RESETS_A_SECOND);
   nghttp2_session *session;
-  int status = nghttp2_session_server_new3(&session, callbacks, self, option, memory);
+  int status = role->create(&session, callbacks, self, option, memory);
   if (status == 0) self->session = session;
   return status;
 }
 
-static bool start(td_http2 *self, nghttp2_mem *memory) {
-  static const nghttp2_settings_entry settings[] = {
-      {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, TD_MAX_STREAMS},
-      {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, TD_STREAM_WINDOW},
-      {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, MAX_DATA_FRAME_SIZE},
-      {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, TD_MAX_HEADER_LIST_SIZE},
-  };
+static bool start(td_http2 *self, const td_http2_role *role, nghttp2_mem *memory) {
   nghttp2_session_callbacks *callbacks = NULL;
   nghttp2_option *option = NULL;
-  bool ok = nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&option) == 0 &&
-            create_session(self, memory, callbacks, option) == 0 &&
-            nghttp2_submit_settings(self->session, 0, settings, TD_COUNT_OF(settings)) == 0 &&
-            nghttp2_session_set_local_window_size(self->session, 0, 0, CONNECTION_WINDOW) == 0;
+  bool ok =
+      nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&option) == 0 &&
+      create_session(self, role, memory, callbacks, option) == 0 &&
+      nghttp2_submit_settings(self->session, 0, role->settings, TD_COUNT_OF(role->settings)) == 0 &&
+      nghttp2_session_set_local_window_size(self->session, 0, 0, CONNECTION_WINDOW) == 0;
   nghttp2_option_del(option);
   nghttp2_session_callbacks_del(callbacks);
   return ok;
 }
 
-td_code td_http2_create(td_allocator *const *allocator, const td_http2_events *events,
-                        void *context, td_bytes *output, td_http2 **out_http2, td_error *error) {
-  nghttp2_mem memory = {(void *)allocator, allocate, deallocate, allocate_zeroed, reallocate};
-  td_http2 *self = allocate(sizeof *self, memory.mem_user_data);
+td_code td_http2_create_as(const td_http2_role *role, td_allocator *const *allocator,
+                           const td_http2_events *events, void *context, td_bytes *output,
+                           td_http2 **out_http2, td_error *error) {
+  nghttp2_mem memory = td_http2_memory(allocator);
+  td_http2 *self = memory.malloc(sizeof *self, memory.mem_user_data);
   if (self)
     *self = (td_http2){.events = events,
                        .context = context,
                        .output = output,
                        .last_id = INT32_MAX,
+                       .is_probing = true,
                        .is_mid_head = true};
-  if (!self || !start(self, &memory)) {
+  if (!self || !start(self, role, &memory)) {
     td_http2_destroy(self);
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for an HTTP/2 connection");
   }
@@ -231,16 +214,30 @@ td_code td_http2_create(td_allocator *const *allocator, const td_http2_events *e
   return TD_OK;
 }
 
+td_code td_http2_create(td_allocator *const *allocator, const td_http2_events *events,
+                        void *context, td_bytes *output, td_http2 **out_http2, td_error *error) {
+  static const td_http2_role server = {
+      nghttp2_session_server_new3,
+      {{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, TD_MAX_STREAMS},
+       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, TD_STREAM_WINDOW},
+       {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, MAX_DATA_FRAME_SIZE},
+       {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, TD_MAX_HEADER_LIST_SIZE}}};
+  return td_http2_create_as(&server, allocator, events, context, output, out_http2, error);
+}
+
 void td_http2_destroy(td_http2 *http2) {
   if (!http2) return;
   forget_headers(http2);
   nghttp2_session_del(http2->session);
-  deallocate(http2, NULL);
+  td_http2_deallocate(http2, NULL);
 }
 
 void td_http2_read(td_http2 *http2, td_span input) {
   if (http2->is_broken) return;
+  const uint8_t *end = input.data + input.size;
+  http2->data_end = NULL;
   if (nghttp2_session_mem_recv(http2->session, input.data, input.size) < 0) http2->is_broken = true;
+  http2->is_mid_data = http2->data_end == end;
 }
 
 bool td_http2_wants_input(const td_http2 *http2) {

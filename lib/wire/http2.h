@@ -1,5 +1,5 @@
-// The server's side of an HTTP/2 connection that carries gRPC, on nghttp2. It has no socket: bytes
-// go in, and events and bytes come out.
+// An HTTP/2 connection that carries gRPC, on nghttp2. It has no socket: bytes go in, and events and
+// bytes come out. This has the server's side, and what http2_client.h shares with it.
 #ifndef TD_WIRE_HTTP2_H
 #define TD_WIRE_HTTP2_H
 
@@ -21,15 +21,25 @@ typedef struct td_http2_head {
   bool is_too_large;
 } td_http2_head;
 
+// The same for a block of a response's headers, or its trailers.
+typedef struct td_http2_answer {
+  td_span status;
+  td_span content_type;
+  td_span grpc_status;
+  td_span grpc_message;
+} td_http2_answer;
+
 // Its owner sets `id` and the outbox's allocator, leaves the rest zero, and keeps it until `close`.
 typedef struct td_stream {
   int32_t id;
-  td_outbox outbox; // The body of the response.
+  td_outbox outbox; // The body that we send.
   bool is_paused;   // The outbox is not to be touched for now.
   bool has_responded;
   bool is_finished;    // Nothing more will be added to the outbox.
   td_code code;        // For the trailers,
   const char *message; // which there are none of if this is NULL.
+  bool has_ended;      // The peer has no more to send.
+  uint32_t cause;      // HTTP/2's error code, for `close`.
 } td_stream;
 
 // These may call any function below that takes a stream, and td_http2_go_away.
@@ -39,6 +49,7 @@ typedef struct td_http2_events {
   void (*end)(td_stream *stream);  // The peer has no more to send.
   void (*sent)(td_stream *stream); // Some of the outbox has gone.
   void (*close)(td_stream *stream);
+  void (*answer)(td_stream *stream, const td_http2_answer *answer); // A client's, for `open`.
 } td_http2_events;
 
 typedef struct td_http2 td_http2;

@@ -1,4 +1,5 @@
-// What the two halves of a td_http2 share: http2.c reads, and http2_write.c writes.
+// What the parts of a td_http2 share: http2.c reads, http2_write.c writes, and http2_client.c has
+// what only a client does.
 #ifndef TD_WIRE_HTTP2_INTERNAL_H
 #define TD_WIRE_HTTP2_INTERNAL_H
 
@@ -6,7 +7,7 @@
 
 #include "wire/http2.h"
 
-enum { TD_HTTP2_KEPT_HEADERS = 6 };
+enum { TD_HTTP2_KEPT_HEADERS = 9 };
 
 struct td_http2 {
   nghttp2_session *session;
@@ -15,6 +16,13 @@ struct td_http2 {
   td_bytes *output;
   int32_t last_id; // Of the streams that are taken.
   bool is_broken;
+  bool is_greeted; // The peer's first SETTINGS has come.
+  bool is_probing; // Our last awaits its acknowledgement.
+  // The DATA frame under way, unless it is padded.
+  int32_t data_id;
+  size_t data_left;
+  const uint8_t *data_end; // Of its last piece, while the input is being read.
+  bool is_mid_data;        // The input so far ends with such a piece.
   // A connection has one block of headers under way at a time.
   bool is_mid_head;
   int32_t head_id;
@@ -29,6 +37,34 @@ static inline void td_http2_check(td_http2 *http2, int status) {
   http2->is_broken |= status < 0 && nghttp2_is_fatal(status);
 }
 
+// What sets a client apart from a server.
+typedef struct td_http2_role {
+  int (*create)(nghttp2_session **out_session, const nghttp2_session_callbacks *callbacks,
+                void *http2, const nghttp2_option *option, nghttp2_mem *memory);
+  nghttp2_settings_entry settings[4];
+} td_http2_role;
+
+TD_MUST_USE td_code td_http2_create_as(const td_http2_role *role, td_allocator *const *allocator,
+                                       const td_http2_events *events, void *context,
+                                       td_bytes *output, td_http2 **out_http2, td_error *error);
+
+// Each allocation is from whatever `*allocator` is at the time.
+nghttp2_mem td_http2_memory(td_allocator *const *allocator);
+void td_http2_deallocate(void *memory, void *unused);
+
 void td_http2_set_write_callbacks(nghttp2_session_callbacks *callbacks);
+
+// Gives the stream's outbox as a body.
+nghttp2_data_provider td_http2_body(td_stream *stream);
+
+// nghttp2 copies no name, since all are literals in lower case.
+static inline nghttp2_nv td_http2_header_of(const char *name, const char *value, size_t size) {
+  return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), size,
+                      NGHTTP2_NV_FLAG_NO_COPY_NAME};
+}
+
+static inline nghttp2_nv td_http2_header(const char *name, const char *value) {
+  return td_http2_header_of(name, value, strlen(value));
+}
 
 #endif

@@ -12,16 +12,6 @@ enum {
   FULL_SIZE = 128 << 10,
 };
 
-// nghttp2 copies no name, since all are literals in lower case.
-static nghttp2_nv header_of(const char *name, const char *value, size_t size) {
-  return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), size,
-                      NGHTTP2_NV_FLAG_NO_COPY_NAME};
-}
-
-static nghttp2_nv header(const char *name, const char *value) {
-  return header_of(name, value, strlen(value));
-}
-
 // The headers of a gRPC response, and then its trailers.
 struct metadata {
   nghttp2_nv items[5];
@@ -31,28 +21,29 @@ struct metadata {
 };
 
 static void add_headers(struct metadata *self) {
-  self->items[self->count++] = header(":status", "200");
-  self->items[self->count++] = header("content-type", "application/grpc");
-  self->items[self->count++] = header("grpc-accept-encoding", TD_GRPC_ENCODINGS);
+  self->items[self->count++] = td_http2_header(":status", "200");
+  self->items[self->count++] = td_http2_header("content-type", "application/grpc");
+  self->items[self->count++] = td_http2_header("grpc-accept-encoding", TD_GRPC_ENCODINGS);
 }
 
 static void add_trailers(struct metadata *self, const td_stream *stream) {
   if (stream->code == TD_OK) {
-    self->items[self->count++] = header("grpc-status", "0");
+    self->items[self->count++] = td_http2_header("grpc-status", "0");
     return;
   }
   snprintf(self->status, sizeof self->status, "%hhu", (unsigned char)stream->code);
-  self->items[self->count++] = header("grpc-status", self->status);
-  self->items[self->count++] = header_of("grpc-message", self->message,
-                                         td_grpc_encode_message(stream->message, self->message));
+  self->items[self->count++] = td_http2_header("grpc-status", self->status);
+  self->items[self->count++] = td_http2_header_of(
+      "grpc-message", self->message, td_grpc_encode_message(stream->message, self->message));
 }
 
 static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unused, size_t room,
                             uint32_t *flags, nghttp2_data_source *source, void *http2) {
   (void)unused;
+  (void)source; // A client may have left the stream.
   (void)http2;
-  const td_stream *stream = source->ptr;
-  if (stream->is_paused) return NGHTTP2_ERR_DEFERRED;
+  const td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
+  if (!stream || stream->is_paused) return NGHTTP2_ERR_DEFERRED;
   size_t size = td_outbox_size(&stream->outbox);
   if (size == 0 && !stream->is_finished) return NGHTTP2_ERR_DEFERRED;
   if (size > 0) *flags |= NGHTTP2_DATA_FLAG_NO_COPY;
@@ -102,7 +93,8 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
   int32_t id = frame->hd.stream_id;
   bool is_last = (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA) &&
                  frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
-  if (is_last && nghttp2_session_get_stream_remote_close(session, id) == 0)
+  if (is_last && nghttp2_session_check_server_session(session) &&
+      nghttp2_session_get_stream_remote_close(session, id) == 0)
     td_http2_check(http2, nghttp2_submit_rst_stream(session, 0, id, NGHTTP2_NO_ERROR));
   return 0;
 }
@@ -123,9 +115,13 @@ bool td_http2_write(td_http2 *http2) {
   return !http2->is_broken && http2->output->size < FULL_SIZE;
 }
 
+nghttp2_data_provider td_http2_body(td_stream *stream) {
+  return (nghttp2_data_provider){{.ptr = stream}, measure_data};
+}
+
 static void submit_response(td_http2 *self, td_stream *stream, const nghttp2_nv *headers,
                             size_t count) {
-  nghttp2_data_provider body = {{.ptr = stream}, measure_data};
+  nghttp2_data_provider body = td_http2_body(stream);
   stream->has_responded = true;
   td_http2_check(self, nghttp2_submit_response(self->session, stream->id, headers, count,
                                                td_outbox_is_empty(&stream->outbox) ? NULL : &body));
@@ -159,9 +155,9 @@ void td_http2_respond(td_http2 *http2, td_stream *stream, const td_http_response
     td_http2_cancel(http2, stream);
     return;
   }
-  nghttp2_nv headers[3] = {header_of(":status", response->status, strlen("200")),
-                           header("content-type", response->type)};
-  if (response->header) headers[2] = header(response->header, response->header_value);
+  nghttp2_nv headers[3] = {td_http2_header_of(":status", response->status, strlen("200")),
+                           td_http2_header("content-type", response->type)};
+  if (response->header) headers[2] = td_http2_header(response->header, response->header_value);
   submit_response(http2, stream, headers, response->header ? 3 : 2);
 }
 

@@ -312,7 +312,8 @@ static void on_close(td_stream *stream) {
   abandon(self, TD_CANCELLED);
 }
 
-const td_http2_events td_exchange_events = {on_open, on_data, on_end, on_sent, on_close};
+const td_http2_events td_exchange_events = {
+    .open = on_open, .data = on_data, .end = on_end, .sent = on_sent, .close = on_close};
 
 // All of them
 

@@ -1,0 +1,148 @@
+#include "service/pull/inbox.h"
+
+#include "base/allocator.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+enum { MAX_ADDRESS_SIZE = 512 };
+
+// Returns false if the inbox is closed.
+static bool post(td_pull *pull) {
+  td_inbox *inbox = pull->inbox;
+  pthread_mutex_lock(&inbox->lock);
+  bool is_open = inbox->waker.wake;
+  if (is_open && !pull->is_posted) {
+    pull->is_posted = true;
+    TAILQ_INSERT_TAIL(&inbox->posted, pull, posted_link);
+    inbox->count++;
+    inbox->waker.wake(inbox->waker.context);
+  }
+  pthread_mutex_unlock(&inbox->lock);
+  return is_open;
+}
+
+static void unpost(td_pull *pull) {
+  if (!pull->is_posted) return;
+  pull->is_posted = false;
+  TAILQ_REMOVE(&pull->inbox->posted, pull, posted_link);
+  pull->inbox->count--;
+}
+
+static void destroy(td_pull *pull) {
+  td_allocator *allocator = pull->reply.allocator;
+  td_counter *count = &pull->inbox->service->metrics->pulls;
+  td_pull_reply_fini(&pull->reply);
+  td_outbox_fini(&pull->stream.outbox);
+  td_deallocate(allocator, pull, pull->allocated);
+  --*count;
+}
+
+// ClusterCoordinator looks for tasks' names in a message to tell which has failed, so this has the
+// sender's, which starts the key, and not ours.
+static td_code blame(const td_pull_request *request, td_code code, td_error *error) {
+  return td_wrap(error, code, "cannot pull from %s at %s",
+                 td_quote_bytes(request->key, strcspn(request->key, ";")).text,
+                 td_quote(request->address).text);
+}
+
+static td_code create(td_pullers *pullers, const td_pull_request *request, td_pull **out_pull,
+                      td_error *error) {
+  size_t address_size = strlen(request->address);
+  size_t key_size = strlen(request->key);
+  if (address_size > MAX_ADDRESS_SIZE || key_size > TD_MAX_PULL_KEY_SIZE)
+    return td_fail(error, TD_INVALID_ARGUMENT,
+                   "the address has %zu bytes and the key %zu; the limits are %d and %d",
+                   address_size, key_size, MAX_ADDRESS_SIZE, TD_MAX_PULL_KEY_SIZE);
+  uint64_t hash = td_hash(request->address, address_size, 0);
+  td_inbox *inbox = &pullers->inboxes[hash % pullers->count];
+  td_allocator *allocator = td_pool_allocator(inbox->service->pool);
+  size_t size = sizeof(td_pull) + address_size + 1 + key_size + 1;
+  td_pull *self = td_allocate(allocator, size, error);
+  if (!self) return TD_RESOURCE_EXHAUSTED;
+  *self = (td_pull){.inbox = inbox,
+                    .request = *request,
+                    .address_hash = hash,
+                    .started = td_steady_now(),
+                    .allocated = size,
+                    .reply = {.allocator = allocator, .error = &self->error}};
+  self->request.address = memcpy(self->texts, request->address, address_size + 1);
+  self->request.key = memcpy(self->texts + address_size + 1, request->key, key_size + 1);
+  *out_pull = self; // Once it is posted, it may end at any time.
+  td_code code = TD_OK;
+  if (inbox->service->metrics->pulls++ >= TD_MAX_PULLS)
+    code = td_fail(error, TD_RESOURCE_EXHAUSTED, "%d pulls are under way, which is the limit",
+                   TD_MAX_PULLS);
+  else if (!post(self))
+    code = td_fail_stopping(error);
+  if (code == TD_OK) return TD_OK;
+  *out_pull = NULL;
+  destroy(self);
+  return code;
+}
+
+static td_code start(td_puller *puller, const td_pull_request *request, td_pull **out_pull,
+                     td_error *error) {
+  td_code code = create((td_pullers *)puller, request, out_pull, error);
+  return code ? blame(request, code, error) : TD_OK;
+}
+
+// The loop that closes an inbox ends all of its pulls.
+static void cancel(td_pull *pull) {
+  if (!atomic_exchange(&pull->is_cancelled, true)) post(pull);
+}
+
+td_code td_pullers_init(td_pullers *pullers, td_service *service, td_error *error) {
+  size_t count = service->metrics->meter_count;
+  td_inbox *inboxes = td_allocate(NULL, count * sizeof *inboxes, error);
+  if (!inboxes) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < count; i++) {
+    inboxes[i] = (td_inbox){.service = service,
+                            .meter = &service->metrics->meters[i],
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&inboxes[i].posted);
+  }
+  *pullers = (td_pullers){{start, cancel}, inboxes, count};
+  service->puller = &pullers->puller;
+  return TD_OK;
+}
+
+void td_pullers_fini(td_pullers *pullers) {
+  td_deallocate(NULL, pullers->inboxes, pullers->count * sizeof(td_inbox));
+}
+
+void td_inbox_set_waker(td_inbox *inbox, td_waker waker) {
+  pthread_mutex_lock(&inbox->lock);
+  inbox->waker = waker;
+  pthread_mutex_unlock(&inbox->lock);
+}
+
+size_t td_inbox_count(td_inbox *inbox) {
+  pthread_mutex_lock(&inbox->lock);
+  size_t count = inbox->count;
+  pthread_mutex_unlock(&inbox->lock);
+  return count;
+}
+
+td_pull *td_inbox_take(td_inbox *inbox) {
+  pthread_mutex_lock(&inbox->lock);
+  td_pull *first = TAILQ_FIRST(&inbox->posted);
+  if (first) unpost(first);
+  pthread_mutex_unlock(&inbox->lock);
+  return first;
+}
+
+td_code td_pull_repost(td_pull *pull) {
+  return post(pull) ? TD_OK : td_fail_stopping(&pull->error);
+}
+
+void td_pull_end(td_pull *pull, td_code code) {
+  td_inbox *inbox = pull->inbox;
+  if (code) blame(&pull->request, code, &pull->error);
+  td_meter_record(inbox->meter, TD_OP_PULL, code, td_steady_now() - pull->started);
+  pull->request.done(pull->request.subject, code, code ? NULL : pull->tensor, &pull->error);
+  pthread_mutex_lock(&inbox->lock);
+  unpost(pull); // It may have been cancelled until `done` returned.
+  pthread_mutex_unlock(&inbox->lock);
+  destroy(pull);
+}

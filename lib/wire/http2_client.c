@@ -1,0 +1,80 @@
+#include "wire/http2_client.h"
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "wire/http2_internal.h"
+
+enum {
+  STREAM_WINDOW = 1 << 30,
+  MAX_DATA_FRAME_SIZE = (1 << 24) - 1, // The most that HTTP/2 allows.
+};
+
+td_code td_http2_create_client(td_allocator *const *allocator, const td_http2_events *events,
+                               td_bytes *output, td_http2 **out_http2, td_error *error) {
+  static const td_http2_role client = {
+      nghttp2_session_client_new3,
+      {{NGHTTP2_SETTINGS_ENABLE_PUSH, false},
+       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
+       {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, MAX_DATA_FRAME_SIZE},
+       {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, TD_MAX_HEADER_LIST_SIZE}}};
+  return td_http2_create_as(&client, allocator, events, NULL, output, out_http2, error);
+}
+
+bool td_http2_is_greeted(const td_http2 *http2) {
+  return http2->is_greeted;
+}
+
+size_t td_http2_stream_limit(const td_http2 *http2) {
+  if (!http2->is_greeted) return 0;
+  return td_min(TD_MAX_STREAMS, nghttp2_session_get_remote_settings(
+                                    http2->session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS));
+}
+
+bool td_http2_takes_calls(const td_http2 *http2) {
+  return !http2->is_broken && nghttp2_session_check_request_allowed(http2->session);
+}
+
+td_code td_http2_call(td_http2 *http2, td_stream *stream, const char *authority, const char *path,
+                      td_error *error) {
+  nghttp2_nv headers[] = {td_http2_header(":method", "POST"),
+                          td_http2_header(":scheme", "http"),
+                          td_http2_header(":path", path),
+                          td_http2_header(":authority", authority),
+                          td_http2_header("content-type", "application/grpc"),
+                          td_http2_header("te", "trailers"),
+                          td_http2_header("grpc-accept-encoding", "identity")};
+  nghttp2_data_provider body = td_http2_body(stream);
+  stream->is_finished = true;
+  stream->id =
+      nghttp2_submit_request(http2->session, NULL, headers, TD_COUNT_OF(headers), &body, stream);
+  if (stream->id > 0) return TD_OK;
+  return td_fail(error, TD_RESOURCE_EXHAUSTED, "cannot open a stream: %s",
+                 nghttp2_strerror(stream->id));
+}
+
+void td_http2_leave(td_http2 *http2, td_stream *stream) {
+  nghttp2_session_set_stream_user_data(http2->session, stream->id, NULL);
+  if (!stream->has_ended || nghttp2_session_get_stream_local_close(http2->session, stream->id) == 0)
+    td_http2_cancel(http2, stream);
+}
+
+bool td_http2_was_refused(const td_stream *stream) {
+  return stream->cause == NGHTTP2_REFUSED_STREAM;
+}
+
+const char *td_http2_cause_name(const td_stream *stream) {
+  return nghttp2_http2_strerror(stream->cause);
+}
+
+// A stock gRPC server hangs up on a client that sends a PING more often than every five minutes. It
+// must acknowledge a SETTINGS frame just the same, and keeps no count of those.
+void td_http2_probe(td_http2 *http2) {
+  if (!http2->is_probing)
+    td_http2_check(http2, nghttp2_submit_settings(http2->session, 0, NULL, 0));
+  http2->is_probing = true;
+}
+
+td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size) {
+  *out_size = http2->is_mid_data ? http2->data_left : 0;
+  return *out_size ? nghttp2_session_get_stream_user_data(http2->session, http2->data_id) : NULL;
+}
