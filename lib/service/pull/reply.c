@@ -14,6 +14,7 @@ static td_code begin_tensor(td_pull_reply *self, uint64_t size) {
   uint8_t bytes[1 + TD_MAX_VARINT_SIZE] = {TD_OP_TENSORS << 3 | TD_WIRE_BYTES};
   td_span head = {bytes, (size_t)(td_varint_store(bytes + 1, size) - bytes)};
   td_decoder_begin(self->decoder, head.size + size);
+  td_decoder_allow_resources(self->decoder);
   return td_decoder_consume(self->decoder, &head, self->error);
 }
 
