@@ -9,6 +9,8 @@
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's
 #   make lint       formatting, static analysis and layering; `make format` mends the first
+#   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
+#   make test-frameworks  that wheel, with PyTorch, JAX and TensorFlow; bench-python: beside C
 #   make install    under DESTDIR and PREFIX
 #   make deb        Debian packages, in build/deb; test-deb checks them, and test-systemd runs them
 
@@ -58,8 +60,10 @@ MAKEFLAGS += --no-builtin-rules $(if $(filter clean,$(MAKECMDGOALS)),,-j$(shell 
 all:
 
 # Only the goals that promise to work on a fresh machine install anything.
-SELF_SUFFICIENT_GOALS := demo test bench bench-grpc bench-kernels lint format deb
-PACKAGE_GROUPS := build $(if $(filter test% bench%,$(MAKECMDGOALS)),test) \
+SELF_SUFFICIENT_GOALS := demo test bench bench-grpc bench-kernels lint format deb \
+  bench-python wheel
+PACKAGE_GROUPS := build $(if $(filter test% bench% wheel,$(MAKECMDGOALS)),test) \
+  $(if $(filter python,$(MAKECMDGOALS)),python) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
   $(if $(filter lint format,$(MAKECMDGOALS)),test lint) \
   $(if $(filter deb test-deb test-systemd,$(MAKECMDGOALS)),deb) \
@@ -69,7 +73,7 @@ packages:
 	  $(if $(filter $(SELF_SUFFICIENT_GOALS) test-%,$(MAKECMDGOALS)),install,check) $(PACKAGE_GROUPS)
 
 include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/build.mk tests/build.mk \
-  scripts/build.mk systemd/build.mk packaging/build.mk
+  client/python/build.mk tests/python/build.mk scripts/build.mk systemd/build.mk packaging/build.mk
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
 	$(call say,CC) $(COMPILE) -c $< -o $@

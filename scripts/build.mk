@@ -1,6 +1,7 @@
 C_SOURCES = $(shell find lib daemon client examples tests -name '*.c')
 C_HEADERS = $(shell find lib daemon client examples tests -name '*.h')
-PYTHON_SOURCES = $(wildcard examples/*.py scripts/*.py tests/bench/*.py)
+PYTHON_SOURCES = $(wildcard examples/*.py scripts/*.py tests/bench/*.py client/python/*.py) \
+  client/python/tensord
 LINT_TOOLS := $(VENV)/lint-requirements.installed
 
 .PHONY: lint lint-format lint-layers lint-python format
@@ -12,7 +13,7 @@ lint-format: | packages
 lint-layers: | packages
 	python3 scripts/check_layers.py
 
-lint-python: $(LINT_TOOLS)
+lint-python: $(LINT_TOOLS) $(VENV)/requirements.installed
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --quiet --check
 	$(VENV)/bin/mypy $(PYTHON_SOURCES)

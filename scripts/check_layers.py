@@ -22,6 +22,7 @@ BELOW = {
     "daemon": ["service", "plugin"],
     "client/lib": ["tensor"],
     "client/cli": ["client/lib", "format"],
+    "client/python": ["client/lib"],
 }
 
 # The layer that each installed header belongs to.
@@ -47,6 +48,7 @@ INSTALLED = {
 # Headers from outside, and the only layers that may include them.
 CONFINED = {
     r"uv\.h": ["daemon"],
+    r"Python\.h": ["client/python"],
     r"nghttp2/.*": ["wire"],
     r"sys/socket\.h|netdb\.h": ["daemon", "client/lib"],
     r".*\.pb-c\.h|protobuf-c/.*": ["wire", "service"],

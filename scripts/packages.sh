@@ -1,9 +1,9 @@
 #!/bin/sh
 # Usage: packages.sh check|install|list GROUP...
 #
-# Finds what a group (client, tls, build, test, load, lint, deb or guest) needs and this machine lacks.
-# `check` names the Debian packages and fails; `install` names them and installs them, through sudo
-# if need be. `list` prints all that the groups need, one to a line.
+# Finds what a group (client, tls, build, python, test, load, lint, deb or guest) needs and this
+# machine lacks. `check` names the Debian packages and fails; `install` names them and installs
+# them, through sudo if need be. `list` prints all that the groups need, one to a line.
 set -eu
 
 mode=$1
@@ -14,6 +14,9 @@ has_command() { PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null 2>&1; }
 has_header() { printf '#include <%s>\n' "$1" | $cc -E -x c - >/dev/null 2>&1; }
 has_library() { PATH=$PATH:/usr/sbin:/sbin ldconfig -p | grep -qF "$1"; }
 has_venv() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
+has_python_headers() {
+  test -e "$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
+} 2>/dev/null
 
 # need PACKAGE TEST...
 need() {
@@ -54,7 +57,13 @@ need_build() {
   need libnghttp2-dev has_header nghttp2/nghttp2.h
 }
 
+need_python() {
+  need python3-dev has_python_headers
+}
+
 need_test() {
+  need_python
+  need git has_command git
   need libcmocka-dev has_header cmocka.h
   need libopenblas0 has_library libopenblas.so.0
   need pkgconf has_command pkg-config

@@ -39,6 +39,7 @@ test-large: $(VENV)/large-requirements.installed
 test:
 	@$(RUN_UNIT_TESTS)
 	@$(RUN_INTEGRATION_TESTS)
+	@$(RUN_PYTHON_TESTS)
 test-unit:
 	@$(RUN_UNIT_TESTS)
 test-integration:
@@ -47,6 +48,7 @@ test-large:
 	@$(RUN_INTEGRATION_TESTS) -m large
 test-gpu:
 	@REAL_GPU=1 $(RUN_INTEGRATION_TESTS) -m gpu
+	@REAL_GPU=1 $(RUN_PYTHON_TESTS) -m gpu
 
 $(BUILD)/tests/bench/bench: $(call objects,$(wildcard tests/bench/*.c) client/cli/workload.c \
     tests/support/daemon.c) $(CLIENT) $(CORE)

@@ -278,6 +278,19 @@ int cuMemcpyDtoH_v2(void *to, address from, size_t size) {
   return leave(region ? 0 : INVALID_VALUE);
 }
 
+int cuMemcpyDtoD_v2(address to, address from, size_t size) {
+  if (!enter()) return INVALID_CONTEXT;
+  const struct region *target = find(to, size, false);
+  const struct region *source = find(from, size, false);
+  if (!target || !source) return leave(INVALID_VALUE);
+  memcpy(target->bytes + (to - target->start), source->bytes + (from - source->start), size);
+  return leave(0);
+}
+
+int cuCtxSynchronize(void) {
+  return pushed > 0 ? 0 : INVALID_CONTEXT;
+}
+
 int cuIpcGetMemHandle(void *out_handle, address start) {
   if (!enter()) return INVALID_CONTEXT;
   const struct region *region = find(start, 1, false);

@@ -1,0 +1,132 @@
+// The calls that move no tensors: listings, and changes inside the daemon.
+#include "client/python/native/binding.h"
+
+static bool visit_bundle(void *visitor, const td_bundle_info *info) {
+  return td_py_visit(visitor, td_py_from_bundle, info);
+}
+
+static PyObject *list_bundles(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  const char *prefix, *after;
+  PyObject *visit;
+  bool ok =
+      PyArg_ParseTuple(args, "O&ssO:list", td_py_to_connection, &self, &prefix, &after, &visit) &&
+      TD_PY_CALL(self, td_client_list(self->client, prefix, after, visit_bundle,
+                                      &(td_py_visitor){self, visit}, &self->error));
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *watch_bundles(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  const char *name;
+  int is_prefix;
+  unsigned long long newer_than;
+  long long wait_ms;
+  PyObject *visit;
+  if (!PyArg_ParseTuple(args, "O&spKLO:watch", td_py_to_connection, &self, &name, &is_prefix,
+                        &newer_than, &wait_ms, &visit))
+    return NULL;
+  td_watch watch = {sizeof watch, name, is_prefix, newer_than, wait_ms};
+  bool ok = TD_PY_CALL(self, td_client_watch(self->client, &watch, visit_bundle,
+                                             &(td_py_visitor){self, visit}, &self->error));
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *from_device(const void *entry) {
+  const td_device_info *info = entry;
+  return Py_BuildValue("NKKKK", td_py_from_text(info->name), (unsigned long long)info->bundle_count,
+                       (unsigned long long)info->size, (unsigned long long)info->used,
+                       (unsigned long long)info->limit);
+}
+
+static bool visit_device(void *visitor, const td_device_info *info) {
+  return td_py_visit(visitor, from_device, info);
+}
+
+static PyObject *list_devices(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  PyObject *visit;
+  bool ok = PyArg_ParseTuple(args, "O&O", td_py_to_connection, &self, &visit) &&
+            TD_PY_CALL(self, td_client_devices(self->client, visit_device,
+                                               &(td_py_visitor){self, visit}, &self->error));
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *from_total(const void *entry) {
+  const td_op_total *total = entry;
+  return Py_BuildValue("(Ns)K", td_py_from_text(total->op), td_code_name(total->code),
+                       (unsigned long long)total->count);
+}
+
+static PyObject *from_status(const td_daemon_status *status) {
+  return Py_BuildValue(
+      "NdKKKKNN", td_py_from_text(status->version), (double)status->uptime_ms / 1000,
+      (unsigned long long)status->connections, (unsigned long long)status->connection_limit,
+      (unsigned long long)status->memory_used, (unsigned long long)status->memory_limit,
+      PyBool_FromLong(status->may_write),
+      td_py_from_array(status->ops, status->op_count, sizeof *status->ops, from_total));
+}
+
+static PyObject *get_status(PyObject *module, PyObject *capsule) {
+  (void)module;
+  td_py_connection *self;
+  td_daemon_status *status = NULL;
+  bool ok = td_py_to_connection(capsule, &self) &&
+            TD_PY_CALL(self, td_client_status(self->client, &status, &self->error));
+  PyObject *result = ok ? from_status(status) : NULL;
+  td_daemon_status_free(status);
+  return result;
+}
+
+static PyObject *copy_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  td_copy copy = {.struct_size = sizeof copy};
+  int is_move;
+  if (!PyArg_ParseTuple(args, "O&szzp:copy", td_py_to_connection, &self, &copy.name, &copy.new_name,
+                        &copy.device, &is_move))
+    return NULL;
+  copy.is_move = is_move;
+  uint64_t version;
+  bool ok = TD_PY_CALL(self, td_client_copy(self->client, &copy, &version, &self->error));
+  return ok ? PyLong_FromUnsignedLongLong(version) : NULL;
+}
+
+static PyObject *act_on_name(PyObject *args,
+                             td_code act(td_client *client, const char *name, td_error *error)) {
+  td_py_connection *self;
+  const char *name;
+  bool ok = PyArg_ParseTuple(args, "O&s", td_py_to_connection, &self, &name) &&
+            TD_PY_CALL(self, act(self->client, name, &self->error));
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *remove_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  return act_on_name(args, td_client_remove);
+}
+
+static PyObject *verify_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  return act_on_name(args, td_client_verify);
+}
+
+static PyObject *remove_function(PyObject *module, PyObject *args) {
+  (void)module;
+  return act_on_name(args, td_client_remove_function);
+}
+
+const PyMethodDef td_py_catalog_methods[] = {
+    {"list_bundles", list_bundles, METH_VARARGS, NULL},
+    {"watch", watch_bundles, METH_VARARGS, NULL},
+    {"list_devices", list_devices, METH_VARARGS, NULL},
+    {"status", get_status, METH_O, NULL},
+    {"copy", copy_bundle, METH_VARARGS, NULL},
+    {"remove", remove_bundle, METH_VARARGS, NULL},
+    {"verify", verify_bundle, METH_VARARGS, NULL},
+    {"remove_function", remove_function, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,120 @@
+// A connection's life, and how a call lets go of the GIL and is interrupted.
+#include "client/python/native/binding.h"
+
+#include "base/allocator.h"
+
+#define CAPSULE_NAME "tensord.connection"
+
+static void hang_up(td_py_connection *self) {
+  self->is_closed = true;
+  if (self->is_busy) return; // Its call will notice, and come back here.
+  td_client_close(self->client);
+  self->client = NULL;
+}
+
+bool td_py_begin(td_py_connection *connection) {
+  if (connection->is_closed || connection->is_busy) {
+    td_error_set(&connection->error, "the connection is %s",
+                 connection->is_closed ? "closed" : "in another call");
+    return td_py_raise(TD_CANCELLED, &connection->error);
+  }
+  connection->is_busy = true;
+  connection->thread = PyEval_SaveThread();
+  return true;
+}
+
+// An exception from a signal's handler or a visitor is the cause, and so wins over the code.
+bool td_py_end(td_py_connection *connection, td_code code) {
+  PyEval_RestoreThread(connection->thread);
+  connection->is_busy = false;
+  if (connection->is_closed) hang_up(connection);
+  if (PyErr_Occurred()) return false;
+  return code == TD_OK || td_py_raise(code, &connection->error);
+}
+
+// Runs the handlers of the signals that have come. That of Ctrl-C raises KeyboardInterrupt.
+static bool should_cancel(void *context) {
+  td_py_connection *self = context;
+  PyEval_RestoreThread(self->thread);
+  bool should = PyErr_Occurred() || PyErr_CheckSignals() < 0 || self->is_closed;
+  self->thread = PyEval_SaveThread();
+  return should;
+}
+
+bool td_py_visit(const td_py_visitor *visitor, td_py_describer *describe, const void *entry) {
+  PyEval_RestoreThread(visitor->connection->thread);
+  PyObject *result = PyObject_CallFunction(visitor->callable, "(N)", describe(entry));
+  bool goes_on = result && result != Py_False;
+  Py_XDECREF(result);
+  visitor->connection->thread = PyEval_SaveThread();
+  return goes_on;
+}
+
+int td_py_to_connection(PyObject *capsule, void *out_connection) {
+  td_py_connection *connection = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+  *(td_py_connection **)out_connection = connection;
+  return connection != NULL;
+}
+
+// It can be busy only in a forked child, where its thread is gone and it may be half changed.
+static void destroy_connection(PyObject *capsule) {
+  td_py_connection *self = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
+  hang_up(self);
+  td_deallocate(NULL, self, sizeof *self);
+}
+
+static PyObject *create_connection(PyObject *module, PyObject *unused) {
+  (void)module, (void)unused;
+  td_py_connection *self = td_allocate_zeroed(NULL, sizeof *self, NULL);
+  if (!self) return PyErr_NoMemory();
+  PyObject *capsule = PyCapsule_New(self, CAPSULE_NAME, destroy_connection);
+  if (!capsule) td_deallocate(NULL, self, sizeof *self);
+  return capsule;
+}
+
+static PyObject *open_connection(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  td_client_options options = {
+      .struct_size = sizeof options, .hang_up_on_refusal = true, .should_cancel = should_cancel};
+  unsigned long long timeout_ms, keepalive_ms;
+  long long reconnect_ms;
+  int waits;
+  if (!PyArg_ParseTuple(args, "O&Kp(zzzzzzzLK):connect", td_py_to_connection, &self, &timeout_ms,
+                        &waits, &options.address, &options.token, &options.token_file,
+                        &options.tls_ca_file, &options.tls_cert_file, &options.tls_key_file,
+                        &options.tls_server_name, &reconnect_ms, &keepalive_ms))
+    return NULL;
+  options.timeout_ms = timeout_ms;
+  options.wait_for_daemon = waits;
+  options.reconnect_ms = reconnect_ms;
+  options.keepalive_ms = keepalive_ms;
+  options.cancel_context = self;
+  if (!TD_PY_CALL(self, td_client_connect(&options, &self->client, &self->error))) return NULL;
+  Py_RETURN_NONE;
+}
+
+static PyObject *close_connection(PyObject *module, PyObject *capsule) {
+  (void)module;
+  td_py_connection *self;
+  if (!td_py_to_connection(capsule, &self)) return NULL;
+  hang_up(self);
+  Py_RETURN_NONE;
+}
+
+static PyObject *set_timeout(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  unsigned long long timeout_ms;
+  if (!PyArg_ParseTuple(args, "O&K", td_py_to_connection, &self, &timeout_ms)) return NULL;
+  if (self->client && !self->is_busy) td_client_set_timeout(self->client, timeout_ms);
+  Py_RETURN_NONE;
+}
+
+const PyMethodDef td_py_connection_methods[] = {
+    {"create", create_connection, METH_NOARGS, NULL},
+    {"connect", open_connection, METH_VARARGS, NULL},
+    {"close", close_connection, METH_O, NULL},
+    {"set_timeout", set_timeout, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,140 @@
+// The calls that get one bundle.
+#include "client/python/native/binding.h"
+
+#define CAPSULE_NAME "tensord.bundle"
+
+enum { IPC_HANDLE_SIZE = 64, UUID_SIZE = 16 };
+
+static PyObject *from_tensor(const void *entry) {
+  const td_view *view = entry;
+  return Py_BuildValue("NsNK", td_py_from_text(view->name), td_dtype_name(view->dtype),
+                       td_py_from_dims(view->dims, view->rank), (unsigned long long)view->size);
+}
+
+static PyObject *from_pair(const void *entry) {
+  const td_metadata *pair = entry;
+  return Py_BuildValue("NN", td_py_from_text(pair->key), td_py_from_text(pair->value));
+}
+
+PyObject *td_py_from_bundle(const void *entry) {
+  const td_bundle_info *info = entry;
+  return Py_BuildValue(
+      "NNKKnNNKNN", td_py_from_text(info->name), td_py_from_text(info->device),
+      (unsigned long long)info->version, (unsigned long long)info->size, (Py_ssize_t)info->count,
+      td_py_from_array(info->tensors, info->tensors ? info->count : 0, sizeof(td_view),
+                       from_tensor),
+      td_py_from_array(info->metadata, info->metadata_count, sizeof(td_metadata), from_pair),
+      (unsigned long long)info->expires, PyBool_FromLong(info->is_damaged),
+      td_py_from_text(info->path));
+}
+
+static PyObject *from_address(const void *view) {
+  return PyLong_FromVoidPtr((void *)((const td_view *)view)->data);
+}
+
+static PyObject *from_offset(const void *offset) {
+  return PyLong_FromUnsignedLongLong(*(const uint64_t *)offset);
+}
+
+static void destroy_bundle(PyObject *capsule) {
+  td_bundle_info_free(PyCapsule_GetPointer(capsule, CAPSULE_NAME));
+}
+
+typedef td_code bundle_call(td_client *client, const td_fetch *fetch, td_bundle_info **out_info,
+                            td_error *error);
+
+static bool ask(td_arena *arena, PyObject *args, bundle_call *call, td_bundle_info **out_info) {
+  td_py_connection *self;
+  td_fetch fetch = {.struct_size = sizeof fetch};
+  PyObject *tensors;
+  int has_rows, take;
+  unsigned long long first_row, newer_than, if_version;
+  long long end_row, wait_ms;
+  if (!PyArg_ParseTuple(args, "O&(sOpKLKLKp):fetch", td_py_to_connection, &self, &fetch.name,
+                        &tensors, &has_rows, &first_row, &end_row, &newer_than, &wait_ms,
+                        &if_version, &take))
+    return false;
+  fetch.has_rows = has_rows;
+  fetch.first_row = first_row;
+  fetch.end_row = end_row;
+  fetch.newer_than = newer_than;
+  fetch.wait_ms = wait_ms;
+  fetch.if_version = if_version;
+  fetch.take = take;
+  fetch.tensors = td_py_to_texts(arena, tensors, &fetch.tensor_count);
+  return fetch.tensors && TD_PY_CALL(self, call(self->client, &fetch, out_info, &self->error));
+}
+
+// Gives the description, what `locate` says of the data, and a capsule that keeps the data.
+static PyObject *get(PyObject *args, bundle_call *call,
+                     PyObject *locate(const td_bundle_info *info)) {
+  td_arena arena = {0};
+  td_bundle_info *info = NULL;
+  bool ok = ask(&arena, args, call, &info);
+  td_arena_fini(&arena);
+  PyObject *owner = ok ? PyCapsule_New(info, CAPSULE_NAME, destroy_bundle) : NULL;
+  if (owner) return Py_BuildValue("NNN", td_py_from_bundle(info), locate(info), owner);
+  td_bundle_info_free(info);
+  return NULL;
+}
+
+static PyObject *nowhere(const td_bundle_info *info) {
+  (void)info;
+  Py_RETURN_NONE;
+}
+
+static PyObject *in_memory(const td_bundle_info *info) {
+  return td_py_from_array(info->tensors, info->count, sizeof(td_view), from_address);
+}
+
+static PyObject *on_gpu(const td_bundle_info *info) {
+  return Py_BuildValue("y#y#N", info->ipc_handle, (Py_ssize_t)IPC_HANDLE_SIZE, info->gpu_uuid,
+                       (Py_ssize_t)UUID_SIZE,
+                       td_py_from_array(info->offsets, info->count, sizeof(uint64_t), from_offset));
+}
+
+static PyObject *stat_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  return get(args, td_client_stat, nowhere);
+}
+
+static PyObject *fetch_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  return get(args, td_client_fetch, in_memory);
+}
+
+static PyObject *map_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  return get(args, td_client_map_private, in_memory);
+}
+
+static PyObject *share_bundle(PyObject *module, PyObject *args) {
+  (void)module;
+  return get(args, td_client_share, on_gpu);
+}
+
+static PyObject *fetch_begin(PyObject *module, PyObject *args) {
+  (void)module;
+  return get(args, td_client_fetch_begin, nowhere);
+}
+
+static PyObject *fetch_read(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  Py_buffer buffer;
+  if (!PyArg_ParseTuple(args, "O&w*", td_py_to_connection, &self, &buffer)) return NULL;
+  bool ok = TD_PY_CALL(
+      self, td_client_fetch_read(self->client, buffer.buf, (size_t)buffer.len, &self->error));
+  PyBuffer_Release(&buffer);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+const PyMethodDef td_py_fetch_methods[] = {
+    {"stat", stat_bundle, METH_VARARGS, NULL},
+    {"fetch", fetch_bundle, METH_VARARGS, NULL},
+    {"map", map_bundle, METH_VARARGS, NULL},
+    {"share", share_bundle, METH_VARARGS, NULL},
+    {"fetch_begin", fetch_begin, METH_VARARGS, NULL},
+    {"fetch_read", fetch_read, METH_VARARGS, NULL},
+    {0},
+};

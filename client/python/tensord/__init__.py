@@ -1,0 +1,69 @@
+"""A client for tensord, the daemon that holds tensors for other processes.
+
+with tensord.connect("trainer:2222") as store:
+    store.send("policy", model.state_dict(), device="SHM:0")
+    for weights in store.watch("policy"):
+        model.load_state_dict(weights.torch())
+"""
+
+from . import _native
+from ._bundle import Bundle
+from ._daemon import Daemon, serve
+from ._dlpack import DLPackTensor
+from ._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+    UnknownOutcomeError,
+)
+from ._infos import BundleInfo, DeviceInfo, FunctionInfo, Status, TensorInfo
+from ._store import Store, connect
+
+__version__ = _native.VERSION
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "Bundle",
+    "BundleInfo",
+    "CancelledError",
+    "DLPackTensor",
+    "Daemon",
+    "DataLossError",
+    "DeadlineExceededError",
+    "DeviceInfo",
+    "Error",
+    "FailedPreconditionError",
+    "FunctionInfo",
+    "InternalError",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "Status",
+    "Store",
+    "TensorInfo",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnknownOutcomeError",
+    "connect",
+    "serve",
+]
+
+# So that tracebacks and pickles use the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,158 @@
+"""A fetched bundle."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from . import _dtypes, _native, _torch
+from ._cuda import GpuMemory, on_host
+from ._dlpack import DLPackTensor
+from ._dtypes import DType
+from ._infos import BundleInfo
+from ._memory import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Key: TypeAlias = str | int
+"""A tensor's name or, if it has none, its index."""
+
+_BYTES = np.dtype(np.uint8)
+
+
+@contextlib.contextmanager
+def about(key: Key) -> Iterator[None]:
+    """Says which tensor a complaint is about."""
+    try:
+        yield
+    except (TypeError, BufferError) as error:
+        raise TypeError(f"tensor {key!r}: {error}") from error
+    except ValueError as error:
+        raise ValueError(f"tensor {key!r}: {error}") from error
+
+
+def unpack_strings(packed: Array, shape: tuple[int, ...]) -> Array:
+    strings = np.empty(math.prod(shape), object)
+    strings[:] = _native.unpack_strings(packed, strings.size)
+    return strings.reshape(shape)
+
+
+class Bundle(Mapping[Key, Array]):
+    """One whole version of a bundle: numpy arrays, by name or else by index.
+
+    Every array and tensor taken from it is on the same memory, and keeps that alive by itself.
+    """
+
+    def __init__(
+        self,
+        info: BundleInfo,
+        chosen: Sequence[str],
+        addresses: Sequence[int],
+        owner: object,
+        *,
+        is_in_place: bool,
+    ) -> None:
+        self.info = info
+        self.is_in_place = is_in_place
+        """Whether it is the daemon's memory, and was not copied."""
+        self._owner = owner
+        self._chosen = chosen
+        self._addresses = addresses
+        self._indices: dict[Key, int] = {
+            tensor.name or (int(chosen[index]) if chosen else index): index
+            for index, tensor in enumerate(info.tensors)
+        }
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def version(self) -> int:
+        return self.info.version
+
+    @property
+    def device(self) -> str:
+        """Where the daemon keeps it."""
+        return self.info.device
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.info.metadata
+
+    @property
+    def gpu(self) -> int | None:
+        """The CUDA device that has the tensors, as this process numbers them; None for the host."""
+        return self._owner.gpu.ordinal if isinstance(self._owner, GpuMemory) else None
+
+    def __repr__(self) -> str:
+        return (
+            f"<tensord.Bundle {self.name!r} version {self.version}: {len(self)} tensors,"
+            f" {self.info.nbytes} bytes, from {self.device.rpartition('device:')[2]}>"
+        )
+
+    # Mapping's would compare arrays, which gives no bool.
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[object, ...]:
+        data = [self._bytes(index) for index in range(self.info.count)]
+        return _on_arrays, (self.info, self._chosen, data)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._indices)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._indices
+
+    def __getitem__(self, key: Key) -> Array:
+        """Copies only strings, which come as objects of bytes, and what is on a GPU."""
+        dtype, shape, data = self._raw(key)
+        if dtype is _dtypes.STRING:
+            return unpack_strings(data, shape)
+        return data.view(dtype.numpy()).reshape(shape)
+
+    def numpy(self) -> dict[Any, Array]:
+        return {key: self[key] for key in self}
+
+    def torch(self) -> dict[Any, Tensor]:
+        """Gives a state dict, on the host or on the GPU, with no copy."""
+        tensors = {}
+        for key, lent in self.dlpack().items():
+            with about(key):
+                tensors[key] = _torch.from_dlpack(lent)
+        return tensors
+
+    def dlpack(self) -> dict[Any, DLPackTensor]:
+        """Gives tensors for any framework's from_dlpack(), on the host or on the GPU."""
+        return {
+            key: DLPackTensor(self._owner, self._addresses[index], *self._describe(index))
+            for key, index in self._indices.items()
+        }
+
+    def _describe(self, index: int) -> tuple[DType, tuple[int, ...]]:
+        tensor = self.info.tensors[index]
+        return _dtypes.BY_NAME[tensor.dtype], tensor.shape
+
+    def _bytes(self, index: int) -> Array:
+        """Gives them as they travel, on the host."""
+        shape = (self.info.tensors[index].nbytes,)
+        return on_host(self._owner, self._addresses[index], _BYTES, shape)
+
+    def _raw(self, key: Key) -> tuple[DType, tuple[int, ...], Array]:
+        index = self._indices[key]
+        return *self._describe(index), self._bytes(index)
+
+
+def _on_arrays(info: BundleInfo, chosen: Sequence[str], data: list[Array]) -> Bundle:
+    return Bundle(info, chosen, [array.ctypes.data for array in data], data, is_in_place=False)

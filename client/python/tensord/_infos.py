@@ -1,0 +1,85 @@
+"""Descriptions, without data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from . import _native
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    name: str
+    """Empty if it has none."""
+    dtype: str
+    """Such as "float32", "bfloat16" or "string"."""
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class BundleInfo:
+    name: str
+    device: str
+    """The full name, such as "/job:worker/replica:0/task:0/device:SHM:0"."""
+    version: int
+    nbytes: int
+    count: int
+    tensors: tuple[TensorInfo, ...]
+    """Empty in a listing."""
+    metadata: dict[str, str]
+    expires: float | None
+    """On the clock of time.time()."""
+    is_damaged: bool
+    path: str | None
+    """Of its safetensors file, on SHM and DISK; None in a listing."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceInfo:
+    name: str
+    bundle_count: int
+    nbytes: int
+    """Of those bundles' data."""
+    used: int
+    """All that counts against the limit. The CPU devices share one."""
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionInfo:
+    """A function or an op. Its signature is in the notation of TensorFlow's REGISTER_OP."""
+
+    name: str
+    inputs: str
+    outputs: str
+    attrs: str
+    nbytes: int
+    return_tensors: tuple[str, ...]
+    """After an import: the graph's tensor for each output."""
+    unused_keys: tuple[str, ...]
+    """After an import: the keys of the input map that name nothing in the graph."""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    version: str
+    uptime: float
+    connections: int
+    connection_limit: int
+    memory_used: int
+    memory_limit: int
+    may_write: bool
+    requests: dict[tuple[str, str], int]
+    """How many have ended, by kind and code, such as ("send", "OK")."""
+
+
+def bundle_info(fields: _native.BundleInfo) -> BundleInfo:
+    tensors, metadata, expires = fields[5:8]
+    return BundleInfo(
+        *fields[:5],
+        tuple([TensorInfo(*tensor) for tensor in tensors]),
+        dict(metadata),
+        expires / 1e6 if expires else None,
+        *fields[8:],
+    )

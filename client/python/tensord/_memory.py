@@ -1,0 +1,36 @@
+"""numpy arrays on memory that something else owns."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+class _Loan:
+    """An array keeps this as its base, and so keeps the owner."""
+
+    def __init__(self, owner: object, interface: dict[str, object]) -> None:
+        self.owner = owner
+        self.__array_interface__ = interface
+
+
+def array_at(
+    owner: object,
+    address: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] = (),
+) -> Array:
+    """`strides` are in elements; none means row-major."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "typestr": dtype.str,
+        "shape": shape,
+        "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
+    }
+    return np.asarray(_Loan(owner, interface))

@@ -1,0 +1,123 @@
+"""A store's connections. A call has one to itself, so that no thread waits for another's."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable
+from types import TracebackType
+from typing import TypeVar
+
+from . import _native
+from ._errors import CancelledError, Error
+
+T = TypeVar("T")
+
+MAX_IDLE = 16
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+class Pool:
+    """It has no lock, which a fork or a signal's handler could find held: each step is atomic."""
+
+    def __init__(self, options: _native.Options, timeout_ms: int) -> None:
+        self.options = options
+        self.timeout_ms = timeout_ms
+        self.is_closed = False
+        self._idle: list[_native.Connection] = []
+        self._all: set[_native.Connection] = set()
+        _pools.add(self)
+
+    def lease(self, *, waits: bool | None = None) -> Lease:
+        """By default a new connection waits for the daemon, as one that was lost would."""
+        if connection := self._take_idle():
+            _native.set_timeout(connection, self.timeout_ms)
+            return Lease(self, connection)
+        reconnect_ms = self.options[-2]
+        return Lease(self, self._connect(reconnect_ms >= 0 if waits is None else waits))
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        with self.lease() as connection:
+            return function(connection, *arguments)
+
+    def _take_idle(self) -> _native.Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _connect(self, waits: bool) -> _native.Connection:
+        connection = _native.create()
+        self._all.add(connection)  # First, so that a close either finds it or is seen below.
+        try:
+            if self.is_closed:
+                raise CancelledError("the store is closed")
+            _native.connect(connection, self.timeout_ms, waits, self.options)
+        except BaseException:
+            self.drop(connection)
+            raise
+        return connection
+
+    def keep(self, connection: _native.Connection) -> None:
+        if connection in self._all and len(self._idle) < MAX_IDLE:
+            self._idle.append(connection)
+        else:
+            self.drop(connection)
+
+    def drop(self, connection: _native.Connection) -> None:
+        self._all.discard(connection)
+        _native.close(connection)
+
+    def hand_over(self, connection: _native.Connection) -> Pool:
+        other = Pool(self.options, self.timeout_ms)
+        other._all.add(connection)
+        self._all.discard(connection)
+        return other
+
+    def drop_all(self) -> None:
+        self._idle.clear()
+        for connection in self._all.copy():
+            self.drop(connection)
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.drop_all()
+
+
+class Lease:
+    """A context that gives a connection, and afterwards returns it to the pool if it is sound."""
+
+    __slots__ = ("connection", "pool")
+
+    def __init__(self, pool: Pool, connection: _native.Connection) -> None:
+        self.pool = pool
+        self.connection = connection
+
+    def __enter__(self) -> _native.Connection:
+        return self.connection
+
+    def move_out(self) -> Pool:
+        """Gives the connection a pool of its own, which outlives the store's close."""
+        self.pool = self.pool.hand_over(self.connection)
+        return self.pool
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # The library stays usable after its own failures. Others may leave a fetch half read.
+        if error is None or isinstance(error, Error):
+            self.pool.keep(self.connection)
+        else:
+            self.pool.drop(self.connection)
+
+
+def _leave_connections_to_parent() -> None:
+    for pool in list(_pools):
+        pool.drop_all()
+
+
+os.register_at_fork(after_in_child=_leave_connections_to_parent)

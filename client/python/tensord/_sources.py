@@ -1,0 +1,69 @@
+"""Turning what the caller sends into views: a dtype, a shape and row-major, little-endian bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _dlpack, _dtypes, _native, _torch
+from ._bundle import Bundle, Key, about
+from ._dtypes import DType
+from ._memory import Array
+
+
+def entries(tensors: object) -> list[tuple[Key, Any]]:
+    """A mapping has names. A list or a tuple has a tensor in each item; all else is one tensor."""
+    if isinstance(tensors, Mapping):
+        return list(tensors.items())
+    return list(enumerate(tensors)) if isinstance(tensors, list | tuple) else [(0, tensors)]
+
+
+def views(tensors: object) -> tuple[_native.View, ...]:
+    if isinstance(tensors, Bundle):
+        # As it came: with dtypes that numpy lacks, and unnamed tensors under their new indices.
+        raw = ((key if isinstance(key, str) else None, *tensors._raw(key)) for key in tensors)
+        return tuple((name, dtype.number, shape, data) for name, dtype, shape, data in raw)
+    return tuple(_view(index, *entry) for index, entry in enumerate(entries(tensors)))
+
+
+def _view(index: int, key: object, value: object) -> _native.View:
+    name = key if isinstance(key, str) else None
+    if not name and key != index:
+        raise TypeError(f"a tensor's key must be a name, or its own index {index}, but is {key!r}")
+    with about(name or index):
+        dtype, array = _borrow(value)
+        if dtype is _dtypes.STRING:
+            strings = tuple(map(_encode, array.flat))
+            return name, dtype.number, array.shape, _native.pack_strings(strings)
+    if not (array.flags.c_contiguous and array.dtype.isnative):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return name, dtype.number, array.shape, array
+
+
+def _encode(string: object) -> bytes:
+    if isinstance(string, str):
+        return string.encode()
+    if isinstance(string, bytes):
+        return string
+    raise TypeError(f"{type(string).__name__} is no array, number, str or bytes")
+
+
+def _borrow(value: Any) -> tuple[DType, Array]:
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            raise TypeError("a masked array would lose its mask; send filled(), or both parts")
+    elif _torch.is_tensor(value):
+        return _torch.borrow(value)
+    elif hasattr(value, "__dlpack__"):
+        try:
+            return _dlpack.borrow(value)
+        except Exception:
+            # Each framework has its own exception for what DLPack cannot carry, such as strings.
+            if not hasattr(value, "__array__"):
+                raise
+    array = np.asarray(value)
+    if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
+        array = np.asarray(value, object)  # Those dtypes drop the NULs that end a string.
+    return _dtypes.of_numpy(array.dtype), array

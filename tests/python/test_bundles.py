@@ -1,0 +1,161 @@
+"""Fetched and mapped bundles, and filling the caller's arrays."""
+
+import copy
+import gc
+import os
+import pickle
+import resource
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import tensord
+from checks import assert_same, noise, peak_allocation, script
+from harness import MIB, run
+
+TABLE = np.arange(40, dtype="i4").reshape(10, 4)
+
+
+def is_mapped(path):
+    return path in Path("/proc/self/maps").read_text()
+
+
+def test_a_bundle_is_a_mapping_with_a_version(store):
+    version = store.send("a", {"z": TABLE, "y": 1.5}, metadata={"step": "7"})
+    bundle = store.fetch("a")
+    assert isinstance(bundle, Mapping)
+    assert (bundle.name, bundle.version, bundle.metadata) == ("a", version, {"step": "7"})
+    assert (list(bundle), "z" in bundle, bundle.get("x")) == (["z", "y"], True, None)
+    assert bundle.info.tensors[0] == tensord.TensorInfo("z", "int32", (10, 4), 160)
+    assert (
+        repr(bundle) == f"<tensord.Bundle 'a' version {version}: 2 tensors, 168 bytes, from CPU:0>"
+    )
+    assert np.shares_memory(bundle["z"], bundle.numpy()["z"])
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_bundle_can_be_copied_and_pickled(store, duplicate):
+    store.send("a", [0, TABLE, "text", np.zeros(0)], device="SHM:0")
+    bundle = store.fetch("a", [1, 2, 3])
+    twin = duplicate(bundle)
+    bundle[1][:] = 0
+    assert (twin.info, twin.is_in_place, list(twin)) == (bundle.info, False, [1, 2, 3])
+    assert_same(twin[1], TABLE)
+    assert (twin[2].item(), twin[3].shape) == (b"text", (0,))
+
+
+@pytest.mark.parametrize(("device", "auto"), [("CPU:0", False), ("SHM:0", True), ("DISK:0", False)])
+def test_the_modes(store, device, auto):
+    store.send("a", {"x": 1, "table": TABLE}, device=device)
+    modes = {"auto": auto, "copy": False} | ({} if device == "CPU:0" else {"in_place": True})
+    for mode, is_in_place in modes.items():
+        bundle = store.fetch("a", "table", rows=slice(2, 5), mode=mode)
+        assert bundle.is_in_place == is_in_place
+        assert_same(bundle["table"], TABLE[2:5])
+        assert_same(store.fetch("a", 1, rows=slice(7, None), mode=mode)["table"], TABLE[7:])
+    if device == "CPU:0":
+        with pytest.raises(tensord.FailedPreconditionError, match="CPU:0"):
+            store.fetch("a", mode="in_place")
+
+
+def test_a_bundle_whose_file_is_out_of_sight_is_copied(daemon, store):
+    """As it is on another host, or in a container."""
+    store.send("a", TABLE, device="SHM:0")
+    folder = Path(store.stat("a").path).parent
+    hidden = "unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', folder
+    if subprocess.run([*hidden, "true"], capture_output=True).returncode:
+        pytest.skip("a mount namespace cannot be made here")
+    text = 'b = tensord.connect(sys.argv[1]).fetch("a"); print(b.is_in_place, b[0].sum())'
+    assert run(*hidden, *script(text, daemon.address)).stdout.decode() == f"False {TABLE.sum()}\n"
+
+
+def test_mapping_touches_no_data(store):
+    store.send("a", np.ones(32 * MIB, "u1"), device="SHM:0")
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    array = store.fetch("a")[0]
+    assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 256
+    assert array.all()
+
+
+@pytest.mark.parametrize("lend", [lambda b: b[0], lambda b: np.from_dlpack(b.dlpack()[0])])
+def test_a_mapping_lasts_exactly_as_long_as_its_last_array(daemon, store, lend):
+    sent = noise("f4", 512, 512)
+    store.send("a", sent, device="SHM:0")
+    bundle = store.fetch("a")
+    path, corner = bundle.info.path, lend(bundle)[-3:, -3:]
+    unused_capsule = bundle.dlpack()[0].__dlpack__()
+    del bundle, unused_capsule
+    store.send("a", np.zeros_like(sent), device="SHM:0")
+    store.remove("a")
+    store.close()
+    daemon.stop()
+    gc.collect()
+    assert not os.path.exists(path) and is_mapped(path)
+    assert_same(corner, sent[-3:, -3:])
+    del corner
+    assert not is_mapped(path)
+
+
+@pytest.mark.parametrize("device", ["SHM:0", "DISK:0"])
+def test_a_write_to_a_mapped_array_reaches_nobody_else(store, device):
+    sent = noise("u1", MIB)
+    store.send("a", sent, device=device)
+    writer, reader = (store.fetch("a", mode="in_place") for _ in range(2))
+    stored = Path(writer.info.path).read_bytes()
+    writer[0][:] = 1
+    assert (writer[0] == 1).all()
+    assert_same(reader[0], sent)
+    assert_same(store.fetch("a", mode="copy")[0], sent)
+    assert Path(writer.info.path).read_bytes() == stored
+
+
+def test_filling_arrays_of_any_layout(store):
+    small = noise(ml_dtypes.bfloat16, 3)
+    sent = dict.fromkeys(("plain", "turned", "big", "buffer", "unwanted"), TABLE)
+    version = store.send("a", sent | {"small": small, "text": ["a", "b"], "scalar": 2.5})
+    wide = np.zeros((4, 20), "i4")
+    arrays = {
+        "text": np.empty(2, object),
+        "small": np.zeros_like(small),
+        "buffer": memoryview(bytearray(160)).cast("i", (10, 4)),
+        "big": np.zeros((10, 4), ">i4"),
+        "turned": wide[:, ::2].T,
+        "plain": np.zeros_like(TABLE),
+        "scalar": np.zeros(()),
+    }
+    assert store.fetch_into("a", arrays).version == version
+    for key in "plain", "turned", "big", "buffer":
+        assert arrays[key].tolist() == TABLE.tolist()
+    assert not wide[:, 1::2].any()
+    assert (arrays["text"].tolist(), arrays["scalar"]) == ([b"a", b"b"], 2.5)
+    assert_same(arrays["small"], small)
+
+
+def test_filling_rows_and_with_no_copy(store):
+    sent = noise("f4", 2048, 1024)
+    store.send("a", sent)
+    array = np.empty_like(sent[1024:])
+    assert peak_allocation(lambda: store.fetch_into("a", array, rows=slice(1024, None))) < MIB
+    assert_same(array, sent[1024:])
+
+
+@pytest.mark.parametrize(
+    ("second", "kind", "complaint"),
+    [
+        ([np.zeros((4, 10), "i4")], ValueError, r"is int32\[10, 4\], but .* is int32\[4, 10\]"),
+        ([np.zeros((10, 4), "f4")], ValueError, "float32"),
+        ([], ValueError, "2 tensors, but 1 arrays"),
+        ([np.broadcast_to(TABLE, TABLE.shape)], TypeError, "read-only"),
+        ([TABLE.tolist()], TypeError, "cannot write into list"),
+    ],
+)
+def test_nothing_is_filled_unless_all_fits(store, second, kind, complaint):
+    store.send("a", [TABLE, TABLE])
+    first = np.zeros_like(TABLE)
+    with pytest.raises(kind, match=complaint):
+        store.fetch_into("a", [first, *second])
+    assert not first.any()
+    assert_same(store.fetch("a")[1], TABLE)
