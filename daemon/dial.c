@@ -1,8 +1,10 @@
 #include "daemon/dial.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/address.h"
@@ -23,6 +25,7 @@ struct td_dial {
   uv_timer_t timer;
   uv_getaddrinfo_t lookup;
   bool is_looking_up;
+  bool loopback_is_origin;
   uint16_t port;
   td_ip ips[MAX_ADDRESSES];
   size_t count;
@@ -140,11 +143,21 @@ static bool start_attempt(td_dial *self, td_ip ip) {
   return true;
 }
 
+static td_code check(const td_dial *self, td_ip ip, td_error *error) {
+  if (self->request.origin.size == 0 || !td_ip_is_loopback(ip))
+    return td_gate_check_callee(&self->daemon->gate, ip, error);
+  return td_fail(
+      error, TD_PERMISSION_DENIED,
+      "its name stands for %s here, and the daemon calls loopback only for a client that "
+      "came from there; list the task by another address",
+      td_ip_text(ip).text);
+}
+
 // What an allowed address has to tell outranks the refusal of another.
 static void try_next(td_dial *self) {
   while (self->next < self->count) {
     td_ip ip = self->ips[self->next++];
-    td_code code = td_gate_check_callee(&self->daemon->gate, ip, self->code ? NULL : &self->cause);
+    td_code code = check(self, ip, self->code ? NULL : &self->cause);
     if (code == TD_OK && start_attempt(self, ip)) return;
     if (self->code == TD_OK) self->code = code;
   }
@@ -154,15 +167,23 @@ static void try_next(td_dial *self) {
 // Looking up
 
 // To connect to 0.0.0.0 or :: is to connect to loopback.
-static td_ip meaning_of(td_ip ip, td_ip origin) {
-  if (memcmp(ip.bytes, in6addr_any.s6_addr, ip.size) == 0) {
-    ip.bytes[0] = ip.size == 4 ? IN_LOOPBACKNET : 0;
-    ip.bytes[ip.size - 1] = 1;
-  }
-  return origin.size > 0 && td_ip_is_loopback(ip) ? origin : ip;
+static td_ip destination_of(td_ip ip) {
+  if (memcmp(ip.bytes, in6addr_any.s6_addr, ip.size) != 0) return ip;
+  ip.bytes[0] = ip.size == 4 ? IN_LOOPBACKNET : 0;
+  ip.bytes[ip.size - 1] = 1;
+  return ip;
+}
+
+// Any other name that leads to loopback, as a host's own often does, stands for this host.
+static bool is_same_everywhere(const char *host) {
+  struct in6_addr unused;
+  return strcasecmp(host, "localhost") == 0 || inet_pton(AF_INET, host, &unused) == 1 ||
+         inet_pton(AF_INET6, host, &unused) == 1;
 }
 
 static void add_address(td_dial *self, td_ip ip) {
+  if (self->request.origin.size > 0 && td_ip_is_loopback(ip) && self->loopback_is_origin)
+    ip = self->request.origin;
   for (size_t i = 0; i < self->count; i++) {
     if (memcmp(&self->ips[i], &ip, sizeof ip) == 0) return;
   }
@@ -174,7 +195,7 @@ static void on_found(uv_getaddrinfo_t *lookup, int status, struct addrinfo *foun
   self->is_looking_up = false;
   for (const struct addrinfo *each = found; each; each = each->ai_next) {
     td_ip ip = td_ip_of(each->ai_addr);
-    if (ip.size > 0) add_address(self, meaning_of(ip, self->request.origin));
+    if (ip.size > 0) add_address(self, destination_of(ip));
   }
   uv_freeaddrinfo(found);
   if (self->count == 0)
@@ -196,6 +217,7 @@ td_code td_dial_start(td_daemon *daemon, uv_loop_t *loop, const td_dial_request 
                     .request = *request,
                     .references = 2,
                     .is_looking_up = true,
+                    .loopback_is_origin = is_same_everywhere(address.host),
                     .port = (uint16_t)strtoul(address.port, NULL, 10)};
   int status = uv_getaddrinfo(loop, &self->lookup, on_found, address.host, NULL,
                               &(struct addrinfo){.ai_socktype = SOCK_STREAM});

@@ -14,7 +14,9 @@ typedef void td_dial_callback(void *subject, td_code code, td_link link, const t
 
 typedef struct td_dial_request {
   const char *address; // HOST:PORT.
-  td_ip origin;        // Unless it is empty, it stands in for every loopback address.
+  // The client's address, if it is on another host. It then stands in for `localhost` and for
+  // loopback's numbers, and our own loopback is never called.
+  td_ip origin;
   td_dial_callback *done;
   void *subject;
 } td_dial_request;

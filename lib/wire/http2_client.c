@@ -62,8 +62,13 @@ bool td_http2_was_refused(const td_stream *stream) {
   return stream->cause == NGHTTP2_REFUSED_STREAM;
 }
 
-const char *td_http2_cause_name(const td_stream *stream) {
-  return nghttp2_http2_strerror(stream->cause);
+td_code td_http2_fail_reset(const td_stream *stream, td_error *error) {
+  td_code code = stream->cause == NGHTTP2_REFUSED_STREAM        ? TD_UNAVAILABLE
+                 : stream->cause == NGHTTP2_CANCEL              ? TD_CANCELLED
+                 : stream->cause == NGHTTP2_ENHANCE_YOUR_CALM   ? TD_RESOURCE_EXHAUSTED
+                 : stream->cause == NGHTTP2_INADEQUATE_SECURITY ? TD_PERMISSION_DENIED
+                                                                : TD_INTERNAL;
+  return td_fail(error, code, "the call was reset with %s", nghttp2_http2_strerror(stream->cause));
 }
 
 // A stock gRPC server hangs up on a client that sends a PING more often than every five minutes. It

@@ -23,10 +23,10 @@ TD_MUST_USE td_code td_http2_call(td_http2 *http2, td_stream *stream, const char
 // Resets the stream unless it is complete. No more events come for it, so it may be freed at once.
 void td_http2_leave(td_http2 *http2, td_stream *stream);
 
-// For `close`: whether the server has promised that it did nothing with the request, and HTTP/2's
-// name for the cause.
+// For `close`: whether the server has promised that it did nothing with the request, and the
+// failure as gRPC has it.
 bool td_http2_was_refused(const td_stream *stream);
-const char *td_http2_cause_name(const td_stream *stream);
+td_code td_http2_fail_reset(const td_stream *stream, td_error *error);
 
 // Has a live server send something.
 void td_http2_probe(td_http2 *http2);

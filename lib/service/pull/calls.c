@@ -170,11 +170,11 @@ static void on_sent(td_stream *stream) {
 static void on_close(td_stream *stream) {
   td_pull *pull = (td_pull *)stream;
   stream->id = 0;
-  td_error_set(&pull->error, "the call was reset with %s", td_http2_cause_name(stream));
+  td_code code = td_http2_fail_reset(stream, &pull->error);
   if (td_http2_was_refused(stream) && !pull->has_headers)
     pass_on(pull);
   else
-    end(pull, TD_UNAVAILABLE);
+    end(pull, code);
 }
 
 const td_http2_events td_channel_events = {
@@ -195,6 +195,21 @@ void td_channel_fail_all(struct td_pulls *pulls, td_code code, const td_error *c
   for (td_pull *pull; (pull = TAILQ_FIRST(pulls));) {
     pull->error = *cause;
     end(pull, code);
+  }
+}
+
+// A worker that was only paused will hear of this failure, and ClusterCoordinator holds any
+// UNAVAILABLE against the ps that returned it. After CANCELLED it runs the step again. A key starts
+// with the sender's name, and has the receiver's after a semicolon.
+static td_code code_of_silence(const char *key) {
+  bool is_from_worker_to_ps = td_starts_with(key, "/job:worker/") && strstr(key, ";/job:ps/");
+  return is_from_worker_to_ps ? TD_CANCELLED : TD_UNAVAILABLE;
+}
+
+void td_channel_fail_silent(struct td_pulls *pulls, const td_error *cause) {
+  for (td_pull *pull; (pull = TAILQ_FIRST(pulls));) {
+    pull->error = *cause;
+    end(pull, code_of_silence(pull->request.key));
   }
 }
 

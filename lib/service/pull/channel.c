@@ -25,13 +25,17 @@ bool td_channel_is_idle(const td_channel *channel) {
 
 // Ending
 
-static void end_calls(td_channel *self, td_code code, const td_error *cause) {
-  td_channel_fail_all(&self->open, code, cause);
-  td_channel_fail_all(&self->waiting, code, cause);
+static void take_leave(td_channel *self) {
   if (self->is_closing) return;
   self->is_closing = true;
   td_http2_go_away(self->http2);
   td_http2_write(self->http2);
+}
+
+static void end_calls(td_channel *self, td_code code, const td_error *cause) {
+  td_channel_fail_all(&self->open, code, cause);
+  td_channel_fail_all(&self->waiting, code, cause);
+  take_leave(self);
 }
 
 void td_channel_fail(td_channel *channel, td_code code, const td_error *cause) {
@@ -90,7 +94,9 @@ static void keep_time(td_channel *self, uint64_t now) {
   td_error cause;
   td_error_set(&cause, "the peer has given no sign of life for %.1f s",
                (double)(now - self->heard) / 1e6);
-  end_calls(self, TD_UNAVAILABLE, &cause);
+  td_channel_fail_silent(&self->open, &cause);
+  td_channel_fail_silent(&self->waiting, &cause);
+  take_leave(self);
 }
 
 static bool may_call(const td_channel *self) {
@@ -111,7 +117,7 @@ static void resume(td_session *session) {
     lose(self, "the peer broke off, or broke the rules of HTTP/2");
   } else if (!td_http2_takes_calls(self->http2)) {
     td_channel_pass_on(self, &(td_error){"the peer is going away"});
-    if (td_channel_is_idle(self)) lose(self, "");
+    if (td_channel_is_idle(self)) take_leave(self);
   }
 }
 
