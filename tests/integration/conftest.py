@@ -3,7 +3,7 @@ import resource
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "http2", "rpc", "wire")
+pytest.register_assert_rewrite("harness", "http2", "pulls", "rpc", "wire")
 
 from harness import DOUBLES, REAL_GPU, Daemon  # noqa: E402
 from wire import Peer  # noqa: E402

@@ -1,17 +1,23 @@
 """Workers on other hosts: network namespaces, each with a link of its own to the daemon's."""
 
+import ctypes
 import io
 import json
 import secrets
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from clients import background, credentials, finish, save_random
+from contexts import value
 from harness import MIB, TENSORCTL, TIMEOUT, eventually, read_until, run
-from wire import request
+from http2 import Connection
+from pulls import Listener, Task, pulled, reply_with
+from rpc import fails
+from wire import PERMISSION_DENIED, UNAVAILABLE, request
 
 SERVER_IP = "10.9.0.1"
 TLS, CLEARTEXT = f"tls:{SERVER_IP}:2222", f"{SERVER_IP}:2223"
@@ -32,6 +38,17 @@ class Host:
 
     def tensorctl(self, *arguments):
         return *self.inside, TENSORCTL, *arguments
+
+    def make(self, kind, *arguments):
+        """Calls `kind` on a thread in this host, where the sockets that it opens will stay."""
+
+        def enter_and_make():
+            with open(f"/run/netns/{self.name}") as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+            return kind(*arguments)
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(enter_and_make).result()
 
     def throttle(self, rate):
         shape = "tbf", "rate", rate, "burst", "128k", "latency", "50ms"
@@ -176,3 +193,59 @@ def test_many_sends_in_flight_over_tls_do_not_wait_for_each_other(network, serve
     serve()
     bench = "bench", "--size=16", "--window=14000", "--duration=1ms"
     run(*worker.tensorctl(*bench, *AS_WRITER))
+
+
+def task_from(client, **others):
+    """A context that `client` has made. The test then uses it by the daemon's Unix socket."""
+    with client.make(Connection, CLEARTEXT) as creator:
+        return Task("unix:socket", creator=creator, **others)
+
+
+def test_a_client_that_names_itself_localhost_is_called_where_it_came_from(network, serve):
+    clients = network.add_worker(), network.add_worker()
+    serve("--allow=10.9.0.0/24", "--allow=127.0.0.0/8", listen=[CLEARTEXT])
+    with ExitStack() as stack:
+        ours = stack.enter_context(network.server.make(Listener, "127.0.0.1", 7000))
+        theirs = [stack.enter_context(each.make(Listener, each.address, 7000)) for each in clients]
+        for host in "localhost", "127.0.0.1", "0.0.0.0", "[::1]", "[::ffff:127.0.0.1]":
+            for client, listener in zip(clients, theirs, strict=True):
+                with task_from(client, localhost=f"{host}:7000") as task:
+                    pull = task.pull(sender="localhost")
+                    callee = listener.accept()
+                    callee.answer(callee.call(), reply_with(value(2)))
+                    assert pulled(pull) == value(2)
+        # The resolver takes this for 127.0.0.1, as it often does a host's own name.
+        with (
+            task_from(clients[0], worker="127.1:7000") as task,
+            fails(PERMISSION_DENIED, "calls loopback only for a client that came from there"),
+        ):
+            task.pull().result()
+        assert not ours.is_called()
+
+
+def test_only_hosts_on_the_list_are_called(network, serve):
+    client, stranger = network.add_worker(), network.add_worker()
+    serve(f"--allow={client.address}/32", listen=[CLEARTEXT])
+    with (
+        stranger.make(Listener, stranger.address) as listener,
+        task_from(client, worker=listener.address) as task,
+    ):
+        with fails(PERMISSION_DENIED, f"add --allow {stranger.address}"):
+            task.pull().result()
+        assert not listener.is_called()
+
+
+def test_a_pull_from_a_host_that_has_vanished_fails(network, serve):
+    client = network.add_worker()
+    serve("--allow=10.9.0.0/24", "--stall-timeout=1s", "--handshake-timeout=1s", listen=[CLEARTEXT])
+    with (
+        client.make(Listener, client.address) as listener,
+        task_from(client, chief=listener.address) as task,
+    ):
+        pull = task.pull(sender="chief")
+        listener.accept().call()
+        network.cut(client)
+        with fails(UNAVAILABLE, "no sign of life"):
+            pull.result()
+        with fails(UNAVAILABLE, "cannot connect"):
+            task.pull(sender="chief").result()
