@@ -10,7 +10,8 @@
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
-#   make test-frameworks  that wheel, with PyTorch, JAX and TensorFlow; bench-python: beside C
+#   make test-wheel       installing that; test-git-install: from git; bench-python: beside C
+#   make test-frameworks  the package with PyTorch and JAX
 #   make install    under DESTDIR and PREFIX
 #   make deb        Debian packages, in build/deb; test-deb checks them, and test-systemd runs them
 

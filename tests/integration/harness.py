@@ -37,9 +37,8 @@ def load_vectors(name):
 
 def run(*command, status=0, **options):
     options.setdefault("stdout", subprocess.PIPE)
-    result = subprocess.run(
-        [str(word) for word in command], stderr=subprocess.PIPE, timeout=TIMEOUT, **options
-    )
+    options.setdefault("timeout", TIMEOUT)
+    result = subprocess.run([str(word) for word in command], stderr=subprocess.PIPE, **options)
     result.stderr = result.stderr.decode()
     assert result.returncode == status, result.stderr
     return result

@@ -1,16 +1,32 @@
-.PHONY: test-python test-frameworks bench-python
+.PHONY: test-python test-wheel test-git-install test-frameworks bench-python
 
-# Python itself has no sanitizer, so that is loaded ahead of it. Python frees little at its end, and
-# the tests fork with threads running.
-SANITIZER_RUNTIME = $(if $(findstring address,$(SANITIZE)),libasan.so,$(if $(findstring thread,$(SANITIZE)),libtsan.so))
-PYTHON_SANITIZER = $(if $(SANITIZER_RUNTIME),LD_PRELOAD=$$($(CC) -print-file-name=$(SANITIZER_RUNTIME)) \
-  ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=die_after_fork=0)
-RUN_PYTHON_TESTS = PYTHONPATH=$(TENSORD_BUILD)/python $(PYTHON_SANITIZER) SANITIZE=$(SANITIZE) \
-  $(VENV)/bin/python -B -m pytest -o pythonpath=tests/integration tests/python
+# $(call test_package,INTERPRETER,FOLDER OF THE PACKAGE,TESTS)
+test_package = PYTHONPATH='$(abspath $(2))' $(1) -m pytest \
+  -o 'pythonpath=tests/integration tests/python' $(3)
 
+# Python has no sanitizer of its own, so that is loaded ahead of it. It frees little at its end.
+PYTHON_SANITIZER = $(if $(findstring address,$(SANITIZE)), \
+  LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0)
+RUN_PYTHON_TESTS = $(PYTHON_SANITIZER) $(call test_package,$(VENV)/bin/python,$(BUILD)/python,tests/python)
+
+# With ThreadSanitizer loaded so, /bin/sh crashes, and tensord.serve() needs that.
+ifeq ($(findstring thread,$(SANITIZE)),)
 test test-python test-gpu: python $(DOUBLES) $(VENV)/requirements.installed
+else
+RUN_PYTHON_TESTS = echo 'The Python tests do not run under ThreadSanitizer.'
+endif
+
 test-python:
 	@$(RUN_PYTHON_TESTS) $(PYTEST_FLAGS)
+
+$(WHEEL)/site: $(WHEEL)/built
+	$(call say,UNPACK) $(PYTHON) -m zipfile --extract $(WHEEL)/*.whl $@ && chmod +x $@/tensord/bin/*
+
+test-wheel: $(WHEEL)/site $(VENV)/requirements.installed $(TENSORFLOW)/installed
+	@$(call test_package,$(VENV)/bin/python,$<,tests/wheel) $(PYTEST_FLAGS)
+
+test-git-install: python $(VENV)/requirements.installed
+	@$(call test_package,$(VENV)/bin/python,$(BUILD)/python,tests/wheel) -m large $(PYTEST_FLAGS)
 
 # conda-forge has a PyTorch of 200 MB. PyPI's comes with several GB of CUDA.
 FRAMEWORKS := build/frameworks
@@ -24,14 +40,13 @@ $(FRAMEWORKS)/installed: tests/frameworks-requirements.txt | packages
 	$(call say,PIP) rm -rf $(@D) && $(CREATE_FRAMEWORKS) && \
 	  $(@D)/bin/pip install --quiet --no-compile --root-user-action=ignore --requirement $< && touch $@
 
-# These tests use the package as the wheel has it.
-$(WHEEL)/site: $(WHEEL)/built
-	$(call say,UNPACK) $(PYTHON) -m zipfile --extract $(WHEEL)/*.whl $@ && chmod +x $@/tensord/bin/*
+test-frameworks: python $(FRAMEWORKS)/installed
+	@$(call test_package,$(FRAMEWORKS)/bin/python,$(BUILD)/python,tests/frameworks) $(PYTEST_FLAGS)
 
-test-frameworks: $(WHEEL)/site $(FRAMEWORKS)/installed $(TENSORFLOW)/installed
-	@PYTHONPATH=$(abspath $<) $(FRAMEWORKS)/bin/python -m pytest -o pythonpath=tests/integration \
-	  tests/frameworks $(PYTEST_FLAGS)
+$(BUILD)/tests/bench/c_client: $(call objects,tests/bench/python/c_client.c client/cli/workload.c) \
+    $(CLIENT) $(CORE)
+	$(call say,LD) $(LINK) $^ $(CLIENT_LIBS) $(CORE_LIBS) -o $@
 
-bench-python: python $(VENV)/requirements.installed \
+bench-python: $(BUILD)/tests/bench/c_client python $(VENV)/requirements.installed \
     $(VENV)/large-requirements.installed
-	@PYTHONPATH=$(TENSORD_BUILD)/python $(VENV)/bin/python -B tests/bench/beside_c.py $(BENCH)
+	@PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -B tests/bench/python/beside_c.py $< $(BENCH)

@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import pickle
+import re
 import resource
 import subprocess
 from collections.abc import Mapping
@@ -78,6 +79,16 @@ def test_mapping_touches_no_data(store):
     array = store.fetch("a")[0]
     assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 256
     assert array.all()
+
+
+def test_readers_share_one_copy_of_the_memory(store):
+    store.send("a", np.ones(8 * MIB, "u1"), device="SHM:0")
+    bundles = [store.fetch("a") for _ in range(8)]
+    assert all(bundle[0].all() for bundle in bundles)
+    pattern = rf"{re.escape(bundles[0].info.path)}\n.*?^Pss: *(\d+) kB"
+    shares = re.findall(pattern, Path("/proc/self/smaps").read_text(), re.DOTALL | re.MULTILINE)
+    assert len(shares) == 8
+    assert 1024 * sum(map(int, shares)) == pytest.approx(8 * MIB, rel=0.01)
 
 
 @pytest.mark.parametrize("lend", [lambda b: b[0], lambda b: np.from_dlpack(b.dlpack()[0])])

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from . import _dtypes, _native
 from ._cuda import GpuMemory, on_host
 from ._dtypes import DType
-from ._memory import Array, array_at
+from ._memory import ALIGNMENT, Array, aligned_copy, array_at
 
 CPU, CUDA, CUDA_HOST, ROCM_HOST = 1, 2, 3, 11
 _HOST = CPU, 0
@@ -33,6 +35,16 @@ def borrow(producer: Any) -> tuple[DType, Array]:
         raise BufferError("it has no memory of its own")
     dtype = _dtypes.BY_DLPACK[kind]
     return dtype, array_at(capsule, address, dtype.carrier, shape, strides)
+
+
+def borrow_or_convert(producer: Any) -> tuple[DType, Array]:
+    try:
+        return borrow(producer)
+    except Exception:  # Each framework has its own for what its DLPack cannot carry.
+        if not hasattr(producer, "__array__"):
+            raise
+    array = np.asarray(producer)
+    return _dtypes.of_numpy(array.dtype), array
 
 
 class DLPackTensor:
@@ -66,6 +78,9 @@ class DLPackTensor:
     ) -> Any:
         if self._dtype.dlpack is None:
             raise BufferError(f"DLPack cannot carry {self._dtype.name}")
+        # TensorFlow names no version, and ends the process if a kernel meets unaligned data.
+        if max_version is None and copy is None and self._device == _HOST:
+            copy = self._address % ALIGNMENT != 0
         tensor = self._placed(dl_device or self._device, copy)
         strides = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
         layout = self._dtype.dlpack, self.shape, strides
@@ -80,7 +95,7 @@ class DLPackTensor:
         if device != _HOST or copy is False:
             raise BufferError("it comes as it is, or as a copy on the host")
         array = on_host(self._owner, self._address, self._dtype.carrier, self.shape)
-        return of_array(array.copy() if self._device == _HOST else array, self._dtype)
+        return of_array(aligned_copy(array) if self._device == _HOST else array, self._dtype)
 
     def _as(self, dtype: DType) -> DLPackTensor:
         return DLPackTensor(self._owner, self._address, dtype, self.shape)

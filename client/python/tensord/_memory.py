@@ -7,6 +7,8 @@ import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
 
+ALIGNMENT = 64
+
 
 class _Loan:
     """An array keeps this as its base, and so keeps the owner."""
@@ -34,3 +36,11 @@ def array_at(
         "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
     }
     return np.asarray(_Loan(owner, interface))
+
+
+def aligned_copy(array: Array) -> Array:
+    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % ALIGNMENT
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

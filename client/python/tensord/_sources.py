@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _dlpack, _dtypes, _native, _torch
+from . import _dlpack, _dtypes, _native, _tensorflow, _torch
 from ._bundle import Bundle, Key, about
 from ._dtypes import DType
 from ._memory import Array
@@ -56,13 +56,10 @@ def _borrow(value: Any) -> tuple[DType, Array]:
             raise TypeError("a masked array would lose its mask; send filled(), or both parts")
     elif _torch.is_tensor(value):
         return _torch.borrow(value)
+    elif _tensorflow.is_tensor(value):
+        return _tensorflow.borrow(value)
     elif hasattr(value, "__dlpack__"):
-        try:
-            return _dlpack.borrow(value)
-        except Exception:
-            # Each framework has its own exception for what DLPack cannot carry, such as strings.
-            if not hasattr(value, "__array__"):
-                raise
+        return _dlpack.borrow_or_convert(value)
     array = np.asarray(value)
     if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
         array = np.asarray(value, object)  # Those dtypes drop the NULs that end a string.

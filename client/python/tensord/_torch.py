@@ -15,6 +15,8 @@ def is_tensor(value: object) -> bool:
 
 
 def dtype_of(tensor: Any) -> DType:
+    if tensor.is_meta:
+        raise TypeError("a tensor on the meta device has no memory")
     if tensor.is_quantized:
         raise TypeError("a quantized tensor would lose its scale; send int_repr() or dequantize()")
     return _dtypes.named(str(tensor.dtype).removeprefix("torch."))
@@ -46,8 +48,9 @@ def from_dlpack(lent: _dlpack.DLPackTensor) -> Any:
     if wanted is None or dtype.dlpack is None:
         raise TypeError(f"PyTorch has no {dtype.name}")
     if dtype.carrier.itemsize == 1:
-        return torch.from_dlpack(lent._as(_dtypes.BY_NAME["uint8"])).view(wanted)
-    return torch.from_dlpack(lent)
+        lent = lent._as(_dtypes.BY_NAME["uint8"])
+    tensor = torch.from_dlpack(lent.__dlpack__(copy=False))
+    return tensor if tensor.dtype == wanted else tensor.view(wanted)
 
 
 def assign(tensor: Any, array: Array, dtype: DType) -> None:
