@@ -1,5 +1,6 @@
-# Of the formats it needs only its own, and so does without libzip.
-DAEMON_OBJECTS := $(call objects,$(wildcard daemon/*.c lib/format/stored_*.c) lib/format/safetensors_header.c) \
+# Of the formats it needs only its own and checkpoints, and so does without libzip.
+DAEMON_FORMATS := stored_* safetensors_header checkpoint_* assemble region table buffered input
+DAEMON_OBJECTS := $(call objects,$(wildcard daemon/*.c $(DAEMON_FORMATS:%=lib/format/%.c))) \
   $(SERVICE_OBJECTS) $(filter-out $(BUILD)/obj/lib/format/%,$(CORE_OBJECTS))
 
 all: $(BUILD)/bin/tensord

@@ -83,6 +83,8 @@ static const td_flag settings[] = {
     {"plugin", 0, TD_FLAG_LIST, "FILE",
      "load ops and kernels from this shared object; may be repeated", FIELD(plugins),
      .check = check_file},
+    {"checkpoint-dir", 0, TD_FLAG_TEXT, "DIR",
+     "let TensorFlow save and restore checkpoints inside this folder", FIELD(checkpoint_dir)},
     {"job", 0, TD_FLAG_TEXT, "NAME", "the job in the devices' full names (worker)", FIELD(job),
      .check = td_check_job_name},
     {"task", 0, TD_FLAG_COUNT, "N", "the task in the devices' full names (0)", FIELD(task),

@@ -27,6 +27,7 @@ typedef struct td_config {
   uint64_t gpu_limit;
   bool no_gpu;
   td_flag_list plugins;
+  const char *checkpoint_dir;
   const char *job;
   uint64_t task;
 

@@ -2,7 +2,9 @@
 #ifndef TD_DAEMON_DAEMON_H
 #define TD_DAEMON_DAEMON_H
 
+#include "base/confined.h"
 #include "daemon/gate.h"
+#include "service/bridge.h"
 #include "service/call.h"
 #include "service/eager/contexts.h"
 #include "service/pull/inbox.h"
@@ -19,6 +21,8 @@ typedef struct td_daemon {
   td_registry *registry;
   td_executor *executor;
   td_pullers pullers;
+  td_store_bridge bridge;
+  td_path checkpoint_dir;
   td_service service;
   td_endpoint endpoints[TD_MAX_ENDPOINTS];
   size_t endpoint_count;

@@ -88,7 +88,16 @@ static td_code open_functions(td_daemon *daemon, td_error *error) {
   return code;
 }
 
+static td_code fill_environment(td_daemon *daemon, td_error *error) {
+  td_environment *environment = &daemon->service.environment;
+  environment->bridge = td_store_bridge_init(&daemon->bridge, &daemon->service);
+  if (td_is_empty(daemon->config.checkpoint_dir)) return TD_OK;
+  environment->checkpoint_dir = daemon->checkpoint_dir.text;
+  return td_confined_root(daemon->config.checkpoint_dir, &daemon->checkpoint_dir, error);
+}
+
 static td_code serve(td_daemon *daemon, td_error *error) {
+  TD_TRY(fill_environment(daemon, error));
   // From here until the save, what was restored is in memory alone, so a signal must wait.
   td_hold_signals(true);
   TD_TRY(open_store(daemon, error));

@@ -7,6 +7,7 @@
 #include "base/pool.h"
 #include "base/text.h"
 #include "format/stored.h"
+#include "tensor/content.h"
 #include "tensor/tensor.h"
 
 enum { LEAST_TO_WRITE_BEHIND = 4 * TD_CHUNK_SIZE };
@@ -65,6 +66,25 @@ td_code td_bundle_read(const td_bundle *bundle, size_t index, uint64_t offset, v
                                      size, error);
   memcpy(data, (const char *)td_bundle_view(bundle, index).data + offset, size);
   return TD_OK;
+}
+
+// Kernels trust a tensor's content, and what is on SHM or a GPU has no checksum to vouch for it.
+td_code td_bundle_load(const td_bundle *bundle, size_t index, td_allocator *allocator,
+                       td_tensor **out_tensor, td_error *error) {
+  if (!bundle->storage) {
+    *out_tensor = td_tensor_retain(bundle->slots[index].tensor);
+    return TD_OK;
+  }
+  td_view view = td_bundle_view(bundle, index);
+  if (view.size == 0) return td_tensor_adopt(allocator, &view, NULL, out_tensor, error);
+  void *data = td_data_allocate(allocator, view.size, error);
+  if (!data) return TD_RESOURCE_EXHAUSTED;
+  view.data = data;
+  td_code code = td_bundle_read(bundle, index, 0, data, view.size, error);
+  if (code == TD_OK && td_content_check_all(&view, error)) code = TD_DATA_LOSS;
+  if (code == TD_OK) return td_tensor_adopt(allocator, &view, data, out_tensor, error);
+  td_data_deallocate(allocator, data, view.size);
+  return code;
 }
 
 // Reads a bundle's stream in order. From a device it takes a chunk at a time, however small the

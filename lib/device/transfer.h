@@ -33,6 +33,10 @@ void td_upload_fini(td_upload *upload);
 TD_MUST_USE td_code td_bundle_copy(const td_bundle *source, td_device *device, const char *name,
                                    td_bundle **out_bundle, td_error *error);
 
+// Gives a tensor with its data: on a CPU the bundle's own, and otherwise a copy.
+TD_MUST_USE td_code td_bundle_load(const td_bundle *bundle, size_t index, td_allocator *allocator,
+                                   td_tensor **out_tensor, td_error *error);
+
 // Fails with TD_DATA_LOSS if the bundle is known to be damaged. This does not block.
 TD_MUST_USE td_code td_bundle_check_known(const td_bundle *bundle, td_error *error);
 

@@ -221,6 +221,23 @@ td_code td_kernel_check_cancelled(td_kernel_context *context) {
              : TD_OK;
 }
 
+static void compute_blocking(void *subject) {
+  td_kernel_context *context = subject;
+  td_workers *waiters = &context->run->function->executor->waiters;
+  td_code code = td_kernel_check_cancelled(context);
+  td_kernel_finish_soon(context, code ? code : context->blocking(context->step->kernel, context));
+  td_workers_let_go(waiters);
+}
+
+td_code td_kernel_block(td_kernel_context *context, td_blocking_compute *compute) {
+  td_workers *waiters = &context->run->function->executor->waiters;
+  TD_TRY(td_workers_hold(waiters, &context->error));
+  context->blocking = compute;
+  context->finishing = (td_task){.run = compute_blocking, .subject = context};
+  td_workers_post(waiters, &context->finishing);
+  return TD_PENDING;
+}
+
 size_t td_kernel_threads(const td_kernel_context *context) {
   return context->run->function->executor->workers.limit;
 }

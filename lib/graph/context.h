@@ -48,6 +48,14 @@ void td_kernel_finish(td_kernel_context *context, td_code code);
 // The same, but it leaves the work to one of the executor's threads, so any lock may be held.
 void td_kernel_finish_soon(td_kernel_context *context, td_code code);
 
+enum { TD_MAX_BLOCKED_KERNELS = 16 }; // More wait their turn.
+
+typedef td_code td_blocking_compute(void *kernel, td_kernel_context *context);
+
+// For a kernel that waits for files or devices. It is finished by `compute`, on a thread that other
+// kernels do not need. Returns TD_PENDING, or fails.
+TD_MUST_USE td_code td_kernel_block(td_kernel_context *context, td_blocking_compute *compute);
+
 td_tensor *const *td_kernel_inputs(const td_kernel_context *context);
 td_tensor *const *td_kernel_outputs(const td_kernel_context *context); // Those given so far.
 

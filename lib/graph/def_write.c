@@ -23,49 +23,8 @@ void td_serialized_fini(td_serialized *serialized) {
   *serialized = (td_serialized){0};
 }
 
-static void put_raw(td_encoding *out, const void *data, size_t size) {
-  if (out->data && size) memcpy(out->data + out->size, data, size);
-  out->size = td_add(out->size, size);
-}
-
-static void put_varint(td_encoding *out, uint64_t value) {
-  if (out->data) td_varint_store(out->data + out->size, value);
-  out->size = td_add(out->size, td_varint_size(value));
-}
-
-static void put_tag(td_encoding *out, uint32_t field, td_wire_type type) {
-  put_varint(out, field << 3 | type);
-}
-
-void td_emit_number(td_encoding *out, uint32_t field, uint64_t value) {
-  if (value == 0) return;
-  put_tag(out, field, TD_WIRE_VARINT);
-  put_varint(out, value);
-}
-
-void td_emit_bytes(td_encoding *out, uint32_t field, td_span bytes) {
-  put_tag(out, field, TD_WIRE_BYTES);
-  put_varint(out, bytes.size);
-  put_raw(out, bytes.data, bytes.size);
-}
-
 static void put_text(td_encoding *out, uint32_t field, const char *text) {
   if (!td_is_empty(text)) td_emit_bytes(out, field, td_span_of(text));
-}
-
-size_t td_emit_begin(td_encoding *out, uint32_t field) {
-  put_tag(out, field, TD_WIRE_BYTES);
-  return out->size;
-}
-
-// The length goes ahead of the message, which is moved up to make room.
-void td_emit_end(td_encoding *out, size_t start) {
-  size_t length = out->size - start;
-  if (out->data) {
-    memmove(out->data + start + td_varint_size(length), out->data + start, length);
-    td_varint_store(out->data + start, length);
-  }
-  out->size = td_add(out->size, td_varint_size(length));
 }
 
 static void put_attrs(td_encoding *out, uint32_t field, td_attrs attrs);
@@ -74,7 +33,7 @@ void td_emit_tensor(td_encoding *out, const td_view *view) {
   size_t head_size = td_tensor_encode_head(view, NULL, 0);
   if (out->data) td_tensor_encode_head(view, out->data + out->size, head_size);
   out->size = td_add(out->size, head_size);
-  put_raw(out, view->data, view->size);
+  td_emit_raw(out, view->data, view->size);
 }
 
 void td_emit_shape(td_encoding *out, const td_attr_value *value) {
@@ -91,29 +50,29 @@ void td_emit_shape(td_encoding *out, const td_attr_value *value) {
 static void put_content(td_encoding *out, td_attr_kind kind, const td_attr_value *value) {
   switch (kind) {
   case TD_ATTR_INT:
-    put_varint(out, (uint64_t)value->integer);
+    td_emit_varint(out, (uint64_t)value->integer);
     break;
   case TD_ATTR_FLOAT:
-    put_raw(out, &value->real, sizeof value->real);
+    td_emit_raw(out, &value->real, sizeof value->real);
     break;
   case TD_ATTR_BOOL:
-    put_varint(out, value->boolean);
+    td_emit_varint(out, value->boolean);
     break;
   case TD_ATTR_TYPE:
-    put_varint(out, value->type);
+    td_emit_varint(out, value->type);
     break;
   case TD_ATTR_SHAPE:
     td_emit_shape(out, value);
     break;
   case TD_ATTR_TENSOR:
-    put_raw(out, value->tensor.proto.data, value->tensor.proto.size);
+    td_emit_raw(out, value->tensor.proto.data, value->tensor.proto.size);
     break;
   case TD_ATTR_FUNC:
     put_text(out, TD_NAMED_ATTRS_NAME, value->func.name);
     put_attrs(out, TD_NAMED_ATTRS_ATTR, value->func.attrs);
     break;
   default:
-    put_raw(out, value->string.data, value->string.size);
+    td_emit_raw(out, value->string.data, value->string.size);
   }
 }
 
@@ -123,7 +82,7 @@ static void put_values(td_encoding *out, const td_attr *attr) {
   const td_attr_fields *fields = td_attr_fields_of(attr->kind);
   bool is_number = fields->wire != TD_WIRE_BYTES;
   if (is_number && !attr->is_list) {
-    put_tag(out, fields->single, fields->wire);
+    td_emit_tag(out, fields->single, fields->wire);
     put_content(out, attr->kind, attr->values);
     return;
   }

@@ -3,27 +3,14 @@
 #ifndef TD_GRAPH_DEF_WRITE_H
 #define TD_GRAPH_DEF_WRITE_H
 
-#include "base/span.h"
+#include "codec/emit.h"
 #include "graph/def.h"
 #include "tensord/builder.h"
-
-typedef struct td_encoding {
-  uint8_t *data; // NULL while the message is only being measured.
-  size_t size;
-} td_encoding;
 
 // Calls `put` twice, to measure and then to write. Fails with TD_RESOURCE_EXHAUSTED.
 TD_MUST_USE td_code td_serialize(td_allocator *allocator,
                                  void (*put)(td_encoding *out, const void *subject),
                                  const void *subject, td_serialized *out_message, td_error *error);
-
-// The first leaves out a zero.
-void td_emit_number(td_encoding *out, uint32_t field, uint64_t value);
-void td_emit_bytes(td_encoding *out, uint32_t field, td_span bytes);
-
-// What is put between these two is a nested message. The second takes what the first returned.
-size_t td_emit_begin(td_encoding *out, uint32_t field);
-void td_emit_end(td_encoding *out, size_t start);
 
 // The fields of a TensorShapeProto.
 void td_emit_shape(td_encoding *out, const td_attr_value *value);

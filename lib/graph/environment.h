@@ -10,6 +10,8 @@ typedef struct td_environment {
   const char *device; // The full name of the one that it runs on, as its caller knows it.
   struct td_rendezvous *rendezvous;
   struct td_variables *variables;
+  struct td_bridge *bridge;
+  const char *checkpoint_dir; // From td_confined_root.
 } td_environment;
 
 // td_function_start, in an environment.

@@ -41,12 +41,14 @@ td_code td_executor_create(const td_executor_options *options, td_executor **out
   if (!executor) return TD_RESOURCE_EXHAUSTED;
   executor->options = known;
   td_workers_init(&executor->workers, td_min(known.threads, TD_MAX_WORKERS));
+  td_workers_init(&executor->waiters, TD_MAX_BLOCKED_KERNELS);
   return TD_OK;
 }
 
 void td_executor_destroy(td_executor *executor) {
   if (!executor) return;
   td_workers_fini(&executor->workers);
+  td_workers_fini(&executor->waiters);
   td_deallocate(NULL, executor, sizeof *executor);
 }
 

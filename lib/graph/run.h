@@ -12,6 +12,7 @@
 struct td_executor {
   td_executor_options options;
   td_workers workers;
+  td_workers waiters; // For td_kernel_block.
 };
 
 struct td_function {
@@ -69,8 +70,9 @@ struct td_kernel_context {
   const td_step *step;
   td_tensor **inputs;
   struct td_scratch *scratch;
-  td_task finishing; // These two are for td_kernel_finish_soon.
+  td_task finishing; // These are for td_kernel_finish_soon and td_kernel_block.
   td_code code;
+  td_blocking_compute *blocking;
   td_error error;
   td_tensor *outputs[]; // And after them a bool for each: whether it is dead.
 };

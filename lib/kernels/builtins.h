@@ -42,6 +42,8 @@ extern const td_builtin td_scatter_ops[];
 extern const td_builtin td_optimizer_ops[];
 extern const td_builtin td_random_ops[];
 extern const td_builtin td_select_ops[];
+extern const td_builtin td_string_ops[];
+extern const td_builtin td_checkpoint_ops[];
 extern const td_builtin td_fill_ops[];
 extern const td_builtin td_cast_ops[];
 extern const td_builtin td_functional_ops[];

@@ -2,10 +2,8 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "tensor/bundle.h"
-#include "tensor/content.h"
+#include "device/transfer.h"
 #include "tensor/names.h"
-#include "tensor/tensor.h"
 
 static td_bundle **bundles_of(const td_arguments *self, size_t *out_count) {
   *out_count = self->bundles.size / sizeof(td_bundle *);
@@ -44,29 +42,11 @@ static td_code find_bundle(td_arguments *self, td_call *call, const char *name,
   return code;
 }
 
-// Kernels trust a tensor's content, and what is on SHM or a GPU has no checksum to vouch for it.
-static td_code download(const td_bundle *bundle, size_t index, td_allocator *allocator,
-                        td_tensor **out_tensor, td_error *error) {
-  td_view view = td_bundle_view(bundle, index);
-  if (view.size == 0) return td_tensor_adopt(allocator, &view, NULL, out_tensor, error);
-  void *data = td_data_allocate(allocator, view.size, error);
-  if (!data) return TD_RESOURCE_EXHAUSTED;
-  view.data = data;
-  td_code code = td_bundle_read(bundle, index, 0, data, view.size, error);
-  if (code == TD_OK && td_content_check_all(&view, error)) code = TD_DATA_LOSS;
-  if (code == TD_OK) return td_tensor_adopt(allocator, &view, data, out_tensor, error);
-  td_data_deallocate(allocator, data, view.size);
-  return code;
-}
-
 static td_code add_tensor(td_arguments *self, const td_bundle *bundle, size_t index,
                           td_error *error) {
   TD_TRY(td_check_tensor_count(self->count + 1, error));
   td_tensor *tensor;
-  if (bundle->storage)
-    TD_TRY(download(bundle, index, self->array.allocator, &tensor, error));
-  else
-    tensor = td_tensor_retain(bundle->slots[index].tensor);
+  TD_TRY(td_bundle_load(bundle, index, self->array.allocator, &tensor, error));
   td_code code = td_bytes_append(&self->array, &tensor, sizeof(td_tensor *), error);
   if (code) td_tensor_release(tensor);
   self->tensors = (td_tensor *const *)self->array.data;
