@@ -5,6 +5,7 @@ import random
 import socket
 import struct
 import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -177,6 +178,7 @@ def test_every_encoding_of_a_tensor_is_read(task, listener):
     callee = listener.accept()
     for stream, request in take_calls(callee, len(cases)):
         callee.answer(stream, reply_with(cases[int(name_in(request.rendezvous_key))][0]))
+    callee.socket.shutdown(socket.SHUT_WR)  # What has come no longer needs the connection.
     assert [pulled(pull) for pull in pulls] == [expected for _, expected in cases]
 
 
@@ -361,6 +363,21 @@ def test_a_peer_that_takes_no_connections_times_out(connect, listener):
         task.pull().result()
 
 
+def test_a_connection_that_is_being_made_yields_to_a_cancel_and_to_a_stop(connect, listener):
+    task = connect("--handshake-timeout=5m", "--stop-timeout=5m")
+    listener.socket.listen(0)
+    with socket.create_connection(("127.0.0.1", listener.port)):
+        pull = task.pull()
+        eventually(lambda: gauges(task.daemon)["pull_connections"] == 1)
+        pull.cancel()
+        eventually(lambda: gauges(task.daemon)["pull_connections"] == 0)
+        pull = task.pull()
+        eventually(lambda: gauges(task.daemon)["pull_connections"] == 1)
+        task.daemon.stop()
+    with fails(UNAVAILABLE, "stopping"):
+        pull.result()
+
+
 @pytest.mark.parametrize("host", ["localhost", "0.0.0.0", "[::ffff:127.0.0.1]"])
 def test_other_spellings_of_loopback(connect, listener, host):
     pull = connect(address=f"{host}:{listener.port}").pull()
@@ -383,6 +400,22 @@ def test_calls_that_the_peer_has_not_taken_are_repeated(task, listener):
     answer_by_name(old, [taken])
     assert list(run.result().tensor) == [value(1), value(2), value(3)]
     old.drain()
+
+
+def test_a_connection_that_has_been_quiet_is_tried_before_it_is_trusted(task, listener):
+    pull = task.pull()
+    old = listener.accept()
+    old.answer(old.call(), ONE)
+    pull.result()
+    time.sleep(1.1)  # Long enough for the peer's host to have restarted.
+    pull = task.pull()
+    while "ACK" in (frame := old.receive(acknowledges=False)).flags:
+        pass
+    assert isinstance(frame, SettingsFrame)
+    close_abruptly(old)
+    new = listener.accept()
+    new.answer(new.call(), ONE)
+    assert pulled(pull) == value(1)
 
 
 def test_a_call_is_not_repeated_for_ever(task, listener):
@@ -413,6 +446,18 @@ def test_a_silent_peer_is_given_up(connect, listener, job, sender, code):
         listener.accept(greets=greets).drain()
         with fails(code, "no sign of life"):
             pull.result()
+
+
+def test_a_peer_that_only_writes_is_dropped(connect, listener):
+    pull = connect("--stall-timeout=1s").pull(sender="chief")
+    callee = listener.accept()
+    callee.call()
+    pings = PingFrame(opaque_data=bytes(8)).serialize() * 500
+    with pytest.raises(ConnectionError):
+        for _ in range(100_000):
+            callee.socket.sendall(pings)
+    with fails(UNAVAILABLE, device("chief")):
+        pull.result()
 
 
 def test_a_slow_peer_that_shows_life_is_waited_for(connect, listener):
