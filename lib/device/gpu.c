@@ -10,13 +10,14 @@
 enum {
   TENSOR_ALIGNMENT = 256, // As cuMemAlloc gives, and as kernels expect.
   LANE_SIZE = 1 << 20,
-  LANES = 2, // One is filled while the other's copy is under way.
+  LANES = 8,              // So many transfers can copy at once.
+  PIECE_SIZE = 256 << 10, // The GPU reads one piece of a lane while the next is filled.
 };
 
-// A pinned buffer, and the stream that copies to and from it.
+// A pinned buffer, and the stream that copies to and from it. It is idle when no one has it.
 struct lane {
   void *stream;
-  void *pinned;
+  uint8_t *pinned;
 };
 
 struct gpu {
@@ -25,9 +26,11 @@ struct gpu {
   int handle;
   uint8_t uuid[TD_UUID_SIZE];
   pthread_mutex_t lock; // Guards the rest.
-  void *context;        // Made on first use, since it takes hundreds of MiB.
-  struct lane lanes[LANES];
-  size_t turn;
+  pthread_cond_t has_idle_lane;
+  void *context; // Made on first use, since it takes hundreds of MiB.
+  size_t lanes_opened;
+  size_t idle_count;
+  struct lane idle[LANES];
 };
 
 struct allocation {
@@ -39,17 +42,7 @@ struct allocation {
 
 // The static functions that return an int return a CUresult.
 
-static int open_lanes(struct gpu *self) {
-  int result = 0;
-  for (struct lane *lane = self->lanes; !result && lane < self->lanes + LANES; lane++) {
-    if (!lane->stream)
-      result = self->cuda->stream_create(&lane->stream, TD_CUDA_STREAM_NON_BLOCKING);
-    if (!result && !lane->pinned) result = self->cuda->mem_host_alloc(&lane->pinned, LANE_SIZE, 0);
-  }
-  return result;
-}
-
-// Runs `task` with the lock held and the context current, on whichever thread this is.
+// Runs `task` with the context current, on whichever thread this is. The driver is thread-safe.
 typedef int gpu_task(struct gpu *self, void *subject);
 
 static td_code run(td_device *device, gpu_task *task, void *subject, const char *action,
@@ -58,22 +51,55 @@ static td_code run(td_device *device, gpu_task *task, void *subject, const char 
   const td_cuda *cuda = self->cuda;
   pthread_mutex_lock(&self->lock);
   int result = self->context ? 0 : cuda->primary_ctx_retain(&self->context, self->handle);
+  pthread_mutex_unlock(&self->lock);
   if (!result) result = cuda->ctx_push_current(self->context);
   if (!result) {
     result = task(self, subject);
     cuda->ctx_pop_current(&(void *){NULL});
   }
-  pthread_mutex_unlock(&self->lock);
   td_code code = td_cuda_check(cuda, result, action, error);
   return code ? td_wrap(error, code, "%s", device->short_name) : TD_OK;
 }
 
-static int finish_copies(struct gpu *self, void *unused) {
-  (void)unused;
+static int open_lane(struct gpu *self) {
+  void *stream;
+  void *pinned;
+  int result = self->cuda->stream_create(&stream, TD_CUDA_STREAM_NON_BLOCKING);
+  if (result) return result;
+  result = self->cuda->mem_host_alloc(&pinned, LANE_SIZE, 0);
+  if (result) {
+    self->cuda->stream_destroy(stream);
+    return result;
+  }
+  self->idle[self->idle_count++] = (struct lane){stream, pinned};
+  self->lanes_opened++;
+  return 0;
+}
+
+// They come ahead of the first bundle, so that a full GPU can be read.
+static int open_lanes(struct gpu *self) {
   int result = 0;
-  for (size_t i = 0; i < LANES && !result; i++)
-    result = self->cuda->stream_synchronize(self->lanes[i].stream);
+  pthread_mutex_lock(&self->lock);
+  while (!result && self->lanes_opened < LANES)
+    result = open_lane(self);
+  pthread_mutex_unlock(&self->lock);
   return result;
+}
+
+static struct lane take_lane(struct gpu *self) {
+  pthread_mutex_lock(&self->lock);
+  while (self->idle_count == 0)
+    pthread_cond_wait(&self->has_idle_lane, &self->lock);
+  struct lane lane = self->idle[--self->idle_count];
+  pthread_mutex_unlock(&self->lock);
+  return lane;
+}
+
+static void return_lane(struct gpu *self, struct lane lane) {
+  pthread_mutex_lock(&self->lock);
+  self->idle[self->idle_count++] = lane;
+  pthread_cond_signal(&self->has_idle_lane);
+  pthread_mutex_unlock(&self->lock);
 }
 
 static int allocate(struct gpu *self, void *subject) {
@@ -109,31 +135,32 @@ struct copy {
   uint8_t *to;
 };
 
-static int copy_through(struct gpu *self, struct lane *lane, const struct copy *copy, size_t start,
-                        size_t size) {
-  const td_cuda *cuda = self->cuda;
-  int result = cuda->stream_synchronize(lane->stream); // Its last copy may still be reading it.
-  if (!result && copy->from) memcpy(lane->pinned, copy->from + start, size);
+static int copy_through(const td_cuda *cuda, struct lane lane, const struct copy *copy,
+                        size_t start, size_t size) {
+  int result = 0;
   for (size_t done = 0; done < size && !result;) {
-    td_run piece =
-        td_placement_run(&copy->allocation->placement, copy->offset + start + done, size - done);
+    td_run piece = td_placement_run(&copy->allocation->placement, copy->offset + start + done,
+                                    td_min(size - done, copy->from ? PIECE_SIZE : LANE_SIZE));
     td_gpu_address address = copy->allocation->address + piece.place;
-    char *pinned = (char *)lane->pinned + done;
-    result = copy->from ? cuda->memcpy_htod_async(address, pinned, piece.size, lane->stream)
-                        : cuda->memcpy_dtoh_async(pinned, address, piece.size, lane->stream);
+    uint8_t *pinned = lane.pinned + done;
+    if (copy->from) memcpy(pinned, copy->from + start + done, piece.size);
+    result = copy->from ? cuda->memcpy_htod_async(address, pinned, piece.size, lane.stream)
+                        : cuda->memcpy_dtoh_async(pinned, address, piece.size, lane.stream);
     done += piece.size;
   }
-  if (!result && copy->to) result = cuda->stream_synchronize(lane->stream);
-  if (!result && copy->to) memcpy(copy->to + start, lane->pinned, size);
-  return result;
+  int finished = cuda->stream_synchronize(lane.stream); // After a failure too.
+  if (!result && !finished && copy->to) memcpy(copy->to + start, lane.pinned, size);
+  return result ? result : finished;
 }
 
 static int copy_all(struct gpu *self, void *subject) {
   const struct copy *copy = subject;
   int result = 0;
-  for (size_t done = 0; done < copy->size && !result; done += LANE_SIZE)
-    result = copy_through(self, &self->lanes[self->turn++ % LANES], copy, done,
-                          td_min(copy->size - done, LANE_SIZE));
+  for (size_t done = 0; done < copy->size && !result; done += LANE_SIZE) {
+    struct lane lane = take_lane(self);
+    result = copy_through(self->cuda, lane, copy, done, td_min(copy->size - done, LANE_SIZE));
+    return_lane(self, lane);
+  }
   return result;
 }
 
@@ -149,8 +176,11 @@ static td_code read_stream(const td_bundle *bundle, uint64_t offset, void *data,
   return run(bundle->device, copy_all, &copy, "copy from the GPU", error);
 }
 
+// Each write has reached the GPU by the time that it returns.
 static td_code commit(td_bundle *bundle, td_error *error) {
-  return run(bundle->device, finish_copies, NULL, "copy to the GPU", error);
+  (void)bundle;
+  (void)error;
+  return TD_OK;
 }
 
 static void locate(const td_bundle *bundle, td_location *out_location) {
@@ -162,9 +192,7 @@ static void locate(const td_bundle *bundle, td_location *out_location) {
   memcpy(out_location->gpu_uuid, ((struct gpu *)bundle->device)->uuid, TD_UUID_SIZE);
 }
 
-// An upload that was abandoned may still have copies under way.
 static int free_allocation(struct gpu *self, void *subject) {
-  finish_copies(self, NULL);
   return self->cuda->mem_free(((struct allocation *)subject)->address);
 }
 
@@ -177,9 +205,9 @@ static void discard(td_placement *placement) {
 
 static int close_lanes(struct gpu *self, void *unused) {
   (void)unused;
-  for (struct lane *lane = self->lanes; lane < self->lanes + LANES; lane++) {
-    if (lane->stream) self->cuda->stream_destroy(lane->stream);
-    if (lane->pinned) self->cuda->mem_free_host(lane->pinned);
+  for (struct lane *lane = self->idle; lane < self->idle + self->idle_count; lane++) {
+    self->cuda->stream_destroy(lane->stream);
+    self->cuda->mem_free_host(lane->pinned);
   }
   return 0;
 }
@@ -190,6 +218,7 @@ static void destroy(td_device *device) {
     run(device, close_lanes, NULL, "close", NULL);
     self->cuda->primary_ctx_release(self->handle);
   }
+  pthread_cond_destroy(&self->has_idle_lane);
   pthread_mutex_destroy(&self->lock);
   td_deallocate(NULL, self, sizeof *self);
 }
@@ -211,6 +240,7 @@ td_code td_gpu_create(td_device_context *context, const td_cuda *cuda, unsigned 
   td_device_init(&self->device, &ops, context, "GPU", index);
   self->cuda = cuda;
   pthread_mutex_init(&self->lock, NULL);
+  pthread_cond_init(&self->has_idle_lane, NULL);
   size_t total = 0;
   int result = cuda->device_get(&self->handle, (int)index);
   if (!result) result = cuda->device_get_uuid(self->uuid, self->handle);

@@ -1,8 +1,10 @@
 """What only a GPU does."""
 
+import contextlib
 import ctypes
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import DOUBLES, MIB, REAL_GPU, eventually
@@ -42,15 +44,23 @@ class Importer:
         assert self.cuda.cuDeviceGetUuid_v2(uuid, 0) == 0
         return uuid.raw
 
-    def read(self, bundle):
+    @contextlib.contextmanager
+    def open(self, bundle):
         base, handle = ctypes.c_uint64(), IpcHandle.from_buffer_copy(bundle.ipc_handle)
         assert self.cuda.cuIpcOpenMemHandle_v2(ctypes.byref(base), handle, 1) == 0
+        yield base.value
+        assert self.cuda.cuIpcCloseMemHandle(base) == 0
+
+    def read_at(self, base, bundle):
         buffers = [ctypes.create_string_buffer(info.size) for info in bundle.tensors]
         for buffer, info in zip(buffers, bundle.tensors, strict=True):
-            source = ctypes.c_uint64(base.value + info.offset)
+            source = ctypes.c_uint64(base + info.offset)
             assert self.cuda.cuMemcpyDtoH_v2(buffer, source, ctypes.c_size_t(info.size)) == 0
-        assert self.cuda.cuIpcCloseMemHandle(base) == 0
         return [buffer.raw for buffer in buffers]
+
+    def read(self, bundle):
+        with self.open(bundle) as base:
+            return self.read_at(base, bundle)
 
 
 @pytest.fixture
@@ -80,6 +90,30 @@ def test_a_share_holds_its_version(daemon, peer, ending):
         else:
             reader.close()
         eventually(lambda: gpu_used(peer) == 0)
+
+
+def test_small_bundles_open_side_by_side(daemon, peer):
+    """The real driver carves them from one block, which it exports whole."""
+    contents = [random.Random(i).randbytes(1000 + i) for i in range(8)]
+    for i, content in enumerate(contents):
+        peer.ask(send(str(i), "GPU:0", blob(content)))
+    importer = Importer()
+    bundles = [peer.ask(request(share={"name": str(i)})).bundle for i in range(8)]
+    with contextlib.ExitStack() as stack:
+        bases = [stack.enter_context(importer.open(bundle)) for bundle in bundles]
+        assert list(map(importer.read_at, bases, bundles)) == [[content] for content in contents]
+
+
+def test_more_transfers_at_once_than_pinned_buffers(daemon):
+    def round_trips(seed):
+        with Peer(daemon.address) as own:
+            for size in 4 * MIB + seed, seed + 1, MIB:
+                content = random.Random(seed).randbytes(size)
+                own.ask(send(str(seed), "GPU:0", blob(content)))
+                assert own.fetch(str(seed))[1] == content
+
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(round_trips, range(20)))
 
 
 def test_what_cannot_be_shared_or_mapped(daemon, peer):
