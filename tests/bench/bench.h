@@ -29,5 +29,6 @@ void bench_footprint(void);
 void bench_devices(void);
 void bench_scale(void);
 void bench_connections(void);
+void bench_gpu(void);
 
 #endif
