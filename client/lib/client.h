@@ -6,6 +6,7 @@
 #include "client/lib/channel.h"
 #include "client/lib/fields.h"
 #include "client/lib/settings.h"
+#include "client/lib/spare.h"
 #include "tensord/client.h"
 
 // What the daemon has said of the requests that are out.
@@ -30,6 +31,7 @@ struct td_client {
   uint64_t fetch_left; // The data that a fetch has still to deliver.
   uint64_t frame_left; // The part of that in the current frame.
   td_bytes refetch;    // The FetchRequest that gets the same data again; empty after a take.
+  td_spare *spare;
 
   td_channel channel;
 };

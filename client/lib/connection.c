@@ -124,6 +124,7 @@ void td_client_close(td_client *client) {
   if (!client) return;
   td_channel_fini(&client->channel);
   td_bytes_fini(&client->refetch);
+  td_spare_close(client->spare);
   td_client_settings_fini(&client->settings);
   td_deallocate(NULL, client, sizeof *client);
 }

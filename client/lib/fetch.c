@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -59,17 +58,6 @@ static td_code read_description(td_client *client, td_info *info, td_error *erro
   return td_info_is_whole(info) ? TD_OK : td_client_bad_reply(client, error);
 }
 
-// New huge pages fill about twice as fast as ordinary ones.
-static td_code allocate_data(td_info *info, uint64_t size, td_error *error) {
-  bool is_huge = size >= TD_HUGE_PAGE_SIZE;
-  if (size > SIZE_MAX ||
-      posix_memalign(&info->data, is_huge ? TD_HUGE_PAGE_SIZE : TD_ALIGNMENT, td_max(size, 1)) != 0)
-    return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for a bundle of %s",
-                   td_format_size(size).text);
-  if (is_huge) madvise(info->data, size, MADV_HUGEPAGE);
-  return TD_OK;
-}
-
 static td_code read_tensors(td_client *client, const td_fetch *fetch, td_info *info,
                             td_error *error) {
   uint64_t needed = 0;
@@ -80,9 +68,9 @@ static td_code read_tensors(td_client *client, const td_fetch *fetch, td_info *i
     return td_fail(error, TD_OUT_OF_RANGE,
                    "the bundle needs a buffer of %" PRIu64 " bytes, but this one has %zu", needed,
                    fetch->capacity);
-  if (!fits) TD_TRY(allocate_data(info, needed, error));
+  if (!fits) TD_TRY(td_block_init(&info->block, &client->spare, needed, error));
 
-  char *start = fits ? fetch->buffer : info->data;
+  char *start = fits ? fetch->buffer : info->block.data;
   for (size_t i = 0, offset = 0; i < info->bundle.count; i++) {
     td_view *view = &info->tensors[i];
     view->data = start + offset;

@@ -1,6 +1,5 @@
 #include "client/lib/info.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/allocator.h"
@@ -153,7 +152,7 @@ bool td_info_is_whole(const td_info *info) {
 void td_info_fini(td_info *info) {
   td_arena_fini(&info->arena);
   td_bytes_fini(&info->metadata);
-  free(info->data);
+  td_block_fini(&info->block);
   if (info->mapping) munmap(info->mapping, info->stored_size);
   *info = (td_info){0};
 }

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/bytes.h"
 #include "client/lib/fields.h"
+#include "client/lib/spare.h"
 #include "tensord/client.h"
 
 // A td_bundle_info with the memory behind it. Starts zeroed.
@@ -17,7 +18,7 @@ typedef struct td_info {
   uint64_t stored_size;
   void *mapping; // Of that size, if the bundle is mapped.
   td_bytes metadata;
-  void *data; // From malloc, if the library holds the tensors' data.
+  td_block block; // If the library holds the tensors' data.
   bool is_out_of_memory;
 } td_info;
 

@@ -313,6 +313,34 @@ static void test_the_encoder_does_not_copy_the_payload(void **state) {
   assert_int_equal(sighting.seen, 3);
 }
 
+static td_bundle_info *fetch_filled(td_client *client, size_t size, uint8_t value) {
+  td_bundle_info *info;
+  assert_ok(send_filled(client, size, value));
+  assert_ok(td_client_fetch(client, &fetch_a, &info, &last_error));
+  return info;
+}
+
+static void check_and_free(td_bundle_info *info, uint8_t value) {
+  const uint8_t *data = info->tensors[0].data;
+  assert_int_equal(data[0], value);
+  assert_true(memcmp(data, data + 1, info->size - 1) == 0);
+  td_bundle_info_free(info);
+}
+
+static void test_the_librarys_memory_is_reused_once_freed_and_outlives_the_client(void **state) {
+  td_client *client = td_test_daemon_connect(&((struct fixture *)*state)->daemon);
+  td_bundle_info *first = fetch_filled(client, 4 << 20, 1);
+  td_bundle_info *second = fetch_filled(client, 4 << 20, 2);
+  const void *freed = first->tensors[0].data;
+  check_and_free(first, 1);
+  td_bundle_info *third = fetch_filled(client, 3 << 20, 3);
+  assert_ptr_equal(third->tensors[0].data, freed);
+  check_and_free(third, 3);
+  check_and_free(fetch_filled(client, (4 << 20) + 1, 4), 4);
+  td_client_close(client);
+  check_and_free(second, 2);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup_teardown(test_fetch_into_the_callers_memory, setup, teardown),
@@ -333,6 +361,8 @@ int main(void) {
           test_a_wait_in_vain_leaves_the_connection_and_a_take_loses_nothing, setup, teardown),
       cmocka_unit_test_setup_teardown(test_a_post_that_has_begun_to_go_out_goes_out_whole, setup,
                                       teardown),
+      cmocka_unit_test_setup_teardown(
+          test_the_librarys_memory_is_reused_once_freed_and_outlives_the_client, setup, teardown),
       cmocka_unit_test(test_the_encoder_does_not_copy_the_payload),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

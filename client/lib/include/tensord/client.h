@@ -169,6 +169,8 @@ typedef struct td_bundle_info {
 } td_bundle_info;
 
 // Frees the description, and the data if it is mapped or in the library's memory. Accepts NULL.
+// Until it is closed, a client keeps the last such block of 2 MiB or more for its next fetch; the
+// kernel takes those pages back if it runs short.
 TD_API void td_bundle_info_free(td_bundle_info *info);
 
 // Gives a bundle with its data. Fails with TD_NOT_FOUND, and with TD_OUT_OF_RANGE if the caller's
