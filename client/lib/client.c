@@ -64,11 +64,12 @@ static td_code accept_dismissal(td_client *client, td_code code, td_error *error
   return is_curable ? td_wrap(error, TD_UNAVAILABLE, "the daemon hung up") : code;
 }
 
+// `out_reply` may be NULL.
 static td_code read_reply_body(td_client *client, uint64_t size, td_verdict *verdict,
                                pb_istream_t *out_reply) {
   const uint8_t *bytes;
   TD_TRY(td_channel_take(&client->channel, size, &bytes, verdict->error));
-  *out_reply = pb_istream_from_buffer(bytes, size);
+  if (out_reply) *out_reply = pb_istream_from_buffer(bytes, size);
   if (!td_verdict_read(verdict, bytes, size)) return td_client_bad_reply(client, verdict->error);
   if (verdict->is_closing) return accept_dismissal(client, verdict->code, verdict->error);
   client->standing = TD_ANSWERED;
@@ -89,8 +90,7 @@ td_code td_client_read_reply(td_client *client, pb_istream_t *out_reply, td_erro
 
 td_code td_client_read_version(td_client *client, uint64_t *out_version, td_error *error) {
   td_verdict verdict = {.error = error};
-  pb_istream_t reply;
-  TD_TRY(read_reply(client, &verdict, &reply));
+  TD_TRY(read_reply(client, &verdict, NULL));
   if (out_version) *out_version = verdict.version;
   return TD_OK;
 }
@@ -115,8 +115,7 @@ static td_code begin_data_frame(td_client *client, td_error *error) {
     return TD_OK;
   }
   client->fetch_left = 0;
-  pb_istream_t reply;
-  TD_TRY(read_reply_body(client, size, &(td_verdict){.error = error}, &reply));
+  TD_TRY(read_reply_body(client, size, &(td_verdict){.error = error}, NULL));
   return td_client_bad_reply(client, error);
 }
 

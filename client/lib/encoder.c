@@ -10,9 +10,10 @@
 
 // A manifest lets the daemon refuse early, and stream to a device. A small op gains nothing by it.
 enum { LARGEST_OP_WITHOUT_MANIFEST = 64 << 10 };
+enum { GATHERED_SIZE = 128 };
 
 struct encoding {
-  td_send send;
+  const td_send *send;
   uint64_t op_size;
   bool has_names;
   bool has_manifest;
@@ -21,7 +22,7 @@ struct encoding {
   td_code code; // Of the sink or the source.
   td_error *error;
   size_t gathered_size;
-  uint8_t gathered[128];
+  uint8_t *gathered;
 };
 
 static bool emit(struct encoding *self, const void *data, size_t size) {
@@ -38,7 +39,7 @@ static bool emit_gathered(struct encoding *self) {
 // Spares the sink a call for every few bytes.
 static bool gather(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
   struct encoding *self = stream->state;
-  if (size > sizeof self->gathered - self->gathered_size)
+  if (size > GATHERED_SIZE - self->gathered_size)
     return emit_gathered(self) && emit(self, data, size);
   memcpy(self->gathered + self->gathered_size, data, size);
   self->gathered_size += size;
@@ -48,7 +49,7 @@ static bool gather(pb_ostream_t *stream, const pb_byte_t *data, size_t size) {
 // The head of a field of a tensor. These are most of a small send's work, so they skip the stream.
 static inline bool gather_head(struct encoding *self, uint32_t tag, pb_wire_type_t type,
                                uint64_t value) {
-  if (sizeof self->gathered - self->gathered_size <= TD_MAX_VARINT_SIZE && !emit_gathered(self))
+  if (GATHERED_SIZE - self->gathered_size <= TD_MAX_VARINT_SIZE && !emit_gathered(self))
     return false;
   uint8_t *start = self->gathered + self->gathered_size;
   *start = (uint8_t)(tag << 3 | type);
@@ -80,7 +81,7 @@ static uint64_t tensor_size(const td_view *view) {
 }
 
 static td_code check_and_measure(struct encoding *self, td_error *error) {
-  const td_send *send = &self->send;
+  const td_send *send = self->send;
   if (send->name && !*send->name)
     return td_fail(error, TD_INVALID_ARGUMENT, "the bundle name is empty");
   self->op_size = number_size((uint64_t)send->op_id) +
@@ -127,7 +128,7 @@ static bool put_metadata(pb_ostream_t *stream, const void *subject) {
 
 static bool put_send_header(pb_ostream_t *stream, const void *subject) {
   const struct encoding *self = subject;
-  const td_send *send = &self->send;
+  const td_send *send = self->send;
   bool ok = td_put_text(stream, tensord_v1_SendHeader_name_tag, send->name);
   for (size_t i = 0; ok && (self->has_names || self->has_manifest) && i < send->count; i++)
     ok = td_put_message(stream, tensord_v1_SendHeader_tensors_tag,
@@ -155,7 +156,7 @@ static bool put_shape(struct encoding *self, const td_view *view) {
 }
 
 static td_code put_content(const struct encoding *self, size_t index) {
-  const td_send *send = &self->send;
+  const td_send *send = self->send;
   const td_view *view = &send->tensors[index];
   if (view->data) return self->sink(self->sink_context, view->data, view->size, self->error);
   for (uint64_t offset = 0; offset < view->size;) {
@@ -172,7 +173,7 @@ static td_code put_content(const struct encoding *self, size_t index) {
 }
 
 static bool put_tensor(struct encoding *self, size_t index) {
-  const td_view *view = &self->send.tensors[index];
+  const td_view *view = &self->send->tensors[index];
   bool ok = gather_head(self, tensorflow_eager_SendTensorOp_tensors_tag, PB_WT_STRING,
                         tensor_size(view)) &&
             gather_head(self, tensorflow_TensorProto_dtype_tag, PB_WT_VARINT, view->dtype) &&
@@ -186,7 +187,7 @@ static bool put_tensor(struct encoding *self, size_t index) {
 
 // The device goes first, so that no small write has to follow the last tensor's data.
 static bool put_op(pb_ostream_t *stream, struct encoding *self) {
-  const td_send *send = &self->send;
+  const td_send *send = self->send;
   tensord_v1_FrameType type = self->op_size > UINT32_MAX ? tensord_v1_FrameType_FRAME_LONG_OP
                                                          : tensord_v1_FrameType_FRAME_MESSAGE;
   bool ok = td_put_frame_header(stream, type, self->op_size) &&
@@ -199,9 +200,11 @@ static bool put_op(pb_ostream_t *stream, struct encoding *self) {
 
 td_code td_encode_send(const td_send *send, td_sink *sink, void *sink_context, td_error *error) {
   td_error unwanted;
-  struct encoding self = {
+  td_send known;
+  TD_TRY(td_options_copy(send, &known, sizeof known, error));
+  uint8_t gathered[GATHERED_SIZE];
+  struct encoding self = {.send = &known, .gathered = gathered,
       .sink = sink, .sink_context = sink_context, .error = error ? error : &unwanted};
-  TD_TRY(td_options_copy(send, &self.send, sizeof self.send, error));
   TD_TRY(check_and_measure(&self, error));
   uint64_t header_size = td_body_size(put_send_header, &self);
   if (header_size > TD_MAX_REQUEST_SIZE)

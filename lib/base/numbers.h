@@ -55,7 +55,7 @@ static inline void td_store_big_endian(uint8_t *bytes, size_t size, uint64_t val
 enum { TD_MAX_VARINT_SIZE = 10 };
 
 static inline size_t td_varint_size(uint64_t value) {
-  return (size_t)(70 - __builtin_clzll(value | 1)) / 7;
+  return value < 0x80 ? 1 : (70U - (unsigned)__builtin_clzll(value)) / 7;
 }
 
 // Returns the end of what it wrote.

@@ -70,8 +70,8 @@ td_code td_head_read(td_head_reader *reader, td_span *input, uint64_t left, td_f
     memcpy(reader->bytes + carried, input->data, head.size - carried);
     head.data = reader->bytes;
   }
-  size_t size;
-  TD_TRY(td_field_head(head, out_field, &size, error));
+  size_t size = td_short_head(head, out_field);
+  if (size == 0) TD_TRY(td_field_head(head, out_field, &size, error));
   *out_head = (td_span){head.data, size};
   if (size == 0 && head.size == longest) return td_truncated(error);
   if (size == 0) memmove(reader->bytes, head.data, head.size);

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/span.h"
 
 typedef enum td_wire_type {
@@ -35,6 +36,22 @@ static inline bool td_field_is(const td_field *field, uint32_t number, td_wire_t
   return field->number == number && field->type == type;
 }
 
+// Most heads are a tag of one byte and a short varint, and those need no call. Returns the size of
+// such a head, and 0 for any other.
+static inline size_t td_short_head(td_span input, td_field *out_field) {
+  enum { LONGEST_VARINT = 4 };
+  if (input.size < 2 || input.data[0] < 8 || input.data[0] >= 0x80) return 0;
+  td_wire_type type = input.data[0] & 7;
+  if (type != TD_WIRE_VARINT && type != TD_WIRE_BYTES) return 0;
+  out_field->number = input.data[0] >> 3;
+  out_field->type = type;
+  out_field->value = input.data[1];
+  if (out_field->value < 0x80) return 2;
+  size_t size =
+      td_varint_load(input.data + 1, td_min(input.size - 1, LONGEST_VARINT), &out_field->value);
+  return size ? 1 + size : 0;
+}
+
 // Reads the head at the start of `input`. If that ends too soon, succeeds with `out_size` 0.
 TD_MUST_USE td_code td_field_head(td_span input, td_field *out_field, size_t *out_size,
                                   td_error *error);
@@ -54,20 +71,23 @@ TD_MUST_USE td_code td_field_next_slowly(td_span *message, unsigned depth, td_fi
                                          td_error *error);
 
 // Takes one whole field, or one whole group, off `message`, which is nested `depth` deep.
-// Most fields have a head of two bytes, and those need no call.
 TD_MUST_USE static inline td_code td_field_next(td_span *message, unsigned depth,
                                                 td_field *out_field, td_error *error) {
-  const uint8_t *head = message->data;
-  if (message->size >= 2 && head[0] >= 8 && (head[0] | head[1]) < 0x80) {
-    td_wire_type type = head[0] & 7;
-    size_t length = type == TD_WIRE_BYTES ? head[1] : 0;
-    if ((type == TD_WIRE_VARINT || type == TD_WIRE_BYTES) && length <= message->size - 2) {
-      *out_field = (td_field){head[0] >> 3, type, head[1], {head + 2, length}};
-      td_span_take(message, 2 + length);
-      return TD_OK;
-    }
+  td_field field;
+  size_t head_size = td_short_head(*message, &field);
+  size_t length = head_size && field.type == TD_WIRE_BYTES ? field.value : 0;
+  if (head_size == 0 || length > message->size - head_size) {
+    // With copies for the call, the caller's own can stay in registers.
+    td_span rest = *message;
+    td_field other;
+    TD_TRY(td_field_next_slowly(&rest, depth, &other, error));
+    *message = rest;
+    *out_field = other;
+    return TD_OK;
   }
-  return td_field_next_slowly(message, depth, out_field, error);
+  td_span_take(message, head_size);
+  *out_field = (td_field){field.number, field.type, field.value, td_span_take(message, length)};
+  return TD_OK;
 }
 
 TD_MUST_USE td_code td_check_depth(unsigned depth, td_error *error);

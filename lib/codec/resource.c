@@ -9,7 +9,7 @@ static td_code parse_fields(td_span message, td_resource_handle *handle, td_erro
                             [TD_RESOURCE_NAME] = &handle->name,
                             [TD_RESOURCE_TYPE_NAME] = &handle->type_name};
   td_field field = {TD_TENSOR_RESOURCES, TD_WIRE_BYTES, message.size, message};
-  TD_TRY(td_schema_check(&field, error));
+  TD_TRY(td_schema_check(field, error));
   while (message.size > 0) {
     TD_TRY(td_field_next(&message, 1, &field, error));
     if (td_field_is(&field, TD_RESOURCE_HASH_CODE, TD_WIRE_VARINT)) handle->hash_code = field.value;

@@ -75,12 +75,12 @@ static td_code check(enum rule parent, const td_field *field, unsigned depth, td
   return TD_OK;
 }
 
-td_code td_schema_check(const td_field *field, td_error *error) {
-  return check(TENSOR, field, 0, error);
+td_code td_schema_check(td_field field, td_error *error) {
+  return check(TENSOR, &field, 0, error);
 }
 
-td_code td_schema_check_dim(const td_field *field, td_error *error) {
-  return check(DIM, field, TD_DIM_DEPTH, error);
+td_code td_schema_check_dim(td_field field, td_error *error) {
+  return check(DIM, &field, TD_DIM_DEPTH, error);
 }
 
 td_wire_type td_schema_list_type(uint32_t number) {

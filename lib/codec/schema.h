@@ -27,8 +27,8 @@ enum {
 
 // Check the inside of one field of a TensorProto, or of a dimension of its shape. They fail with
 // TD_INTERNAL.
-TD_MUST_USE td_code td_schema_check(const td_field *field, td_error *error);
-TD_MUST_USE td_code td_schema_check_dim(const td_field *field, td_error *error);
+TD_MUST_USE td_code td_schema_check(td_field field, td_error *error);
+TD_MUST_USE td_code td_schema_check_dim(td_field field, td_error *error);
 
 // The wire type of one value in the TensorProto list with this number.
 td_wire_type td_schema_list_type(uint32_t number);

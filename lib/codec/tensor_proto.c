@@ -16,7 +16,7 @@ static td_code parse_dim(td_span message, int64_t *out_size, td_error *error) {
     if (td_field_is(&field, TD_DIM_SIZE, TD_WIRE_VARINT))
       *out_size = (int64_t)field.value;
     else
-      TD_TRY(td_schema_check_dim(&field, error));
+      TD_TRY(td_schema_check_dim(field, error));
   }
   return TD_OK;
 }
@@ -50,7 +50,7 @@ td_code td_tensor_proto_parse(td_span message, td_tensor_proto *out_proto, td_er
     else if (td_field_is(&field, TD_TENSOR_CONTENT, TD_WIRE_BYTES))
       out_proto->content = field.bytes;
     else
-      TD_TRY(td_schema_check(&field, error));
+      TD_TRY(td_schema_check(field, error));
   }
   return TD_OK;
 }

@@ -54,10 +54,17 @@ void td_call_begin(td_call *call, td_op_kind kind) {
   if (!call->computation) call->started = td_steady_now();
 }
 
+void td_call_follow(td_call *call, td_op_kind kind) {
+  call->kind = kind;
+  call->started = call->ended;
+}
+
 void td_call_end(td_call *call, td_code code) {
+  static const Tensord__V1__Reply no_reply = TENSORD__V1__REPLY__INIT;
+  call->ended = td_steady_now();
   if (call->started)
     td_meter_record(call->peer->meter, call->kind, code,
-                    call->is_waiting && !call->computation ? 0 : td_steady_now() - call->started);
+                    call->is_waiting && !call->computation ? 0 : call->ended - call->started);
   call->is_waiting = false;
   call->started = 0;
   if (call->decoder) td_decoder_begin(call->decoder, 0);
@@ -68,7 +75,7 @@ void td_call_end(td_call *call, td_code code) {
   call->deadline = 0;
   use_allocator(call, td_request_allocator(call->service, 0));
   td_arena_clear(&call->arena);
-  call->reply = (Tensord__V1__Reply)TENSORD__V1__REPLY__INIT;
+  call->reply = no_reply;
 }
 
 td_code td_call_check_may_write(td_call *call) {

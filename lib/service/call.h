@@ -46,6 +46,7 @@ typedef struct td_call {
 
   td_op_kind kind;
   uint64_t started; // On td_steady_now's clock; 0 between requests.
+  uint64_t ended;   // When the last request did.
   bool is_waiting;  // Its clock starts anew when it goes on.
   atomic_bool is_cancelled;
   bool may_block; // Whether this is a worker thread.
@@ -63,6 +64,10 @@ void td_call_fini(td_call *call);
 
 // Starts the request's clock, or starts it anew. A computation's time counts, though.
 void td_call_begin(td_call *call, td_op_kind kind);
+
+// The same for a request that is read straight after the last has ended, which spares a look at the
+// clock.
+void td_call_follow(td_call *call, td_op_kind kind);
 
 // Counts the request, if one has begun, and gets ready for the next.
 void td_call_end(td_call *call, td_code code);

@@ -46,7 +46,7 @@ void td_meter_record(td_meter *meter, td_op_kind kind, td_code code, uint64_t mi
     bucket++;
   td_count(&op->by_code[code], 1);
   td_count(&op->by_latency[bucket], 1);
-  td_count(&op->microseconds, microseconds);
+  if (microseconds > 0) td_count(&op->microseconds, microseconds);
 }
 
 void td_metrics_total(const td_metrics *metrics, td_meter *out_total) {

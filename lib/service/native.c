@@ -43,6 +43,7 @@ struct native {
   uint64_t left;      // Of that frame.
   enum header header; // What came of a send header whose op has not begun.
   bool is_large;      // Whether the request or send header was.
+  bool is_following;  // Whether a request has ended since we last took up the input.
   enum stop stop;
   task_function *work;
   td_bytes message; // The frame's body, if it did not come in one piece.
@@ -61,6 +62,7 @@ static void end_call(struct native *self, td_code code) {
   td_send_fini(&self->plan);
   td_call_end(&self->call, code);
   self->is_large = false;
+  self->is_following = true;
   if (self->state != CLOSING) self->state = self->left ? SKIP : FRAME;
 }
 
@@ -109,10 +111,14 @@ static void run(struct native *self, task_function *task, bool is_slow) {
 
 // The tasks. Each runs on the loop or on a worker, and one that would block moves to a worker.
 
-static void prepare_send(struct native *self) {
-  td_code code = td_send_prepare(&self->call, self->unpacked, &self->plan);
+static void accept_header(struct native *self) {
   self->header = HEADER_ACCEPTED;
   self->state = FRAME;
+}
+
+static void prepare_send(struct native *self) {
+  td_code code = td_send_prepare(&self->call, self->unpacked, &self->plan);
+  accept_header(self);
   if (code == TD_WOULD_BLOCK)
     self->work = prepare_send;
   else if (code)
@@ -246,7 +252,7 @@ static bool read_frame(struct native *self, td_span *input) {
   }
   bool is_send = is_op || self->frame.type == TD_FRAME_SEND_HEADER;
   if (self->header == NO_HEADER) {
-    td_call_begin(&self->call, is_send ? TD_OP_SEND : TD_OP_OTHER);
+    (self->is_following ? td_call_follow : td_call_begin)(&self->call, is_send ? TD_OP_SEND : TD_OP_OTHER);
     if (!is_greeting(self->frame) && !admit(self)) return true;
   }
   self->left = self->frame.size;
@@ -264,7 +270,11 @@ static td_span take_from_frame(struct native *self, td_span *input) {
 static bool read_message(struct native *self, td_span *input) {
   td_span piece = take_from_frame(self, input);
   if (piece.size == self->frame.size && !self->is_large) {
-    handle_message(self, piece);
+    if (self->frame.type == TD_FRAME_SEND_HEADER &&
+        td_send_prepare_quickly(&self->call, piece, &self->plan))
+      accept_header(self);
+    else
+      handle_message(self, piece);
     return true;
   }
   td_error *error = &self->call.error;
@@ -343,6 +353,7 @@ static void advance(struct native *self, td_span *input) {
       [FRAME] = read_frame, [MESSAGE] = read_message, [OP] = read_op,      [WAIT] = await,
       [SKIP] = skip,        [DESCRIBE] = write_page,  [DATA] = write_data,
   };
+  self->is_following = false;
   while (can_advance(self) && steps[self->state](self, input)) {
   }
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/limits.h"
+#include "codec/protobuf.h"
 #include "tensor/names.h"
 #include "tensor/view.h"
 
@@ -101,6 +102,19 @@ td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td
   if (!*plan->parts.name || !plan->announced.is_manifest) return TD_OK;
   TD_TRY(td_store_check_terms(call->service->store, plan->parts.name, plan->terms, &call->error));
   return plan->device && !td_device_is_host(plan->device) ? begin_upload(call, plan) : TD_OK;
+}
+
+bool td_send_prepare_quickly(td_call *call, td_span bytes, td_send_plan *plan) {
+  enum { HEADER_NAME = 1 };
+  td_field field;
+  size_t head_size = td_short_head(bytes, &field);
+  if (head_size == 0 || !td_field_is(&field, HEADER_NAME, TD_WIRE_BYTES) ||
+      field.value != bytes.size - head_size)
+    return false;
+  const char *name = (const char *)bytes.data + head_size;
+  if (!td_is_plain_bundle_name(name, field.value)) return false;
+  plan->parts.name = td_arena_copy(&call->arena, name, field.value, NULL);
+  return plan->parts.name;
 }
 
 td_code td_send_prepare_late(td_call *call, const Tensord__V1__SendHeader *header, const td_op *op,

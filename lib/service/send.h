@@ -17,6 +17,10 @@ typedef struct td_send_plan {
 
 enum { TD_MANY_TENSORS = 1024 }; // Making a bundle of more is slow work.
 
+// If the SendHeader in `bytes` has a sound name and nothing else, as that of most small sends has,
+// this does the work of unpacking it and of td_send_prepare, and returns true.
+bool td_send_prepare_quickly(td_call *call, td_span bytes, td_send_plan *plan);
+
 // Starts the call's decoder on an op of `size` bytes. Here and in the next, `plan` may be NULL.
 TD_MUST_USE td_code td_send_begin_op(td_call *call, const td_send_plan *plan, uint64_t size);
 

@@ -6,6 +6,7 @@
 #include "base/allocator.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 static td_code check_name(const char *kind, const char *name, size_t size, td_error *error) {
@@ -18,18 +19,35 @@ static td_code check_name(const char *kind, const char *name, size_t size, td_er
   return TD_OK;
 }
 
-// The usual name, and on every send's path. With no early exit, the loop can be vectorised.
-static bool is_plain_ascii(const char *name, size_t size) {
-  uint8_t is_odd = 0;
-  for (size_t i = 0; i < size; i++)
-    is_odd |= (uint8_t)(name[i] - ' ') > '~' - ' ' || name[i] == ':';
-  return !is_odd;
+// This is on every send's path, so it looks at eight bytes at once. Where no byte has its high bit,
+// adding to each carries into no other, and sets that bit from some value upwards.
+static bool is_plain_word(uint64_t word) {
+  const uint64_t each = 0x0101010101010101;
+  uint64_t is_printable = (word + (0x80 - ' ') * each) & ~(word + (0x80 - 0x7f) * each);
+  uint64_t is_no_colon = (word ^ ':' * each) + 0x7f * each;
+  return (~word & is_printable & is_no_colon & 0x80 * each) == 0x80 * each;
+}
+
+bool td_is_plain_bundle_name(const char *name, size_t size) {
+  if (size == 0 || size > TD_MAX_NAME_SIZE) return false;
+  uint64_t word = 0x2020202020202020;
+  if (size < sizeof word) {
+    for (size_t i = 0; i < size; i++)
+      word = word << 8 | (uint8_t)name[i];
+    return is_plain_word(word);
+  }
+  bool is_plain = true;
+  for (size_t at = 0; at < size && is_plain; at += sizeof word) {
+    memcpy(&word, name + td_min(at, size - sizeof word), sizeof word);
+    is_plain = is_plain_word(word);
+  }
+  return is_plain;
 }
 
 td_code td_check_bundle_name(const char *name, td_error *error) {
   if (td_is_empty(name)) return td_fail(error, TD_INVALID_ARGUMENT, "the bundle name is empty");
   size_t size = strlen(name);
-  if (size <= TD_MAX_NAME_SIZE && is_plain_ascii(name, size)) return TD_OK;
+  if (td_is_plain_bundle_name(name, size)) return TD_OK;
   TD_TRY(check_name("bundle", name, size, error));
   for (size_t at = 0; at < size;) {
     uint32_t character;

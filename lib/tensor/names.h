@@ -3,7 +3,12 @@
 #ifndef TD_TENSOR_NAMES_H
 #define TD_TENSOR_NAMES_H
 
+#include <stdbool.h>
+
 #include "tensord/view.h"
+
+// Whether this is a sound bundle name in ASCII, as most are. It needs no terminator.
+bool td_is_plain_bundle_name(const char *name, size_t size);
 
 TD_MUST_USE td_code td_check_bundle_name(const char *name, td_error *error);
 TD_MUST_USE td_code td_check_tensor_name(const char *name, td_error *error);

@@ -36,13 +36,16 @@ td_code td_frame_read(td_frame_reader *reader, td_span *input, td_frame *out_fra
   uint8_t type = reader->size ? reader->bytes[0] : input->data[0];
   TD_TRY(check_type(type, error));
   size_t size = header_size(type);
+  const uint8_t *header = input->data;
   td_span piece = td_span_take(input, td_min(input->size, size - reader->size));
-  memcpy(reader->bytes + reader->size, piece.data, piece.size);
-  reader->size += (uint8_t)piece.size;
-  if (reader->size < size) return TD_OK;
-
-  reader->size = 0;
-  *out_frame = (td_frame){type, td_load_big_endian(reader->bytes + 1, size - 1)};
+  if (piece.size < size) {
+    memcpy(reader->bytes + reader->size, piece.data, piece.size);
+    reader->size += (uint8_t)piece.size;
+    if (reader->size < size) return TD_OK;
+    reader->size = 0;
+    header = reader->bytes;
+  }
+  *out_frame = (td_frame){type, td_load_big_endian(header + 1, size - 1)};
   *out_whole = true;
   return check_size(*out_frame, error);
 }

@@ -2,6 +2,7 @@
 
 #include "tensor/bundle.h"
 #include "tensor/content.h"
+#include "tensor/names.h"
 #include "tests/support/unit.h"
 
 static void test_a_new_tensor_never_shows_old_contents(void **state) {
@@ -94,8 +95,25 @@ static void test_bad_names_are_refused(void **state) {
   td_bundle_release(bundle);
 }
 
+static void test_every_byte_at_every_place_of_a_bundle_name(void **state) {
+  (void)state;
+  for (size_t size = 1; size <= 25; size++) {
+    for (size_t at = 0; at < size; at++) {
+      for (int byte = 0; byte < 256; byte++) {
+        char name[26] = "";
+        memset(name, at % 2 ? '~' : ' ', size);
+        name[at] = (char)byte;
+        bool is_sound = byte >= 0x20 && byte < 0x7f && byte != ':';
+        assert_int_equal(td_is_plain_bundle_name(name, size), is_sound);
+        if (byte) assert_int_equal(td_check_bundle_name(name, NULL) == TD_OK, is_sound);
+      }
+    }
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(test_every_byte_at_every_place_of_a_bundle_name),
       pool_test(test_a_new_tensor_never_shows_old_contents),
       cmocka_unit_test(test_resources_and_variants_are_refused_by_name),
       cmocka_unit_test(test_strings_are_packed_as_tensorflow_does),
