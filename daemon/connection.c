@@ -112,7 +112,9 @@ static size_t read_once(td_connection *self) {
   size_t size = read_into(self, parts);
   size_t direct = td_min(size, parts[0].iov_len);
   if (direct > 0) td_session_receive(self->session, parts[0].iov_base, direct);
+  td_pool_begin_burst(self->group->daemon->service.pool);
   if (size > direct) td_session_receive(self->session, parts[1].iov_base, size - direct);
+  td_pool_end_burst();
   return size == parts[0].iov_len + parts[1].iov_len ? size : 0;
 }
 

@@ -203,8 +203,11 @@ td_code td_encode_send(const td_send *send, td_sink *sink, void *sink_context, t
   td_send known;
   TD_TRY(td_options_copy(send, &known, sizeof known, error));
   uint8_t gathered[GATHERED_SIZE];
-  struct encoding self = {.send = &known, .gathered = gathered,
-      .sink = sink, .sink_context = sink_context, .error = error ? error : &unwanted};
+  struct encoding self = {.send = &known,
+                          .gathered = gathered,
+                          .sink = sink,
+                          .sink_context = sink_context,
+                          .error = error ? error : &unwanted};
   TD_TRY(check_and_measure(&self, error));
   uint64_t header_size = td_body_size(put_send_header, &self);
   if (header_size > TD_MAX_REQUEST_SIZE)

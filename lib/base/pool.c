@@ -17,10 +17,16 @@ struct td_pool {
   struct account overdraft;
 };
 
-static void *allocate(td_allocator *allocator, size_t size, td_error *error) {
-  td_slabs *slabs = &((struct account *)allocator)->slabs;
+static void *take(td_slabs *slabs, size_t size, td_error *error) {
   if (size <= TD_LARGEST_SMALL_SIZE) return td_slabs_take(slabs, size, error);
   return td_pages_take(slabs->pages, size, slabs->overdraft, error);
+}
+
+// A slot that a burst has kept may be all that is left of a slab.
+static void *allocate(td_allocator *allocator, size_t size, td_error *error) {
+  td_slabs *slabs = &((struct account *)allocator)->slabs;
+  void *memory = take(slabs, size, error);
+  return memory || !td_slabs_settle_burst() ? memory : take(slabs, size, error);
 }
 
 static void deallocate(td_allocator *allocator, void *memory, size_t size) {
@@ -60,6 +66,14 @@ td_allocator *td_pool_allocator(td_pool *pool) {
 
 td_allocator *td_pool_overdraft_allocator(td_pool *pool) {
   return &pool->overdraft.allocator;
+}
+
+void td_pool_begin_burst(td_pool *pool) {
+  td_slabs_begin_burst(&pool->ordinary.slabs);
+}
+
+void td_pool_end_burst(void) {
+  td_slabs_end_burst();
 }
 
 bool td_pool_is_short(td_pool *pool) {

@@ -1,7 +1,6 @@
 #include "base/slabs.h"
 
 #include <stdalign.h>
-#include <stdbool.h>
 
 #include "base/allocator.h"
 
@@ -16,6 +15,13 @@ struct td_slab {
   size_t carved; // Beyond this offset no slot has been handed out yet.
   size_t live;
 };
+
+// What this thread has freed in its burst: at most one slot of each class.
+static _Thread_local struct {
+  td_slabs *slabs;  // NULL outside a burst.
+  uint64_t classes; // A bit for each that has a slot here.
+  void *kept[TD_SMALL_CLASSES];
+} burst;
 
 static bool is_full(const struct td_slab *slab, size_t slot_size) {
   return !slab->freed && slab->carved + slot_size > TD_SLAB_SIZE;
@@ -53,8 +59,7 @@ void td_slabs_fini(td_slabs *slabs) {
   pthread_mutex_destroy(&slabs->lock);
 }
 
-void *td_slabs_take(td_slabs *slabs, size_t size, td_error *error) {
-  size_t size_class = td_size_class(size);
+static void *take_shared(td_slabs *slabs, size_t size, size_t size_class, td_error *error) {
   size_t slot_size = td_class_size(size_class);
   void *memory = NULL;
   pthread_mutex_lock(&slabs->lock);
@@ -68,8 +73,7 @@ void *td_slabs_take(td_slabs *slabs, size_t size, td_error *error) {
   return memory;
 }
 
-void td_slabs_give(td_slabs *slabs, void *memory, size_t size) {
-  size_t size_class = td_size_class(size);
+static void give_shared(td_slabs *slabs, void *memory, size_t size_class) {
   size_t slot_size = td_class_size(size_class);
   struct td_slab *owner = (struct td_slab *)((char *)memory - (uintptr_t)memory % TD_SLAB_SIZE);
   struct free_slot *slot = memory;
@@ -83,4 +87,44 @@ void td_slabs_give(td_slabs *slabs, void *memory, size_t size) {
   if (is_empty) LIST_REMOVE(owner, link);
   pthread_mutex_unlock(&slabs->lock);
   if (is_empty) td_pages_give(slabs->pages, owner, TD_SLAB_SIZE);
+}
+
+void *td_slabs_take(td_slabs *slabs, size_t size, td_error *error) {
+  size_t size_class = td_size_class(size);
+  uint64_t bit = (uint64_t)1 << size_class;
+  if (burst.slabs != slabs || !(burst.classes & bit))
+    return take_shared(slabs, size, size_class, error);
+  burst.classes &= ~bit;
+  TD_UNPOISON(burst.kept[size_class], size);
+  return burst.kept[size_class];
+}
+
+void td_slabs_give(td_slabs *slabs, void *memory, size_t size) {
+  size_t size_class = td_size_class(size);
+  uint64_t bit = (uint64_t)1 << size_class;
+  if (burst.slabs != slabs || burst.classes & bit) {
+    give_shared(slabs, memory, size_class);
+    return;
+  }
+  TD_POISON(memory, td_class_size(size_class));
+  burst.classes |= bit;
+  burst.kept[size_class] = memory;
+}
+
+void td_slabs_begin_burst(td_slabs *slabs) {
+  burst.slabs = slabs;
+}
+
+bool td_slabs_settle_burst(void) {
+  bool had_any = burst.classes;
+  for (; burst.classes; burst.classes &= burst.classes - 1) {
+    size_t size_class = (size_t)__builtin_ctzll(burst.classes);
+    give_shared(burst.slabs, burst.kept[size_class], size_class);
+  }
+  return had_any;
+}
+
+void td_slabs_end_burst(void) {
+  td_slabs_settle_burst();
+  burst.slabs = NULL;
 }

@@ -6,6 +6,7 @@
 #ifndef TD_BASE_SLABS_H
 #define TD_BASE_SLABS_H
 
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "base/pages.h"
@@ -24,5 +25,10 @@ void td_slabs_fini(td_slabs *slabs);
 
 void *td_slabs_take(td_slabs *slabs, size_t size, td_error *error);
 void td_slabs_give(td_slabs *slabs, void *memory, size_t size);
+
+// See td_pool_begin_burst. To settle is to hand back the kept slots, and tells if there were any.
+void td_slabs_begin_burst(td_slabs *slabs);
+bool td_slabs_settle_burst(void);
+void td_slabs_end_burst(void);
 
 #endif

@@ -252,7 +252,8 @@ static bool read_frame(struct native *self, td_span *input) {
   }
   bool is_send = is_op || self->frame.type == TD_FRAME_SEND_HEADER;
   if (self->header == NO_HEADER) {
-    (self->is_following ? td_call_follow : td_call_begin)(&self->call, is_send ? TD_OP_SEND : TD_OP_OTHER);
+    (self->is_following ? td_call_follow : td_call_begin)(&self->call,
+                                                          is_send ? TD_OP_SEND : TD_OP_OTHER);
     if (!is_greeting(self->frame) && !admit(self)) return true;
   }
   self->left = self->frame.size;

@@ -39,6 +39,26 @@ static void test_freed_memory_is_used_again_and_then_returned(void **state) {
   assert_false(is_mapped(first));
 }
 
+static void test_a_burst_reuses_blocks_and_hides_none(void **state) {
+  td_allocator *allocator = td_pool_allocator(*state);
+  td_pool_begin_burst(*state);
+  void *first = td_allocate(allocator, 1000, NULL);
+  td_deallocate(allocator, first, 1000);
+  assert_int_equal(td_pool_used(*state), TD_SLAB_SIZE);
+  assert_ptr_equal(td_allocate(allocator, 1024, NULL), first);
+  void *second = td_allocate(allocator, 1024, NULL);
+  assert_ptr_not_equal(second, first);
+  td_deallocate(allocator, first, 1024);
+  td_deallocate(allocator, second, 1024);
+
+  void *all = td_allocate(allocator, POOL_LIMIT, NULL);
+  assert_non_null(all);
+  td_deallocate(allocator, all, POOL_LIMIT);
+  td_deallocate(allocator, td_allocate(allocator, 1, NULL), 1);
+  td_pool_end_burst();
+  assert_int_equal(td_pool_used(*state), 0);
+}
+
 static void test_warm_memory_is_given_up_before_a_refusal(void **state) {
   td_allocator *allocator = td_pool_allocator(*state);
   td_deallocate(allocator, td_allocate(allocator, 40 * TD_MIB, NULL), 40 * TD_MIB);
@@ -98,6 +118,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_size_classes_are_tight_and_aligned),
       pool_test(test_freed_memory_is_used_again_and_then_returned),
+      pool_test(test_a_burst_reuses_blocks_and_hides_none),
       pool_test(test_warm_memory_is_given_up_before_a_refusal),
       pool_test(test_threads_get_aligned_blocks_that_never_overlap),
   };
