@@ -63,6 +63,18 @@ def test_arguments_that_c_would_misread_are_refused(store, options):
         store.fetch("a", **options)
 
 
+def test_a_name_that_is_no_str_is_said_to_be_so(daemon, store):
+    for what, action in [
+        ("name", lambda: store.send(7, 1)),
+        ("name", lambda: store.send_many({7: 1})),
+        ("name", lambda: store.fetch(7)),
+        ("device", lambda: store.send("a", 1, device=0)),
+        ("address", lambda: tensord.connect(daemon)),
+    ]:
+        with pytest.raises(TypeError, match=f"{what} must be a str"):
+            action()
+
+
 def test_a_change_without_an_answer_is_no_timeout_error():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         store = tensord.connect(f"127.0.0.1:{silent.getsockname()[1]}", timeout=60)
@@ -87,6 +99,7 @@ def test_a_store_reconnects_to_a_new_daemon():
         assert store.fetch("a")[0] == 7
         with pytest.raises(ConnectionError):
             once.fetch("a")
+        assert once.fetch("a")[0] == 7
 
 
 def test_the_address_is_settled_at_the_start(monkeypatch):

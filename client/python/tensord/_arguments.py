@@ -16,6 +16,12 @@ _FOREVER = _LAST_ROW = -1
 _LARGEST = 2**63 - 1
 
 
+def text(what: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a str, but is {value!r}")
+    return value
+
+
 def whole_number(what: str, value: int, least: int = 0) -> int:
     if not least <= operator.index(value) <= _LARGEST:
         raise ValueError(f"{what} must be from {least} to {_LARGEST}, but is {value}")
@@ -90,7 +96,7 @@ def fetch(
     if_version: int | None,
 ) -> Fetch:
     return Fetch(
-        name,
+        text("name", name),
         () if tensors is None else _keys(tensors),
         *((False, 0, 0) if rows is None else _rows(rows)),
         whole_number("newer_than", newer_than),

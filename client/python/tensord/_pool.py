@@ -14,6 +14,7 @@ from ._errors import CancelledError, Error
 T = TypeVar("T")
 
 MAX_IDLE = 16
+NEVER_RECONNECT = -1
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
@@ -24,6 +25,7 @@ class Pool:
     def __init__(self, options: _native.Options, timeout_ms: int) -> None:
         self.options = options
         self.timeout_ms = timeout_ms
+        self.reconnects = options[-2] != NEVER_RECONNECT
         self.is_closed = False
         self._idle: list[_native.Connection] = []
         self._all: set[_native.Connection] = set()
@@ -34,8 +36,7 @@ class Pool:
         if connection := self._take_idle():
             _native.set_timeout(connection, self.timeout_ms)
             return Lease(self, connection)
-        reconnect_ms = self.options[-2]
-        return Lease(self, self._connect(reconnect_ms >= 0 if waits is None else waits))
+        return Lease(self, self._connect(self.reconnects if waits is None else waits))
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         with self.lease() as connection:
@@ -108,8 +109,9 @@ class Lease:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        # The library stays usable after its own failures. Others may leave a fetch half read.
-        if error is None or isinstance(error, Error):
+        # The library recovers from its own failures, if it may reconnect. Others can leave a fetch
+        # half read.
+        if error is None or (isinstance(error, Error) and self.pool.reconnects):
             self.pool.keep(self.connection)
         else:
             self.pool.drop(self.connection)

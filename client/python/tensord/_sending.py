@@ -20,7 +20,7 @@ def options(
     if_version: int | None,
 ) -> _native.Send:
     return (
-        device,
+        None if device is None else _arguments.text("device", device),
         _arguments.pairs("metadata", metadata),
         if_absent,
         _arguments.condition(if_version),
@@ -45,7 +45,8 @@ def pipeline(pool: Pool, bundles: Iterable[tuple[str, object]], send: _native.Se
     with pool.lease() as connection:
         try:
             for name, tensors in bundles:
-                _native.post(connection, name, _sources.views(tensors), send)
+                views = _sources.views(tensors)
+                _native.post(connection, _arguments.text("name", name), views, send)
                 posted.append(name)
                 collect_until(WINDOW - 1)
                 if failures:

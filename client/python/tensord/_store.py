@@ -11,13 +11,12 @@ from . import _arguments, _native, _reading, _sending, _sources, _watching
 from ._bundle import Bundle, Key
 from ._errors import NotFoundError
 from ._infos import BundleInfo, DeviceInfo, FunctionInfo, Status, bundle_info
-from ._pool import Pool
+from ._pool import NEVER_RECONNECT, Pool
 from ._reading import Mode
 from ._targets import Target
 
 Path: TypeAlias = str | os.PathLike[str]
 
-_NEVER_RECONNECT = -1
 _MAX_SOCKET_PATH = 107
 
 
@@ -42,8 +41,8 @@ def connect(
     timeout: the longest that a call may take, apart from its `wait`. By default there is no limit.
     token, token_file, tls_*: credentials. By default the files in $TENSORD_TOKEN_FILE,
         $TENSORD_TLS_CA, $TENSORD_TLS_CERT and $TENSORD_TLS_KEY.
-    reconnect: how long a call tries to replace a lost connection; 0 for never. By default the
-        timeout, or else 10.
+    reconnect: how long a call tries to replace a lost connection. By default the timeout, or else
+        10. With 0 the call fails, and the next one connects again.
     keepalive: how long the daemon's host may stay silent. By default 30.
     wait_for_daemon: keep trying for `reconnect` seconds if nothing listens yet.
     """
@@ -56,7 +55,7 @@ def connect(
         _absolute(tls_cert),
         _absolute(tls_key),
         tls_server_name,
-        _NEVER_RECONNECT if reconnect == 0 else _arguments.milliseconds("reconnect", reconnect),
+        NEVER_RECONNECT if reconnect == 0 else _arguments.milliseconds("reconnect", reconnect),
         _arguments.milliseconds("keepalive", keepalive),
     )
     store = Store(options, _arguments.milliseconds("timeout", timeout))
@@ -65,9 +64,10 @@ def connect(
 
 
 def _settled(address: str | None) -> str | None:
-    if not address or not address.startswith("unix:") or address == "unix:":
+    scheme, _, path = _arguments.text("address", address or "").partition(":")
+    if scheme != "unix" or not path:
         return address
-    path = os.path.abspath(address.removeprefix("unix:"))
+    path = os.path.abspath(path)
     return f"unix:{path}" if len(os.fsencode(path)) <= _MAX_SOCKET_PATH else address
 
 
@@ -131,6 +131,7 @@ class Store:
         if_version: raise AbortedError unless the name is at this version.
         """
         options = _sending.options(device, metadata, ttl, if_absent, if_version)
+        name = _arguments.text("name", name)
         return self._pool.call(_native.send, name, _sources.views(tensors), options)
 
     def send_many(
