@@ -4,7 +4,8 @@
 #include "graph/attr.h"
 #include "kernels/builtins.h"
 #include "kernels/convert.h"
-#include "kernels/shape.h"
+#include "kernels/items.h"
+#include "tensor/view.h"
 
 enum { GRAIN = 64 << 10, DOUBLE_MANTISSA_BITS = 52 };
 
@@ -91,8 +92,30 @@ static td_code compute_cast(void *kernel, td_kernel_context *context) {
   return td_kernel_parallel_for(context, td_view_count(&cast.input), GRAIN, cast_range, &cast);
 }
 
+// The last axis holds the small elements that make up a large one.
+static td_code compute_bitcast(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_view input = td_kernel_input(context, 0);
+  td_dtype dtype = td_kernel_output_dtype(context, 0);
+  int64_t from = (int64_t)td_dtype_size(input.dtype);
+  int64_t to = (int64_t)td_dtype_size(dtype);
+  td_shape shape;
+  td_shape_init(&shape, &input);
+  if (from > to) TD_TRY(td_kernel_insert_axis(context, &shape, shape.rank, from / to));
+  if (from < to && (shape.rank == 0 || shape.dims[--shape.rank] != to / from))
+    return td_kernel_refuse(context, "the last axis of %s does not make one %s",
+                            td_view_type_text(&input).text, td_dtype_text(dtype).text);
+  void *out;
+  td_copy bytes = {0};
+  td_copy_add_dense_axis(&bytes, input.size, 1);
+  TD_TRY(td_kernel_allocate_output(context, 0, shape.rank, shape.dims, &out));
+  return td_copy_run(context, &bytes, input.data, out, 1);
+}
+
 const td_builtin td_cast_ops[] = {
     {"Cast", "x: SrcT", "y: DstT", "SrcT: type; DstT: type; Truncate: bool = false",
      .compute = compute_cast, .create = create_cast},
+    {"Bitcast", "input: T", "output: type", "T: numbertype; type: numbertype",
+     .compute = compute_bitcast},
     {0},
 };

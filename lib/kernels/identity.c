@@ -59,6 +59,7 @@ const td_builtin td_identity_ops[] = {
      .passes_resources = true},
     {"StopGradient", "input: T", "output: T", "T: type", .compute = compute_identity,
      .passes_resources = true},
+    {"Snapshot", "input: T", "output: T", "T: type", .compute = compute_identity},
     {"NoOp", .compute = compute_identity},
     {0},
 };

@@ -10,17 +10,17 @@ struct step {
 };
 
 static td_code read_scalars(td_kernel_context *context, const td_rule *rule, size_t after_gradient,
-                            double *scalars) {
+                            td_rule_operands *operands) {
   for (size_t i = rule->variable_count; i < td_kernel_input_count(context); i++) {
     if (i >= rule->gradient && i < after_gradient) continue;
     td_view scalar = td_kernel_input(context, i);
     if (scalar.rank > 0)
       return td_kernel_refuse(context, "input %zu must be a scalar, not %s", i,
                               td_view_shape_text(&scalar).text);
-    *scalars++ =
+    operands->scalars[operands->scalar_count++] =
         scalar.dtype == TD_FLOAT32 ? *(const float *)scalar.data : *(const double *)scalar.data;
   }
-  return TD_OK;
+  return rule->check ? rule->check(context, operands) : TD_OK;
 }
 
 static td_code prepare(const td_update *update, const td_rule *rule, size_t after_gradient,
@@ -37,7 +37,7 @@ static td_code prepare(const td_update *update, const td_rule *rule, size_t afte
   *out_step = (struct step){rule->loops[gradient.dtype], .operands.gradient = gradient.data,
                             .operands.option =
                                 rule->option && td_kernel_value(context, rule->option).boolean};
-  return read_scalars(context, rule, after_gradient, out_step->operands.scalars);
+  return read_scalars(context, rule, after_gradient, &out_step->operands);
 }
 
 static void take_places(const td_update *update, td_rule_operands *operands) {
@@ -135,6 +135,8 @@ static td_code compute_sparse(void *rule, td_kernel_context *context) {
 #define RMS "ms: resource; mom: resource; lr: T; rho: T; momentum: T; epsilon: T; grad: T"
 #define MOMENTS "m: resource; v: resource; "
 #define ADAM "lr: T; beta1: T; beta2: T; epsilon: T; grad: T"
+#define FTRL "accum: resource; linear: resource; grad: T"
+#define BY_RATE "multiply_linear_by_lr: bool = false"
 #define POWERS "beta1_power: T; beta2_power: T; "
 
 const td_builtin td_optimizer_ops[] = {
@@ -155,5 +157,8 @@ const td_builtin td_optimizer_ops[] = {
                      "", "", td_adadelta_rule),
     DENSE_AND_SPARSE("RMSProp", RMS, "", "", td_rms_rule),
     DENSE_AND_SPARSE("CenteredRMSProp", "mg: resource; " RMS, "", "", td_centered_rms_rule),
+    DENSE_AND_SPARSE("Ftrl", FTRL, "lr: T; l1: T; l2: T; lr_power: T", BY_RATE, td_ftrl_rule),
+    DENSE_AND_SPARSE("FtrlV2", FTRL, "lr: T; l1: T; l2: T; l2_shrinkage: T; lr_power: T", BY_RATE,
+                     td_ftrl_rule),
     {0},
 };

@@ -37,10 +37,7 @@ static td_code read_bounds(td_kernel_context *context, td_sampling *sampling) {
   }
   sampling->least = bounds[0];
   sampling->range = bounds[1] - bounds[0];
-  if (dtype == TD_UINT64 && bounds[0] >= bounds[1])
-    return td_kernel_refuse(context, "minval %" PRIu64 " must be less than maxval %" PRIu64,
-                            bounds[0], bounds[1]);
-  if (dtype != TD_UINT64 && (int64_t)bounds[0] >= (int64_t)bounds[1])
+  if ((int64_t)bounds[0] >= (int64_t)bounds[1])
     return td_kernel_refuse(context, "minval %" PRId64 " must be less than maxval %" PRId64,
                             (int64_t)bounds[0], (int64_t)bounds[1]);
   return TD_OK;
@@ -219,7 +216,8 @@ const td_builtin td_random_ops[] = {
     {"StatelessRandomUniformV2", KEYED("", FLOATS " = DT_FLOAT", uniform)},
     {"StatelessRandomNormalV2", KEYED("", FLOATS " = DT_FLOAT", normal)},
     {"StatelessTruncatedNormalV2", KEYED("", FLOATS " = DT_FLOAT", truncated)},
-    {"StatelessRandomUniformIntV2", KEYED(BOUNDS("dtype"), INTEGERS, bounded_integers)},
+    {"StatelessRandomUniformIntV2", KEYED(BOUNDS("dtype"), INTEGERS, bounded_integers),
+     .dtypes = TD_DTYPE_BIT(TD_INT32) | TD_DTYPE_BIT(TD_INT64), .dtypes_attr = "dtype"},
     {"StatelessRandomUniformFullIntV2", KEYED("", INTEGERS " = DT_UINT64", any_integers)},
     {"RngReadAndSkip", "resource: resource; alg: int32; delta: uint64", "value: int64",
      .compute = compute_read_and_skip, .is_stateful = true},

@@ -124,3 +124,50 @@ RULE(amsgrad, ADAM_SCALARS, AMSGRAD, .variable_count = 4, .gradient = 10);
   NEW(2) = decayed < fabs(g) ? fabs(g) : decayed;                                                  \
   NEW(0) = OLD(0) - rate * (NEW(1) / (NEW(2) + epsilon))
 RULE(adamax, ADAMAX_SCALARS, ADAMAX, .variable_count = 3, .gradient = 8);
+
+// The scalars are the rate, l1, l2, the shrinkage if the op has one, and the rate's power.
+static td_code check_ftrl(td_kernel_context *context, const td_rule_operands *operands) {
+  const double *s = operands->scalars;
+  size_t last = operands->scalar_count - 1;
+  if (!(s[0] > 0 || (s[0] == 0 && operands->option)))
+    return td_kernel_refuse(context, "lr is %g, but must be positive", s[0]);
+  for (size_t i = 1; i < last; i++) {
+    if (!(s[i] >= 0))
+      return td_kernel_refuse(context, "a regularization strength is %g, but must not be negative",
+                              s[i]);
+  }
+  if (s[last] <= 0) return TD_OK;
+  return td_kernel_refuse(context, "lr_power is %g, but must not be positive", s[last]);
+}
+
+// With the option, the linear slot is kept multiplied by the rate.
+#define FTRL_SCALARS                                                                               \
+  const real scale = option != 0 ? (real)s[0] : 1;                                                 \
+  const real divisor = option != 0 ? 1 : (real)s[0];                                               \
+  const real l1 = (real)s[1] * scale;                                                              \
+  const real l2 = (real)s[2] * scale;                                                              \
+  const real shrinkage = operands->scalar_count > 4 ? (real)s[3] : 0;                              \
+  __attribute__((unused)) SCALAR(power, operands->scalar_count - 1)
+#define FTRL(RAISE)                                                                                \
+  const real before = RAISE(OLD(1));                                                               \
+  NEW(1) = OLD(1) + g * g;                                                                         \
+  const real after = RAISE(NEW(1));                                                                \
+  NEW(2) = OLD(2) + ((g + 2 * shrinkage * OLD(0)) * scale - (after - before) / divisor * OLD(0));  \
+  NEW(0) = fabs(NEW(2)) > l1 ? (copysign(l1, NEW(2)) - NEW(2)) / (after / divisor + 2 * l2) : 0
+#define ANY_POWER(x) pow(x, -power)
+// Only the usual power, a root, can be vectorised.
+#define FTRL_LOOP(suffix, type)                                                                    \
+  LOOP(ftrl_root_##suffix, type, FTRL_SCALARS, FTRL(sqrt))                                         \
+  LOOP(ftrl_power_##suffix, type, FTRL_SCALARS, FTRL(ANY_POWER))                                   \
+  static void ftrl_##suffix(const td_rule_operands *operands, uint64_t first,                      \
+                            uint64_t first_gradient, size_t count) {                               \
+    bool is_root = operands->scalars[operands->scalar_count - 1] == -0.5;                          \
+    (is_root ? ftrl_root_##suffix : ftrl_power_##suffix)(operands, first, first_gradient, count);  \
+  }
+FTRL_LOOP(f32, float)
+FTRL_LOOP(f64, double)
+const td_rule td_ftrl_rule = {.variable_count = 3,
+                              .gradient = 3,
+                              .option = "multiply_linear_by_lr",
+                              .check = check_ftrl,
+                              .loops = {TD_FLOAT_LOOPS(ftrl)}};

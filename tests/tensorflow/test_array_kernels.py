@@ -1,5 +1,6 @@
 """The kernels that move data, beside TensorFlow's."""
 
+import itertools
 import math
 import random
 
@@ -79,7 +80,7 @@ class Cases:
     def Identity(self):
         return [self.data(self.shape())], {}
 
-    StopGradient = ZerosLike = Identity
+    StopGradient = Snapshot = ZerosLike = Identity
 
     def IdentityN(self):
         return [[self.data(self.shape()) for _ in range(self.rng.randint(1, 3))]], {}
@@ -201,8 +202,28 @@ class Cases:
         condition, then, otherwise = (self.near(self.narrowed(shape)) for _ in range(3))
         return [self.condition(condition), self.data(then), self.data(otherwise)], {}
 
+    def band(self):
+        """The shapes of some matrices and of a band of their diagonals, its k, and attributes."""
+        batch, (rows, columns) = self.shape(most=2), self.rng.choices([1, 2, 3, 5], k=2)
+        k = sorted(self.rng.choices(range(1 - rows, columns), k=self.rng.randint(1, 2)))
+        length = min(rows + min(k[-1], 0), columns - max(k[0], 0))
+        band = [*batch, *([k[-1] - k[0] + 1] if k[0] < k[-1] else []), length]
+        align = "_".join(self.rng.choices(["LEFT", "RIGHT"], k=2))
+        return [*batch, rows, columns], self.near(band), ints(*self.spoil(k) or k), {"align": align}
+
+    def MatrixDiagV3(self):
+        matrices, band, k, attrs = self.band()
+        sides = [np.int32(self.rng.choice([n, n, n, -1, -1, n + 1])) for n in matrices[-2:]]
+        # TensorFlow reads out of bounds if a band has no axis for its diagonals.
+        return [self.data(band), k[:1] if len(band) < 2 else k, *sides, self.data([])], attrs
+
+    def MatrixSetDiagV3(self):
+        matrices, band, k, attrs = self.band()
+        return [self.data(matrices), self.data(band), k], attrs
+
 
 MOVERS = [name for name in vars(Cases) if name[0].isupper()]
+WITHOUT_STRINGS = "Snapshot", "MatrixDiagV3", "MatrixSetDiagV3"  # In TensorFlow.
 
 
 @pytest.mark.parametrize("op", MOVERS)
@@ -210,8 +231,9 @@ def test_random_cases(runtime, op):
     rng = random.Random(op)
     cases = Cases(op, lambda shape: noise(rng, dtype, shape))
     total, accepted = {"StridedSlice": 1200, "GatherV2": 500}.get(op, 160), 0
+    dtypes = COMMON[:-1] if op in WITHOUT_STRINGS else COMMON
     for number in range(total):
-        dtype = COMMON[number % len(COMMON)]
+        dtype = dtypes[number % len(dtypes)]
         accepted += runtime.check(op, *getattr(cases, op)()) is not None
     assert accepted > total / 3
 
@@ -403,6 +425,35 @@ def test_cast(runtime, source):
 def test_cast_out_of_range_is_as_documented(runtime, target, expected):
     x = np.float32([-1, 300, math.nan, math.inf, -1e20])
     assert runtime.ours.run("Cast", [x], {"DstT": target})[0].tolist() == expected
+
+
+def test_bitcast(runtime):
+    rng, dtypes = random.Random(1), [np.uint8, np.float16, np.int64, np.uint64, np.complex128]
+    for source, target in itertools.product(dtypes, dtypes):
+        parts = np.dtype(target).itemsize // np.dtype(source).itemsize
+        for shape in [], [0], [3, 5]:
+            x = noise(rng, source, shape + [parts] * (parts > 1))
+            runtime.agree("Bitcast", [x], {"type": target})
+    for x in np.int32(1), ints(1, 2, 3):
+        runtime.refuse("Bitcast", [x], {"type": np.int64}, match="does not make one int64")
+
+
+def test_diag_part(runtime):
+    rng = random.Random(1)
+    for dtype in np.float16, np.float32, np.int64, np.complex128:
+        for half in [], [0], [1], [5], [2, 3], [3, 1, 2]:
+            runtime.agree("DiagPart", [noise(rng, dtype, half * 2)])
+    for shape in [2], [2, 3], [2, 2, 2]:
+        runtime.refuse("DiagPart", [np.ones(shape)], match="two equal halves")
+
+
+def test_assert_shows_its_data_safely(runtime):
+    data = [np.array(b"x\x1b > y", object), np.float32([0.5, 2, 3, 4]), np.int64(2**40)]
+    assert runtime.agree("Assert", [np.True_, data]) == []
+    runtime.refuse("Assert", [np.False_, data], match=r'["x\x1b > y"] [0.5 2 3...] [1099511627776]')
+    runtime.refuse("Assert", [np.False_, data], {"summarize": -1}, match="[0.5 2 3 4]")
+    runtime.refuse("Assert", [np.False_, [np.array(["é".encode() * 99] * 99, object)] * 9])
+    runtime.refuse("Assert", [np.ones(2, bool), data], match="condition must be a scalar")
 
 
 X = np.ones([2, 3], np.float32)

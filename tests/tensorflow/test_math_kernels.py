@@ -139,7 +139,14 @@ def test_add_n(runtime, rng, dtype):
         runtime.agree("AddN", [[whole(rng, shape, dtype) for _ in range(count)]])
 
 
-@each({"Neg Abs Square Relu Relu6": NUMBERS, "Sqrt": [f64], "LogicalNot": [np.bool_]})
+@each(
+    {
+        "Neg Abs Square Relu Relu6 Sign": NUMBERS,
+        "Floor Ceil Round": FLOATS,
+        "Sqrt": [f64],
+        "LogicalNot": [np.bool_],
+    }
+)
 def test_exact_unary(runtime, rng, op, dtype):
     runtime.agree(op, [np.tile(edges(dtype), 16)])  # A multiple of TensorFlow's vectors.
     for shape in [[70001], *(random_shape(rng) for _ in range(6))]:
@@ -151,6 +158,11 @@ ELEMENTARY = {
     "Rsqrt": lambda x: 1 / np.sqrt(x),
     "Exp": np.exp,
     "Log": np.log,
+    "Reciprocal": lambda x: 1 / x,
+    "Log1p": np.log1p,
+    "Expm1": np.expm1,
+    "Sin": np.sin,
+    "Cos": np.cos,
     "Tanh": np.tanh,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
@@ -171,6 +183,19 @@ def test_elementary_over_all_of_float32(runtime, op):
     with np.errstate(all="ignore"):
         expected = ELEMENTARY[op](x.astype(f64)).astype(f32)
         np.testing.assert_allclose(runtime.ours.run(op, [x])[0], expected, **ulps(f32, 3))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_composition_of_unary_ops(runtime, rng, dtype):
+    x = values(rng, [70001], dtype)
+    (y,) = runtime.ours.run("_UnaryOpsComposition", [x], {"op_names": ["Abs", "Sqrt", "Neg"]})
+    np.testing.assert_array_equal(y, -np.sqrt(np.abs(x)), strict=True)
+    for names in ["Abs", "Selu"], ["LogicalNot"], ["_UnaryOpsComposition"]:
+        with pytest.raises(Refused, match=f'no element-wise op "{names[-1]}"'):
+            runtime.ours.run("_UnaryOpsComposition", [x], {"op_names": names})
+    for names in [], ["Neg"] * 257:
+        with pytest.raises(Refused, match="1 to 256 ops"):
+            runtime.ours.run("_UnaryOpsComposition", [x], {"op_names": names})
 
 
 CHAIN = """
@@ -213,6 +238,37 @@ def test_reduction(runtime, rng, op, dtype):
     runtime.agree(op, [pairs.T, i32(-1)], **tolerance)
     for axis in 0, 1:
         runtime.agree(op, [np.ones((0, 3), dtype), i32(axis)])
+
+
+@pytest.mark.parametrize("dtype", [i32, i64])
+def test_unique(runtime, rng, dtype):
+    runtime.agree("Unique", [np.tile(edges(dtype), 3)], {"out_idx": i64})
+    for count, spread in (0, 1), (1, 1), (64, 1), (64, 2**30), (70001, 20000):
+        runtime.agree("Unique", [rng.integers(-spread, spread, count, dtype)])
+    runtime.refuse("Unique", [np.ones((2, 2), dtype)], match="must be a vector")
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_unsorted_segment_sum(runtime, rng, dtype):
+    op = "UnsortedSegmentSum"
+    for _ in range(30):
+        shape, count = random_shape(rng), rng.choice([i32, i64])(rng.integers(5))
+        ids = rng.integers(-1, count, shape[: rng.integers(len(shape) + 1)], rng.choice([i32, i64]))
+        runtime.agree(op, [whole(rng, shape, dtype), ids, count])
+    x = np.ones((2, 3), dtype)
+    runtime.refuse(op, [x, i32([0, 2]), i32(2)], match="is 2, but there are 2 segments")
+    runtime.refuse(op, [x, i32([0, 0, 0]), i32(2)], match="must start with")
+    runtime.refuse(op, [x, i32([0, 0]), i32(-1)], match="must not be negative")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("full", [False, True])
+def test_qr(runtime, rng, dtype, full):
+    shapes = [1, 1], [5, 1], [1, 5], [4, 4], [2, 3, 7, 4], [2, 4, 7], [0, 3, 3], [150, 70], [40, 99]
+    inputs = [values(rng, shape, dtype) for shape in shapes]
+    for x in *inputs, np.eye(3, dtype=dtype), np.zeros((3, 2), dtype):
+        runtime.agree("Qr", [x], {"full_matrices": full}, atol=2000 * np.finfo(dtype).eps)
+    runtime.refuse("Qr", [np.ones(3, dtype)], match="rank 2 or more")
 
 
 @each({"Sum Max": [f32, i64]})

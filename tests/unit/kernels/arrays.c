@@ -11,7 +11,7 @@
 #include "tensord/function.h"
 #include "tests/support/unit.h"
 
-enum { CASES = 250, MAX_INPUTS = 4, MAX_ATTRS = 5, MAX_OUTPUTS = 3, LARGEST = 1 << 20 };
+enum { CASES = 250, MAX_INPUTS = 5, MAX_ATTRS = 5, MAX_OUTPUTS = 3, LARGEST = 1 << 20 };
 
 // An executor, and its allocator, which the executor's threads share with the test.
 struct rig {
@@ -69,7 +69,8 @@ static void stop_rig(struct rig *rig) {
 }
 
 // Each input is a letter: d for data, c for conditions, v for a vector of indices, p for pairs of
-// them, s for one, w for one that is int32, and x for one element of data.
+// them, s for one, w for one that is int32, and x for one element of data. Of matrices, q is a
+// square one, g a diagonal, k the int32 bounds of a band, and u a side that is mostly left open.
 static const struct op {
   const char *name;
   const char *inputs;
@@ -93,6 +94,9 @@ static const struct op {
      "dvvv",
      {"begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"}},
     {"GatherV2", "dvs", {"batch_dims"}},
+    {"MatrixDiagV3", .inputs = "dkuux"},
+    {"MatrixSetDiagV3", .inputs = "dgk"},
+    {"DiagPart", .inputs = "q"},
     {"Select", .inputs = "cdd"},
     {"SelectV2", .inputs = "cdd"},
     {"Fill", .inputs = "vx"},
@@ -101,6 +105,7 @@ static const struct op {
     {"Range", .inputs = "sss"},
     {"Range", .inputs = "xxx"},
     {"Cast", "d", {"DstT"}},
+    {"Bitcast", "d", {"type"}},
 };
 
 static const td_dtype dtypes[] = {TD_BOOL,   TD_INT8,     TD_FLOAT16, TD_FLOAT32, TD_FLOAT64,
@@ -161,8 +166,18 @@ static td_tensor *pick_input(uint64_t *seed, char letter, td_dtype dtype, struct
     shape = pick_shape(seed);
   else if (letter == 'x')
     shape.rank = 0;
-  if (strchr("cdx", letter)) return pick_data(seed, letter == 'c' ? TD_BOOL : dtype, &shape);
-  if (letter == 'w') return create_tensor(TD_INT32, 0, NULL, &(int32_t){(int32_t)pick_index(seed)});
+  else if (letter == 'g' && shape.rank > 0)
+    shape.rank--;
+  else if (letter == 'q')
+    shape = (struct shape){2, {shape.dims[0], shape.dims[0]}};
+  if (letter == 'u' && random_below(seed, 4))
+    return create_tensor(TD_INT32, 0, NULL, &(int32_t){-1});
+  if (letter == 'k')
+    return create_tensor(TD_INT32, 1, &(int64_t){1 + (int64_t)random_below(seed, 2)},
+                         (int32_t[]){(int32_t)pick_index(seed), (int32_t)pick_index(seed)});
+  if (strchr("cdxgq", letter)) return pick_data(seed, letter == 'c' ? TD_BOOL : dtype, &shape);
+  if (strchr("wu", letter))
+    return create_tensor(TD_INT32, 0, NULL, &(int32_t){(int32_t)pick_index(seed)});
 
   // A long list is mostly zeros or ones, or none would pass.
   int64_t values[2 * TD_MAX_RANK];
@@ -192,7 +207,7 @@ static void pick_request(uint64_t *seed, const struct op *op, struct request *re
     const char *name = op->attrs[i];
     td_attr_value *value = &request->values[i];
     request->attrs[i] = (td_attr){name, TD_ATTR_INT, strcmp(name, "squeeze_dims") == 0, 1, value};
-    if (strcmp(name, "DstT") == 0) {
+    if (strcmp(name, "DstT") == 0 || strcmp(name, "type") == 0) {
       request->attrs[i].kind = TD_ATTR_TYPE;
       value->type = PICK(seed, dtypes);
     } else if (strncmp(name, "num", 3) == 0) {

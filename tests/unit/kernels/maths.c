@@ -149,6 +149,20 @@ static void add_axes(world *w, request *r) {
   add_attr(r, "keep_dims", TD_ATTR_BOOL, 0)->boolean = random_below(&w->random, 2);
 }
 
+static void add_segments(world *w, request *r) {
+  td_view data = td_tensor_view(r->inputs[0]);
+  int64_t ids[16];
+  int64_t count = data.rank > 0 && data.dims[0] <= 16 ? data.dims[0] : 1;
+  for (int64_t i = 0; i < count; i++)
+    ids[i] = mostly(w, small(w) - 2);
+  add_view(r, (td_view){.dtype = TD_INT64, .rank = 1, .dims = &count, .data = ids});
+  add_view(r, (td_view){.dtype = TD_INT64, .data = &(int64_t){mostly(w, 2)}});
+}
+
+static void add_fullness(world *w, request *r) {
+  add_attr(r, "full_matrices", TD_ATTR_BOOL, 0)->boolean = random_below(&w->random, 2);
+}
+
 static void add_transposes(world *w, request *r) {
   static const char *const names[] = {"transpose_a", "transpose_b", "adj_x", "adj_y"};
   for (size_t i = 0; i < TD_COUNT_OF(names); i++)
@@ -191,10 +205,13 @@ static const struct family {
      NULL,
      200},
     {{"Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Exp", "Log", "Tanh", "Sigmoid", "Relu", "Relu6",
-      "LogicalNot", "Softmax"},
+      "LogicalNot", "Softmax", "Sign", "Round", "Cos"},
      {"01"},
      NULL,
      50},
+    {{"Unique"}, {"0"}, NULL, 100},
+    {{"UnsortedSegmentSum"}, {"01"}, add_segments, 300},
+    {{"Qr"}, {"?01"}, add_fullness, 300},
     {{"AddN"}, {"01", "01", "01"}, NULL, 100},
     {{"Sum", "Mean", "Prod", "Max", "Min", "ArgMax"}, {"0?1?"}, add_axes, 200},
     {{"MatMul"}, {"00", "00"}, add_transposes, 300},
