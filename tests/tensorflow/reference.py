@@ -64,6 +64,25 @@ def run_function(name, inputs, attrs, functions):
             eager.remove_function(added)
 
 
+def run_on_variables(device, name, values, inputs, attrs):
+    """The op's first inputs are new variables. A number stands for an earlier one of them."""
+    variables = []
+    with tf.device(device):
+        for value in values:
+            is_earlier = isinstance(value, int)
+            variables.append(variables[value] if is_earlier else tf.Variable(tensor(value)))
+        op = getattr(tf.raw_ops, name)
+        inputs = [variable.handle for variable in variables] + tensor(inputs)
+        try:
+            results = op(
+                **dict(zip(inspect.signature(op).parameters, inputs, strict=False)), **attrs
+            )
+            outcome = 0, arrays(results)
+        except tf.errors.OpError as error:
+            outcome = error.error_code, error.message
+        return outcome, arrays([variable.value() for variable in variables])
+
+
 def evaluate(source, variables):
     scope = {"tf": tf, "np": np, **variables}
     exec(source, scope)
@@ -73,7 +92,7 @@ def evaluate(source, variables):
 def main():
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    actions = {action.__name__: action for action in (run_op, run_function, evaluate)}
+    actions = {each.__name__: each for each in (run_op, run_function, run_on_variables, evaluate)}
     while sys.stdin.buffer.peek(1):
         action, *arguments = pickle.load(sys.stdin.buffer)
         try:
