@@ -3,11 +3,13 @@
 #   make            the programs and the libraries; names any package that is missing
 #   make client     the client library alone; OPENSSL=0 leaves TLS out; install-client installs it
 #   make demo       start a daemon, send, list, fetch, compare, stop
+#   make demo-cluster     train a Keras model with two daemons as its parameter servers
 #   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
 #   make test-tensorflow  real TensorFlow as the client, and its server as the reference
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's
+#   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
 #   make test-wheel       installing that; test-git-install: from git; bench-python: beside C
@@ -61,9 +63,9 @@ MAKEFLAGS += --no-builtin-rules $(if $(filter clean,$(MAKECMDGOALS)),,-j$(shell 
 all:
 
 # Only the goals that promise to work on a fresh machine install anything.
-SELF_SUFFICIENT_GOALS := demo test bench bench-grpc bench-kernels lint format deb \
-  bench-python wheel
-PACKAGE_GROUPS := build $(if $(filter test% bench% wheel,$(MAKECMDGOALS)),test) \
+SELF_SUFFICIENT_GOALS := demo demo-cluster test bench bench-grpc bench-kernels bench-tensorflow \
+  lint format deb bench-python wheel
+PACKAGE_GROUPS := build $(if $(filter test% bench% wheel demo-cluster,$(MAKECMDGOALS)),test) \
   $(if $(filter python,$(MAKECMDGOALS)),python) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
   $(if $(filter lint format,$(MAKECMDGOALS)),test lint) \

@@ -7,7 +7,7 @@ PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c examples/pl
 SUPPORT := $(BUILD)/lib/libsupport.a
 
 .PHONY: test test-unit test-integration test-large test-gpu test-tensorflow bench bench-grpc \
-  bench-kernels
+  bench-kernels bench-tensorflow demo-cluster
 
 $(SUPPORT): $(call objects,$(wildcard tests/support/*.c))
 
@@ -73,6 +73,13 @@ $(TENSORFLOW)/installed: tests/tensorflow-requirements.txt tests/keras-requireme
 
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)
+
+demo-cluster: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
+	@TF_CPP_MIN_LOG_LEVEL=3 $(ISOLATED) $(TENSORFLOW)/bin/python examples/cluster.py $<
+
+bench-tensorflow: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
+	@$(ISOLATED) $(TENSORFLOW)/bin/python -B tests/bench/remote_device.py $< $(BENCH)
+	@$(ISOLATED) $(TENSORFLOW)/bin/python -B tests/bench/parameter_server.py $< $(BENCH)
 
 bench-kernels: $(BUILD)/lib/libtensord.so.$(VERSION) $(TENSORFLOW)/installed
 	@PYTHONPATH=tests/tensorflow:tests/integration $(TENSORFLOW)/bin/python -B tests/bench/kernels.py $(BENCH)

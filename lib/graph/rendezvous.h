@@ -20,6 +20,8 @@ struct td_rendezvous {
                      td_error *error);
   // The run has failed: all that it waits for ends soon, and nothing more is sent or received.
   void (*abort)(td_rendezvous *self, td_code code, const td_error *cause);
+  // Gives the cause of the abort, if there has been one. Its owner may abort it too, to stop a run.
+  td_code (*check)(td_rendezvous *rendezvous, td_error *error);
 };
 
 #endif

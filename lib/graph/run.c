@@ -62,8 +62,8 @@ static void release_inputs(td_run *run, const td_step *step) {
   }
 }
 
-// Returns whether that was the run's last step.
-static bool conclude(td_run *run, size_t index, td_code code, td_kernel_context *context,
+// Afterwards the run may be gone, unless `ready` has a task of it.
+static void conclude(td_run *run, size_t index, td_code code, td_kernel_context *context,
                      const td_error *cause, td_tasks *ready) {
   release_inputs(run, &run->flow.plan->steps[index]);
   pthread_mutex_lock(&run->lock);
@@ -80,17 +80,15 @@ static bool conclude(td_run *run, size_t index, td_code code, td_kernel_context 
   if (context) td_kernel_context_destroy(context); // Under the lock, the run cannot end first.
   bool is_over = run->flow.busy == 0;
   pthread_mutex_unlock(&run->lock);
-  return is_over;
+  if (is_over) STAILQ_INSERT_TAIL(ready, &run->ending, link);
 }
 
-// Afterwards the run may be gone, unless `ready` has a task of it.
 static void finish_step(td_run *run, size_t index, td_code code, td_kernel_context *context,
                         td_error *cause, td_tasks *ready) {
   const td_step *step = &run->flow.plan->steps[index];
   if (code == TD_OK && context) code = td_kernel_context_check(context);
   if (code && code != TD_CANCELLED) td_blame_node(step->name, step->op, code, cause);
-  if (conclude(run, index, code, context, cause, ready))
-    STAILQ_INSERT_TAIL(ready, &run->ending, link);
+  conclude(run, index, code, context, cause, ready);
 }
 
 void td_kernel_finish(td_kernel_context *context, td_code code) {
@@ -130,15 +128,24 @@ static bool is_slow(const td_kernel_context *context) {
   return size >= SLOW_INPUT_SIZE;
 }
 
+static td_code check_wanted(const td_run *run, td_error *cause) {
+  td_rendezvous *rendezvous = run->environment->rendezvous;
+  if (rendezvous) TD_TRY(rendezvous->check(rendezvous, cause));
+  return td_run_is_stopped(run) ? td_fail(cause, TD_CANCELLED, "the call was cancelled") : TD_OK;
+}
+
 static void take_step(td_step_state *state, td_tasks *ready) {
   td_run *run = state->run;
   size_t index = (size_t)(state - run->flow.steps);
   td_error cause;
-  td_code code =
-      td_run_is_stopped(run) ? td_fail(&cause, TD_CANCELLED, "the call was cancelled") : TD_OK;
+  td_code code = check_wanted(run, &cause);
+  if (code) {
+    conclude(run, index, code, NULL, &cause, ready);
+    return;
+  }
   td_kernel_context *context = NULL;
   bool is_transfer = run->flow.plan->steps[index].role == TD_ROLE_TRANSFER;
-  if (code == TD_OK && (is_transfer || !td_flow_is_dead(&run->flow, index))) {
+  if (is_transfer || !td_flow_is_dead(&run->flow, index)) {
     context = td_kernel_context_create(run, index, &cause);
     if (context && is_slow(context)) td_workers_post_all(workers_of(run), ready);
     code = context ? compute(context) : TD_RESOURCE_EXHAUSTED;

@@ -3,9 +3,11 @@ import resource
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "http2", "pulls", "rpc", "wire")
+pytest.register_assert_rewrite("contexts", "harness", "http2", "pulls", "rpc", "wire")
 
+from contexts import Context  # noqa: E402
 from harness import DOUBLES, REAL_GPU, Daemon  # noqa: E402
+from rpc import Client  # noqa: E402
 from wire import Peer  # noqa: E402
 
 # Some tests hold a thousand connections.
@@ -54,3 +56,21 @@ def daemon(start):
 def peer(daemon):
     with Peer(daemon.address) as connection:
         yield connection
+
+
+@pytest.fixture
+def client(daemon):
+    with Client(daemon.address) as connection:
+        yield connection
+
+
+@pytest.fixture
+def create(daemon, client):
+    """Creates TensorFlow contexts."""
+
+    def create_one(**fields):
+        context = Context(client, daemon.address)
+        context.create(**fields)
+        return context
+
+    return create_one

@@ -4,8 +4,9 @@ import itertools
 import struct
 from dataclasses import dataclass, field
 
+from definitions import dtype
 from harness import MIB, load_vectors
-from rpc import gauges, grpc
+from rpc import grpc
 from wire import FLOAT32, MESSAGES, SendTensorOp, tensor
 from wire import field as nested
 
@@ -14,6 +15,8 @@ QueueItem = MESSAGES["tensorflow.eager.QueueItem"]
 ServerDef = MESSAGES["tensorflow.ServerDef"]
 ABSENT = "INVALID_ARGUMENT"
 ASYNC_SUFFIX = " (async context)"
+CPU = "/job:worker/replica:0/task:0/device:CPU:0"
+SENT_BACK = -1  # As an operation's id.
 IDS = itertools.count(1 << 63)
 
 
@@ -33,12 +36,25 @@ def decref(op_id, output=0):
     return QueueItem(handle_to_decref={"op_id": op_id, "output_num": output}).SerializeToString()
 
 
+def run(op_id, name, *inputs, attrs=None, **fields):
+    """A queue item. An input is an op's id, a pair of that and an output, or a tensor."""
+
+    def input_of(source):
+        if not isinstance(source, int | tuple):
+            return {"tensor": source}
+        source_id, output = (source, 0) if isinstance(source, int) else source
+        return {"remote_handle": {"op_id": source_id, "output_num": output, "device": CPU}}
+
+    pairs = [{"key": key, "value": each} for key, each in (attrs or {}).items()]
+    fields = {"device": CPU, "attrs": pairs, "op_inputs": map(input_of, inputs)} | fields
+    return QueueItem(operation={"id": op_id, "name": name, **fields}).SerializeToString()
+
+
 def server_def(address, job="worker", task=0):
-    """With the cluster and the protocol, which TensorFlow needs and our declaration leaves out."""
-    tasks = nested(2, bytes([1 << 3, task]) + nested(2, address.encode()))
-    cluster = nested(1, nested(1, job.encode()) + tasks)
-    message = ServerDef.FromString(nested(1, cluster) + nested(5, b"grpc"))
+    """With the protocol, which TensorFlow needs and our declaration leaves out."""
+    message = ServerDef.FromString(nested(5, b"grpc"))
     message.job_name, message.task_index = job, task
+    message.cluster.job.add(name=job, tasks=[{"key": task, "value": address}])
     return message
 
 
@@ -62,6 +78,15 @@ class Context:
 
     def enqueue(self, *items, **options):
         return self.eager.Enqueue(self.request(*items), **options)
+
+    def read(self, op_id, output=0):
+        """The first float32 of a handle, or the status of the failure."""
+        identity = run(SENT_BACK, "Identity", (op_id, output), attrs={"T": dtype(FLOAT32)})
+        try:
+            (response,) = self.enqueue(identity).queue_response
+        except grpc.RpcError as error:
+            return error.code().name
+        return struct.unpack_from("<f", response.tensor[0].tensor_content)[0]
 
 
 @dataclass
@@ -144,25 +169,14 @@ def take_step(context, step):
     return "OK", reply.SerializeToString().hex()
 
 
-def play(name, context, read):
-    """Returns the last status and reply, and `read(context, op_id, output)` for each handle."""
+def play(name, context):
+    """Returns the last status and reply, and what each handle holds."""
     case = CASES[name.removesuffix(ASYNC_SUFFIX)]
     if case.is_created:
         context.create(is_async=name.endswith(ASYNC_SUFFIX))
     *_, (status, reply) = (take_step(context, step) for step in case.steps)
     if case.handles:
         context.call("WaitQueueDone")
-    values = [read(context, *handle) for handle in case.handles]
+    values = [context.read(*handle) for handle in case.handles]
     context.call("CloseContext")
     return status, reply, values
-
-
-def read_by_size(daemon):
-    """No op reads a handle on tensord. But the bytes that a decref frees tell the `value`."""
-
-    def read(context, op_id, output):
-        before = gauges(daemon)["context_bytes"]
-        context.enqueue(decref(op_id, output))
-        return (before - gauges(daemon)["context_bytes"]) / 4 or ABSENT
-
-    return read

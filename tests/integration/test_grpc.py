@@ -76,12 +76,6 @@ Health = health_pb2.HealthCheckResponse
 
 
 @pytest.fixture
-def client(daemon):
-    with Client(daemon.address) as connection:
-        yield connection
-
-
-@pytest.fixture
 def equipped(start_with_devices):
     """A client, on a Unix socket, of a daemon with every device."""
     with Client(start_with_devices(listen=["unix:socket"]).address) as connection:

@@ -10,7 +10,6 @@ from contexts import (
     decref,
     expected_of_tensord,
     play,
-    read_by_size,
     send,
     server_def,
 )
@@ -28,22 +27,6 @@ from wire import (
 )
 
 
-@pytest.fixture
-def client(daemon):
-    with Client(daemon.address) as connection:
-        yield connection
-
-
-@pytest.fixture
-def create(daemon, client):
-    def create_one(**fields):
-        context = Context(client, daemon.address)
-        context.create(**fields)
-        return context
-
-    return create_one
-
-
 def held(daemon):
     """The contexts, their handles, and the float32s in those."""
     found = gauges(daemon)
@@ -55,7 +38,7 @@ def names(reply):
 
 
 def test_the_recorded_cases(daemon, client):
-    answers = {n: play(n, Context(client, daemon.address), read_by_size(daemon)) for n in ROWS}
+    answers = {n: play(n, Context(client, daemon.address)) for n in ROWS}
     assert answers == {name: expected_of_tensord(name) for name in ROWS}
     assert held(daemon) == (0, 0, 0)
 

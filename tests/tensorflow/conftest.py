@@ -1,14 +1,13 @@
 import os
-import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 pytest.register_assert_rewrite("contexts", "harness", "rpc", "runtime")
 
-from clients import background  # noqa: E402
-from harness import ROOT, Daemon, read_until  # noqa: E402
+from harness import ROOT, Daemon  # noqa: E402
 from runtime import Library, Runtime, TensorFlow  # noqa: E402
+from servers import real_servers  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -20,22 +19,26 @@ def python():
 @pytest.fixture(scope="session")
 def tensorflow(python, tmp_path_factory):
     """The address of a real tf.distribute.Server."""
-    log = tmp_path_factory.mktemp("tensorflow") / "log"
-    # Its log goes to a file, since a pipe that nobody reads would fill.
-    command = "sh", "-c", 'exec "$@" 2>"$0"', log, python, ROOT / "tests/tensorflow/server.py"
-    with background(command, stdin=subprocess.PIPE) as process:
-        try:
-            line = read_until(process.stdout, lambda data: b"\n" in data)
-        except EOFError:
-            pytest.fail(log.read_text())
-        yield line.decode().strip()
+    with real_servers(python, tmp_path_factory.mktemp("tensorflow"), ["--cpus=2"]) as (server,):
+        yield server.address
 
 
 @pytest.fixture
-def daemon():
-    daemon = Daemon("--cpu-devices=2", "--no-gpu")
-    yield daemon
-    daemon.stop()
+def start():
+    """Starts daemons, each of which must stop cleanly at the end of the test."""
+    with ExitStack() as stack:
+
+        def start_one(*flags, **options):
+            daemon = Daemon("--no-gpu", *flags, **options)
+            stack.callback(daemon.stop)
+            return daemon
+
+        yield start_one
+
+
+@pytest.fixture
+def daemon(start):
+    return start("--cpu-devices=2")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,9 @@
 """Every built-in op is declared as TensorFlow declares it."""
 
+from contexts import Context
+from contexts import run as operation
 from harness import BUILD, run
+from rpc import Client, grpc
 from runtime import DTYPES
 
 DESCRIBE = """
@@ -39,3 +42,31 @@ def test_definitions_agree_with_tensorflows_registry(runtime):
         if ours.get(key) != theirs.get(key)
     ]
     assert not differences, "\n".join(differences)
+
+
+OUTPUTLESS = """
+from tensorflow.python.framework import kernels, op_def_registry
+
+every = kernels.get_all_registered_kernels().kernel
+on_cpu = {kernel.op for kernel in every if kernel.device_type == "CPU"}
+ops = filter(None, map(op_def_registry.get, on_cpu.intersection(dir(tf.raw_ops))))
+result = {op.name: not op.output_arg for op in ops if not any(arg.is_ref for arg in op.input_arg)}
+"""
+
+
+def test_the_ops_whose_failures_are_held_have_no_outputs(runtime, daemon):
+    """Without inputs or attributes, nearly every op fails."""
+    is_outputless = runtime.theirs.evaluate(OUTPUTLESS)
+    with Client(daemon.address) as client:
+        context = Context(client, daemon.address)
+
+        def seems_to_give_nothing(name):
+            context.create()
+            requests = iter([context.request(operation(1, name))])
+            try:
+                return not next(client.eager.StreamingEnqueue(requests)).queue_response[0].shape
+            except grpc.RpcError:
+                return False
+
+        held = set(filter(seems_to_give_nothing, is_outputless))
+    assert held and not [name for name in is_outputless if is_outputless[name] != (name in held)]

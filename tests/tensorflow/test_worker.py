@@ -1,53 +1,15 @@
 """The same calls to a real tf.distribute.Server and to tensord."""
 
-import struct
-
 import pytest
-from contexts import (
-    ABSENT,
-    ROWS,
-    Context,
-    decref,
-    expected_of_tensord,
-    play,
-    read_by_size,
-    recorded,
-    send,
-)
-from google.protobuf.unknown_fields import UnknownFieldSet
+from contexts import ABSENT, CPU, ROWS, Context, decref, expected_of_tensord, play, recorded, send
 from rpc import Client, Feed, grpc
-from wire import FLOAT32, TensorProto, field, varint
-
-CPU = "/job:worker/replica:0/task:0/device:CPU:0"
-
-
-def number(tag, value):
-    return varint(tag << 3) + varint(value % 2**64)
-
-
-def read_by_identity(context, op_id, output):
-    """An operation whose id is -1 has its outputs sent back."""
-    handle = number(1, op_id) + number(2, output) + field(3, CPU.encode()) + number(5, FLOAT32)
-    identity = (
-        number(1, -1)
-        + field(2, b"Identity")
-        + field(5, field(1, b"T") + field(2, number(6, FLOAT32)))
-        + field(6, CPU.encode())
-        + field(10, field(1, handle))
-    )
-    try:
-        (response,) = context.enqueue(field(2, identity)).queue_response
-    except grpc.RpcError as error:
-        return error.code().name
-    (data,) = (each.data for each in UnknownFieldSet(response) if each.field_number == 2)
-    return struct.unpack_from("<f", TensorProto.FromString(data).tensor_content)[0]
 
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_recorded_case(tensorflow, daemon, name):
     with Client(tensorflow) as theirs, Client(daemon.address) as ours:
-        assert play(name, Context(theirs, tensorflow), read_by_identity) == recorded(name)
-        answer = play(name, Context(ours, daemon.address), read_by_size(daemon))
+        assert play(name, Context(theirs, tensorflow)) == recorded(name)
+        answer = play(name, Context(ours, daemon.address))
         assert answer == expected_of_tensord(name)
 
 
@@ -64,30 +26,30 @@ def outcome(call, *arguments, **fields):
     return devices(reply) if hasattr(reply, "device_attributes") else reply.SerializeToString()
 
 
-def status(client, context, read):
+def status(client, context):
     reply = client.worker.GetStatus({})
     yield devices(reply)
     yield all(each.incarnation for each in reply.device_attributes)
 
 
-def another_name(client, context, read):
+def another_name(client, context):
     yield outcome(context.create, job="other", task=3)
     for device in "/job:other/replica:0/task:3/device:CPU:1", "CPU:1", CPU, "CPU:2", "GPU:0":
         yield outcome(context.enqueue, send(1, 1, device=device))
     yield outcome(client.worker.GetStatus, {})
 
 
-def views(client, context, read):
+def views(client, context):
     yield outcome(context.call, "UpdateContext", context_view_id=1)
     context.create(context_view_id=5)
     context.enqueue(send(1, 3))
     for view in 5, 7, 0, 6, 6, 7:
         yield outcome(context.call, "UpdateContext", context_view_id=view)
         yield outcome(context.call, "KeepAlive")
-    yield read(context, 1, 0)
+    yield context.read(1, 0)
 
 
-def closing(client, context, read):
+def closing(client, context):
     for view in 0, 1, 2, 3:
         context.create(context_view_id=2)
         yield outcome(context.call, "CloseContext", context_view_id=view)
@@ -95,7 +57,7 @@ def closing(client, context, read):
         yield outcome(context.call, "CloseContext", context_view_id=2)
 
 
-def waiting_for_the_queue(client, context, read):
+def waiting_for_the_queue(client, context):
     yield outcome(context.call, "WaitQueueDone")
     context.create()
     context.enqueue(send(1, 1))
@@ -103,16 +65,16 @@ def waiting_for_the_queue(client, context, read):
     yield outcome(context.call, "WaitQueueDone", op_id=[1])
 
 
-def creating_twice(client, context, read):
+def creating_twice(client, context):
     context.create(context_view_id=2)
     for op_id, view in enumerate([2, 3, 1]):
         context.enqueue(send(op_id, 3))
         yield outcome(context.create, context_view_id=view)
         yield outcome(context.call, "KeepAlive")
-        yield read(context, op_id, 0)
+        yield context.read(op_id, 0)
 
 
-def clearing_the_others(client, context, read):
+def clearing_the_others(client, context):
     other = Context(client, context.address)
     other.create()
     yield outcome(context.create, clear_existing_contexts=True)
@@ -120,19 +82,19 @@ def clearing_the_others(client, context, read):
     yield outcome(context.call, "KeepAlive")
 
 
-def streaming(client, context, read):
+def streaming(client, context):
     context.create()
     with Feed() as feed:
         replies = client.eager.StreamingEnqueue(feed)
         for items in [send(1, 1)], [], [send(2, 2), decref(1)], [send(3, 3, device="CPU:9")]:
             feed.put(context.request(*items))
             yield outcome(next, replies)
-    yield [read(context, op_id, 0) for op_id in (1, 2, 3)] == [ABSENT, 2, ABSENT]
+    yield [context.read(op_id, 0) for op_id in (1, 2, 3)] == [ABSENT, 2, ABSENT]
 
 
-def transcript(story, address, read):
+def transcript(story, address):
     with Client(address) as client:
-        return list(story(client, Context(client, address), read))
+        return list(story(client, Context(client, address)))
 
 
 @pytest.mark.parametrize(
@@ -149,5 +111,5 @@ def transcript(story, address, read):
     ],
 )
 def test_both_answer_alike(tensorflow, daemon, story):
-    theirs = transcript(story, tensorflow, read_by_identity)
-    assert transcript(story, daemon.address, read_by_size(daemon)) == theirs
+    theirs = transcript(story, tensorflow)
+    assert transcript(story, daemon.address) == theirs

@@ -63,8 +63,11 @@ static td_code run(td_rpc *rpc) {
 static td_code follow_streams(td_rpc *rpc) {
   struct state *self = rpc->state;
   td_streams *streams = &self->context->streams;
-  if (!td_streams_follow(streams, &self->follower, rpc->call.waker))
-    return td_call_sleep(&rpc->call, UINT64_MAX);
+  uint64_t deadline;
+  if (!td_streams_follow(streams, &self->follower, &deadline))
+    return td_call_sleep(&rpc->call, deadline);
+  td_streams_leave(streams, &self->follower);
+  td_streams_note_op(streams, self->operation.id);
   TD_TRY(td_streams_take_failure(streams, &rpc->call.error));
   rpc->handle = run;
   return TD_HAS_MORE;
@@ -78,6 +81,7 @@ static td_code begin(td_rpc *rpc) {
   TD_TRY(read_request(rpc, &context_id));
   TD_TRY(td_contexts_find(call->service->contexts, context_id, &self->context, &call->error));
   self->response.allocator = td_request_allocator(call->service, 0);
+  self->follower = (td_follower){.op_id = self->operation.id, .waker = call->waker};
   rpc->handle = follow_streams;
   return TD_HAS_MORE;
 }

@@ -57,6 +57,7 @@ td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef
   td_cluster cluster = {.arena.allocator = context->commons->allocator};
   td_code code = td_cluster_read(&cluster, def, error);
   if (code == TD_OK) {
+    td_streams_set_only_server(&context->streams, cluster.count <= 2); // The client is one.
     pthread_mutex_lock(&context->commons->parcels.lock);
     td_cluster old = context->cluster;
     context->cluster = cluster;

@@ -140,12 +140,19 @@ static td_code end_request(td_rpc *rpc) {
   return TD_OK;
 }
 
+static int64_t op_id_of(const td_item *item) {
+  if (item->kind == TD_ITEM_SEND_TENSOR) return item->tensors.id;
+  bool is_op = item->kind == TD_ITEM_OPERATION || item->kind == TD_ITEM_SEND_PACKED_HANDLE;
+  return is_op ? item->operation.id : 0;
+}
+
 static td_code run_items(td_rpc *rpc) {
   struct state *self = rpc->state;
   td_call *call = &rpc->call;
   if (self->items.effort > TD_MANY_TENSORS && !call->may_block && !call->computation)
     return TD_WOULD_BLOCK;
   for (; self->next; self->next = STAILQ_NEXT(self->next, link)) {
+    td_streams_note_op(&self->context->streams, op_id_of(self->next));
     TD_TRY(runners[self->next->kind](rpc, self->context, self->next));
     TD_TRY(keep_answer(self, &call->error));
   }

@@ -26,7 +26,7 @@ struct td_eager_step {
   td_full_name device;
   LIST_ENTRY(td_eager_step) link;
   LIST_HEAD(, receipt) receipts;
-  td_code code; // Once it has been aborted.
+  _Atomic td_code code; // Once it has been aborted. Whoever sees it may read the cause.
   td_error cause;
 };
 
@@ -38,9 +38,11 @@ static td_parcels *parcels_of(const struct td_eager_step *step) {
   return &step->context->commons->parcels;
 }
 
-static td_code check_running(const struct td_eager_step *step, td_error *error) {
-  if (step->code) *error = step->cause;
-  return step->code;
+static td_code check_running(td_rendezvous *rendezvous, td_error *error) {
+  const struct td_eager_step *self = step_of(rendezvous);
+  td_code code = self->code;
+  if (code) *error = self->cause;
+  return code;
 }
 
 static td_code send_tensor(td_rendezvous *rendezvous, const char *key, td_tensor *tensor,
@@ -48,7 +50,7 @@ static td_code send_tensor(td_rendezvous *rendezvous, const char *key, td_tensor
   struct td_eager_step *self = step_of(rendezvous);
   td_parcels *parcels = parcels_of(self);
   pthread_mutex_lock(&parcels->lock);
-  td_code code = check_running(self, error);
+  td_code code = check_running(rendezvous, error);
   if (code == TD_OK) code = td_parcels_post(parcels, self->context, self->id, key, tensor, error);
   pthread_mutex_unlock(&parcels->lock);
   return code;
@@ -92,7 +94,7 @@ static td_code start_pull(struct receipt *receipt, const char *sender, const td_
 
 static td_code await(struct receipt *receipt, const char *key, td_error *error) {
   struct td_eager_step *step = receipt->step;
-  TD_TRY(check_running(step, error));
+  TD_TRY(check_running(&step->rendezvous, error));
   char sender[TD_MAX_NAME_SIZE + 1];
   td_span name = {(const uint8_t *)key, strcspn(key, ";")};
   td_device_spec device;
@@ -126,8 +128,8 @@ static td_code receive_tensor(td_rendezvous *rendezvous, const char *key, td_arr
 
 static void abort_locked(struct td_eager_step *self, td_code code, const td_error *cause) {
   if (self->code) return;
-  self->code = code;
   self->cause = *cause;
+  self->code = code;
   for (struct receipt *at = LIST_FIRST(&self->receipts), *next; at; at = next) {
     next = LIST_NEXT(at, link);
     if (at->pull)
@@ -155,13 +157,14 @@ td_code td_eager_step_create(const td_service *service, td_context *context, siz
                              td_error *error) {
   struct td_eager_step *self = td_allocate(context->commons->allocator, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
-  *self = (struct td_eager_step){.environment = service->environment,
-                                 .rendezvous = {send_tensor, receive_tensor, abort_step},
-                                 .context = td_context_retain(context),
-                                 .puller = service->puller,
-                                 .id = step_id ? *step_id : (int64_t)context->terms.id,
-                                 .is_shared = !step_id,
-                                 .device = td_task_device_name(&context->terms.task, cpu)};
+  *self =
+      (struct td_eager_step){.environment = service->environment,
+                             .rendezvous = {send_tensor, receive_tensor, abort_step, check_running},
+                             .context = td_context_retain(context),
+                             .puller = service->puller,
+                             .id = step_id ? *step_id : (int64_t)context->terms.id,
+                             .is_shared = !step_id,
+                             .device = td_task_device_name(&context->terms.task, cpu)};
   self->environment.device = self->device.text;
   self->environment.rendezvous = &self->rendezvous;
   self->environment.variables = context->variables;
