@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,11 +13,13 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "client/cli/shards.h"
+#include "format/checkpoint_contents.h"
 
 struct file {
   const char *path;
   int fd;
   td_reader *reader;
+  td_checkpoint_reader *checkpoint; // Instead of those two.
 };
 
 struct origin {
@@ -32,6 +35,15 @@ static td_code blame_file(const char *path, td_code code, td_error *error) {
   return td_wrap(error, code, "%s", is_stdin(path) ? "standard input" : td_quote(path).text);
 }
 
+// A checkpoint's prefix is no file itself, but there may be a folder of that name beside it.
+static bool is_prefix(const char *path) {
+  char index[PATH_MAX];
+  struct stat status;
+  return !is_stdin(path) && (stat(path, &status) != 0 || S_ISDIR(status.st_mode)) &&
+         snprintf(index, sizeof index, "%s" TD_CHECKPOINT_SUFFIX, path) < (int)sizeof index &&
+         access(index, F_OK) == 0;
+}
+
 const char *td_bundle_stem(td_arena *arena, const char *path, td_error *error) {
   char resolved[PATH_MAX];
   bool is_folder = td_is_folder(path) && realpath(path, resolved);
@@ -40,8 +52,8 @@ const char *td_bundle_stem(td_arena *arena, const char *path, td_error *error) {
   const char *name = slash ? slash + 1 : path;
   const char *end = strstr(name, TD_INDEX_SUFFIX);
   if (!end) end = strrchr(name, '.');
-  return td_arena_copy(
-      arena, name, !is_folder && end && end > name ? (size_t)(end - name) : strlen(name), error);
+  bool is_whole = is_folder || !end || end == name || is_prefix(path);
+  return td_arena_copy(arena, name, is_whole ? strlen(name) : (size_t)(end - name), error);
 }
 
 td_contents td_files_contents(const td_files *files) {
@@ -62,13 +74,26 @@ static td_code add_metadata(td_files *files, const td_contents *contents, td_err
   return TD_OK;
 }
 
+static td_code begin_file(td_files *files, const char *path, struct file **out_file,
+                          td_error *error) {
+  TD_TRY(td_bytes_append(&files->opened, &(struct file){.path = path, .fd = -1},
+                         sizeof(struct file), error));
+  *out_file = (struct file *)(files->opened.data + files->opened.size) - 1;
+  return TD_OK;
+}
+
+// It is from the last file that was begun.
+static td_code add_tensor(td_files *files, const td_view *view, size_t index, td_error *error) {
+  struct origin origin = {files->opened.size / sizeof(struct file) - 1, index};
+  TD_TRY(td_bytes_append(&files->tensors, view, sizeof *view, error));
+  return td_bytes_append(&files->origins, &origin, sizeof origin, error);
+}
+
 // Of a shard, it takes only the tensors that the index wants from there.
 static td_code add_file(td_files *files, const char *path, bool is_alone, td_shards *shards,
                         td_error *error) {
-  size_t number = files->opened.size / sizeof(struct file);
-  TD_TRY(td_bytes_append(&files->opened, &(struct file){.path = path, .fd = -1},
-                         sizeof(struct file), error));
-  struct file *added = (struct file *)files->opened.data + number;
+  struct file *added;
+  TD_TRY(begin_file(files, path, &added, error));
   if (is_stdin(path) && isatty(STDIN_FILENO))
     return td_fail(error, TD_INVALID_ARGUMENT, "it is a terminal; pipe a file into it");
   added->fd = is_stdin(path) ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
@@ -83,11 +108,21 @@ static td_code add_file(td_files *files, const char *path, bool is_alone, td_sha
     if (shards && !td_shards_wants(shards, view.name)) continue;
     if (!is_alone && td_is_empty(view.name)) view.name = td_bundle_stem(&files->arena, path, error);
     if (!view.name) return TD_RESOURCE_EXHAUSTED;
-    TD_TRY(td_bytes_append(&files->tensors, &view, sizeof view, error));
-    TD_TRY(td_bytes_append(&files->origins, &(struct origin){number, i}, sizeof(struct origin),
-                           error));
+    TD_TRY(add_tensor(files, &view, i, error));
   }
   return add_metadata(files, &contents, error);
+}
+
+static td_code add_checkpoint(td_files *files, const char *path, size_t length, td_error *error) {
+  const char *prefix = td_arena_copy(&files->arena, path, length, error);
+  if (!prefix) return TD_RESOURCE_EXHAUSTED;
+  struct file *added;
+  TD_TRY(begin_file(files, prefix, &added, error));
+  TD_TRY(td_checkpoint_reader_open(prefix, &added->checkpoint, error));
+  td_contents contents = td_checkpoint_reader_contents(added->checkpoint);
+  for (size_t i = 0; i < contents.count; i++)
+    TD_TRY(add_tensor(files, &contents.tensors[i], i, error));
+  return TD_OK;
 }
 
 static td_code add_shards(td_files *files, td_shards *shards, td_error *error) {
@@ -99,6 +134,9 @@ static td_code add_shards(td_files *files, td_shards *shards, td_error *error) {
 }
 
 static td_code add_operand(td_files *files, const char *path, bool is_alone, td_error *error) {
+  if (is_prefix(path)) return add_checkpoint(files, path, strlen(path), error);
+  if (td_ends_with(path, TD_CHECKPOINT_SUFFIX))
+    return add_checkpoint(files, path, strlen(path) - strlen(TD_CHECKPOINT_SUFFIX), error);
   if (td_is_folder(path)) TD_TRY(td_find_model(&files->arena, path, &path, error));
   if (is_stdin(path) || !td_is_index(path)) return add_file(files, path, is_alone, NULL, error);
   td_shards shards;
@@ -121,6 +159,7 @@ void td_files_fini(td_files *files) {
   for (size_t i = 0; i < files->opened.size / sizeof(struct file); i++) {
     const struct file *opened = (const struct file *)files->opened.data + i;
     td_reader_close(opened->reader);
+    td_checkpoint_reader_close(opened->checkpoint);
     td_close(opened->fd);
   }
   td_bytes_fini(&files->opened);
@@ -134,6 +173,9 @@ td_code td_files_read(td_files *files, size_t index, uint64_t offset, void *data
                       td_error *error) {
   struct origin from = ((const struct origin *)files->origins.data)[index];
   const struct file *opened = (const struct file *)files->opened.data + from.file;
-  td_code code = td_reader_read(opened->reader, from.index, offset, data, size, error);
+  td_code code =
+      opened->checkpoint
+          ? td_checkpoint_reader_read(opened->checkpoint, from.index, offset, data, size, error)
+          : td_reader_read(opened->reader, from.index, offset, data, size, error);
   return code ? blame_file(opened->path, code, error) : TD_OK;
 }

@@ -16,7 +16,8 @@ typedef struct td_files {
   bool has_stream;   // A pipe, say, which can be read only once.
 } td_files;
 
-// Opens the files; "-" is standard input, and a folder or an index stands for a model's shards.
+// Opens the files; "-" is standard input, a folder or an index stands for a model's shards, and a
+// checkpoint goes by its prefix or its index.
 // Among several, a tensor that has no name is named after its file, and of two metadata entries
 // with one key the first stays.
 TD_MUST_USE td_code td_files_open(td_files *files, char *const *paths, size_t count,

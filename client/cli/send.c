@@ -97,7 +97,8 @@ const td_command td_command_send = {
         "Sends the tensors of .npy, .npz, .safetensors and .pb (TensorProto) files as one\n"
         "bundle, which replaces any bundle of that name. A file's content tells its format.\n"
         "FILE may be - for standard input, or a model's folder or its\n"
-        "model.safetensors.index.json, for all its shards.",
+        "model.safetensors.index.json, for all its shards. It may also be the prefix of a\n"
+        "TensorFlow checkpoint, such as ckpt-7 for ckpt-7.index and its data files.",
     .flags =
         (const td_flag[]){
             {"name", 'n', TD_FLAG_TEXT, "NAME", "the bundle's name (the first file's stem)",

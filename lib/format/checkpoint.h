@@ -54,8 +54,7 @@ typedef struct td_merge {
   bool removes_folders; // Those of the parts, if that leaves them empty.
 } td_merge;
 
-// Makes one checkpoint of several, whose data files it takes. After a failure they are as they
-// were.
+// Makes one checkpoint of several, whose data files it takes. If it cannot, it puts them back.
 TD_MUST_USE td_code td_checkpoint_merge(const td_merge *merge, const td_effort *effort,
                                         td_error *error);
 
