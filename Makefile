@@ -8,7 +8,7 @@
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
 #   make test-tensorflow  real TensorFlow as the client, and its server as the reference
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
-#   make bench-kernels    MatMul and AddV2 beside TensorFlow's
+#   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
@@ -64,7 +64,7 @@ all:
 
 # Only the goals that promise to work on a fresh machine install anything.
 SELF_SUFFICIENT_GOALS := demo demo-cluster test bench bench-grpc bench-kernels bench-tensorflow \
-  lint format deb bench-python wheel
+  bench-checkpoints lint format deb bench-python wheel
 PACKAGE_GROUPS := build $(if $(filter test% bench% wheel demo-cluster,$(MAKECMDGOALS)),test) \
   $(if $(filter python,$(MAKECMDGOALS)),python) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \

@@ -84,6 +84,10 @@ bench-tensorflow: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 bench-kernels: $(BUILD)/lib/libtensord.so.$(VERSION) $(TENSORFLOW)/installed
 	@PYTHONPATH=tests/tensorflow:tests/integration $(TENSORFLOW)/bin/python -B tests/bench/kernels.py $(BENCH)
 
+.PHONY: bench-checkpoints
+bench-checkpoints: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
+	@$(ISOLATED) $(TENSORFLOW)/bin/python -B tests/bench/checkpoints.py $< $(BENCH)
+
 $(BUILD)/tests/tensorflow/list_ops: $(BUILD)/obj/tests/tensorflow/list_ops.o $(CORE)
 	$(call say,LD) $(LINK) $^ $(CORE_LIBS) -o $@
 

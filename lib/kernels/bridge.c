@@ -13,6 +13,9 @@
 
 #define VERSION_KEY "tensord.version"
 
+// What tf.train.Checkpoint adds to a prefix. Its merge would fail, and leave the part behind.
+#define CHECKPOINT_PART "_temp/part-0"
+
 static td_code parse_option(const char *key, const char *value, bool is_saving,
                             td_publication *target, td_error *error) {
   if (value && strcmp(key, "if_version") == 0)
@@ -155,6 +158,9 @@ td_code td_bridge_save(td_keeping *keeping) {
   td_publication target;
   TD_TRY(find_bridge(keeping, &bridge));
   TD_TRY(parse_prefix(keeping, true, &target));
+  if (strstr(target.parts.name, CHECKPOINT_PART))
+    return td_fail(keeping->error, TD_UNIMPLEMENTED,
+                   "tf.train.Checkpoint needs files; publish a bundle with tf.raw_ops.SaveV2");
   struct publishing self = {keeping, td_kernel_scratch(context, count, sizeof(td_tensor *)),
                             td_kernel_scratch(context, count, sizeof(char *)),
                             td_kernel_scratch(context, count, sizeof(td_saved *)),
