@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#define TD_INLINE static inline __attribute__((always_inline))
+#include "kernels/loops.h"
 
 // ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 #define TD_LN2_HIGH 0x1.62ep-1F

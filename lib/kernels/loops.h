@@ -17,6 +17,9 @@
 #define TD_VECTORISED
 #endif
 
+// For what such a function calls in its loop.
+#define TD_INLINE static inline __attribute__((always_inline))
+
 // Promises that the turns of the next loop are independent. It needs no OpenMP runtime.
 #define TD_SIMD _Pragma("omp simd")
 

@@ -8,13 +8,14 @@
 #define OLD(n) old[n][first + i]
 #define NEW(n) out[n][first + i]
 
-// `SCALARS` declares the formula's constants, from the array `s`.
+// `SCALARS` declares the formula's constants, from the array `s`. The loop is compiled for each
+// value of `option`, since GCC does not vectorise it while that is unknown.
 #define LOOP(name, type, SCALARS, FORMULA)                                                         \
-  TD_VECTORISED static void name(const td_rule_operands *operands, uint64_t first,                 \
-                                 uint64_t first_gradient, size_t count) {                          \
+  TD_INLINE void name##_for(const td_rule_operands *operands, uint64_t first,                      \
+                            uint64_t first_gradient, size_t count,                                 \
+                            __attribute__((unused)) bool option) {                                 \
     typedef type real;                                                                             \
     const double *s = operands->scalars;                                                           \
-    __attribute__((unused)) const real option = operands->option;                                  \
     const real *gradient = (const real *)operands->gradient + first_gradient;                      \
     real *const out[] = {operands->out[0], operands->out[1], operands->out[2], operands->out[3]};  \
     const real *const old[] = {operands->old[0], operands->old[1], operands->old[2],               \
@@ -25,6 +26,13 @@
       const real g = gradient[i];                                                                  \
       FORMULA;                                                                                     \
     }                                                                                              \
+  }                                                                                                \
+  TD_VECTORISED static void name(const td_rule_operands *operands, uint64_t first,                 \
+                                 uint64_t first_gradient, size_t count) {                          \
+    if (operands->option)                                                                          \
+      name##_for(operands, first, first_gradient, count, true);                                    \
+    else                                                                                           \
+      name##_for(operands, first, first_gradient, count, false);                                   \
   }
 #define RULE(name, SCALARS, FORMULA, ...)                                                          \
   LOOP(name##_f32, float, SCALARS, FORMULA)                                                        \
@@ -40,10 +48,10 @@ RULE(descent, SCALAR(rate, 0), DESCENT, .variable_count = 1, .gradient = 2);
   SCALAR(momentum, 1)
 #define MOMENTUM                                                                                   \
   NEW(1) = OLD(1) * momentum + g;                                                                  \
-  NEW(0) = OLD(0) - (option != 0 ? g * rate + NEW(1) * momentum * rate : NEW(1) * rate)
+  NEW(0) = OLD(0) - (option ? g * rate + NEW(1) * momentum * rate : NEW(1) * rate)
 #define KERAS_MOMENTUM                                                                             \
   NEW(1) = OLD(1) * momentum - g * rate;                                                           \
-  NEW(0) = OLD(0) + (option != 0 ? NEW(1) * momentum - g * rate : NEW(1))
+  NEW(0) = OLD(0) + (option ? NEW(1) * momentum - g * rate : NEW(1))
 RULE(momentum, MOMENTUM_SCALARS, MOMENTUM, .variable_count = 2, .gradient = 3,
      .option = "use_nesterov");
 RULE(keras_momentum, MOMENTUM_SCALARS, KERAS_MOMENTUM, .variable_count = 2, .gradient = 3,
@@ -52,7 +60,7 @@ RULE(keras_momentum, MOMENTUM_SCALARS, KERAS_MOMENTUM, .variable_count = 2, .gra
 #define ADAGRAD_V2_SCALARS                                                                         \
   SCALAR(rate, 0);                                                                                 \
   SCALAR(epsilon, 1)
-#define ACCUMULATE NEW(1) = OLD(1) + (option != 0 ? g * g : 0)
+#define ACCUMULATE NEW(1) = OLD(1) + (option ? g * g : 0)
 #define ADAGRAD                                                                                    \
   ACCUMULATE;                                                                                      \
   NEW(0) = OLD(0) - g * rate * (1 / sqrt(NEW(1)))
@@ -103,7 +111,7 @@ RULE(centered_rms, RMS_SCALARS, CENTERED_RMS, .variable_count = 4, .gradient = 8
 #define ADAM                                                                                       \
   AVERAGE(1, g, beta1);                                                                            \
   AVERAGE(2, (g * g), beta2);                                                                      \
-  const real direction = option != 0 ? g * (1 - beta1) + beta1 * NEW(1) : NEW(1);                  \
+  const real direction = option ? g * (1 - beta1) + beta1 * NEW(1) : NEW(1);                       \
   NEW(0) = OLD(0) - direction * rate / (sqrt(NEW(2)) + epsilon)
 #define AMSGRAD                                                                                    \
   AVERAGE(1, g, beta1);                                                                            \
@@ -142,8 +150,8 @@ static td_code check_ftrl(td_kernel_context *context, const td_rule_operands *op
 
 // With the option, the linear slot is kept multiplied by the rate.
 #define FTRL_SCALARS                                                                               \
-  const real scale = option != 0 ? (real)s[0] : 1;                                                 \
-  const real divisor = option != 0 ? 1 : (real)s[0];                                               \
+  const real scale = option ? (real)s[0] : 1;                                                      \
+  const real divisor = option ? 1 : (real)s[0];                                                    \
   const real l1 = (real)s[1] * scale;                                                              \
   const real l2 = (real)s[2] * scale;                                                              \
   const real shrinkage = operands->scalar_count > 4 ? (real)s[3] : 0;                              \
