@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from contexts import ABSENT, CPU, SENT_BACK, QueueItem, decref, run, send, value
+from contexts import ABSENT, CPU, SENT_BACK, QueueItem, run, send, value
 from definitions import (
     collection,
     dtype,
@@ -191,21 +191,28 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-@pytest.mark.parametrize("witness", ["outputs", "send", "sync", "component", "wait"])
+@pytest.mark.parametrize("witness", ["send", "sync", "component", "wait"])
 def test_the_failure_of_an_op_without_outputs_is_held(context, steps, name, witness):
     code, fault = FAULTS[name]
-    items = VARIABLE, send(2, 2), assign(3, 2), fault, send(5, 1), decref(5), assign(6, 2)
+    items = VARIABLE, send(2, 2), assign(3, 2), fault, send(5, 1), assign(6, 2), run(7, "Neg", 2, attrs=T)
     assert len(list(stream(context, *items))) == len(items)
     look = {
-        "outputs": lambda: list(stream(context, run(7, "ReadVariableOp", 1, attrs=DTYPE))),
-        "send": lambda: list(stream(context, run(7, "_Send", 2, attrs=T | steps.edge("x")))),
+        "send": lambda: list(stream(context, run(8, "_Send", 2, attrs=T | steps.edge("x")))),
         "sync": lambda: list(stream(context, SYNC)),
-        "component": lambda: steps.start(7, "sender", 2).result(),
+        "component": lambda: steps.start(8, "sender", 2).result(),
         "wait": lambda: context.call("WaitQueueDone"),
     }[witness]
     with fails(code, name):
         look()
     look()
+
+
+def test_a_value_made_after_a_held_failure_stays_failed(context, steps):
+    list(stream(context, send(2, 2), FAULTS["WriteFile"][1], run(5, "Neg", 2, attrs=T)))
+    for op_id in 6, 7:
+        with fails(NOT_FOUND, "WriteFile"):
+            list(stream(context, run(op_id, "_Send", 5, attrs=T | steps.edge("x"))))
+    assert context.read(2) == 2
 
 
 def test_a_unary_call_fails_at_once(context):

@@ -14,10 +14,10 @@ import pytest
 from clients import background, credentials, finish, save_random
 from contexts import value
 from harness import MIB, TENSORCTL, TIMEOUT, eventually, read_until, run
-from http2 import Connection
+from http2 import Connection, message
 from pulls import Listener, Task, pulled, reply_with
-from rpc import fails
-from wire import PERMISSION_DENIED, UNAVAILABLE, request
+from rpc import EAGER, fails
+from wire import MESSAGES, PERMISSION_DENIED, UNAVAILABLE, request
 
 SERVER_IP = "10.9.0.1"
 TLS, CLEARTEXT = f"tls:{SERVER_IP}:2222", f"{SERVER_IP}:2223"
@@ -221,6 +221,19 @@ def test_a_client_that_names_itself_localhost_is_called_where_it_came_from(netwo
         ):
             task.pull().result()
         assert not ours.is_called()
+
+
+def test_a_cluster_is_judged_by_who_gave_it_and_not_by_who_made_the_context(network, serve):
+    client = network.add_worker()
+    serve("--allow=10.9.0.0/24", "--allow=127.0.0.0/8", listen=[CLEARTEXT])
+    with Task("unix:socket") as task, client.make(Connection, CLEARTEXT) as remote:
+        cluster = {"job": [{"name": "worker", "tasks": [{"value": "127.1:7000"}]}]}
+        update = MESSAGES["tensorflow.eager.UpdateContextRequest"](
+            context_id=task.id, context_view_id=1, server_def={"cluster": cluster}
+        )
+        remote.expect(remote.call(f"/{EAGER}/UpdateContext", message(update)))
+        with fails(PERMISSION_DENIED, "calls loopback only for a client that came from there"):
+            task.pull().result()
 
 
 def test_only_hosts_on_the_list_are_called(network, serve):

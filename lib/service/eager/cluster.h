@@ -3,6 +3,7 @@
 #define TD_SERVICE_EAGER_CLUSTER_H
 
 #include "base/arena.h"
+#include "base/ip.h"
 #include "device/name.h"
 #include "tensorflow/worker_service.pb-c.h"
 
@@ -16,9 +17,10 @@ typedef struct td_task_name {
 // Whether the device may be one of the task's. A part that its name leaves open does not count.
 bool td_task_may_have(const td_task_name *task, const td_device_spec *device);
 
-// To start an empty one, set the arena's allocator and leave the rest zero.
+// To start an empty one, set the arena's allocator and the origin, and leave the rest zero.
 typedef struct td_cluster {
   td_arena arena;
+  td_ip origin; // Of the peer that gave it, which decides whom the daemon may call for it.
   struct td_cluster_task *tasks; // In the order of their names.
   size_t count;
 } td_cluster;

@@ -52,9 +52,9 @@ void td_context_release(td_context *context) {
   td_deallocate(context->commons->allocator, context, sizeof *context);
 }
 
-td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef *def,
+td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef *def, td_ip origin,
                                td_error *error) {
-  td_cluster cluster = {.arena.allocator = context->commons->allocator};
+  td_cluster cluster = {.arena.allocator = context->commons->allocator, .origin = origin};
   td_code code = td_cluster_read(&cluster, def, error);
   if (code == TD_OK) {
     td_streams_set_only_server(&context->streams, cluster.count <= 2); // The client is one.

@@ -3,7 +3,6 @@
 #ifndef TD_SERVICE_EAGER_CONTEXT_H
 #define TD_SERVICE_EAGER_CONTEXT_H
 
-#include "base/ip.h"
 #include "device/device.h"
 #include "service/eager/cluster.h"
 #include "service/eager/definitions.h"
@@ -24,7 +23,6 @@ typedef struct td_context_terms {
   uint64_t view;
   uint64_t keep_alive; // In microseconds; 0 for ever.
   td_task_name task;
-  td_ip origin; // Where the client came from.
 } td_context_terms;
 
 typedef struct td_context {
@@ -58,7 +56,7 @@ void td_context_release(td_context *context);
 
 // Replaces the cluster. `def` may be NULL.
 TD_MUST_USE td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef *def,
-                                           td_error *error);
+                                           td_ip origin, td_error *error);
 
 // TensorFlow's ops run only on the CPUs, which come first among the store's devices.
 size_t td_context_device_count(td_store *store);

@@ -34,9 +34,13 @@ static td_code decref(td_rpc *rpc, td_context *context, const td_item *item) {
   return TD_OK;
 }
 
+static bool is_send(const td_operation *operation) {
+  return strcmp(operation->name, "_Send") == 0;
+}
+
 // Whether its client waits for something that follows from it, and so would see it fail.
 static bool is_awaited(td_rpc *rpc, td_context *context, const td_operation *operation) {
-  return !is_stream(rpc) || strcmp(operation->name, "_Send") == 0 ||
+  return !is_stream(rpc) || is_send(operation) ||
          !td_operation_gives_nothing(rpc->call.service, context, operation);
 }
 
@@ -45,14 +49,25 @@ static td_code sync_stream(td_rpc *rpc, td_context *context, const td_item *item
   return td_streams_take_failure(&context->streams, &rpc->call.error);
 }
 
+// A held failure waits for a value to be read. If it failed an op with outputs instead, a client
+// that gave those to a local op would say only that they are poisoned. A value that was made since
+// stays failed, because numpy ignores the first error that it meets in a conversion, and tries
+// again.
+static td_code check_read(td_context *context, const td_operation *send, td_error *error) {
+  if (send->input_count == 1 &&
+      td_streams_has_failed_before(&context->streams, send->inputs->handle.op_id))
+    td_handles_drop(&context->handles, send->inputs->handle);
+  return td_streams_take_failure(&context->streams, error);
+}
+
 static td_code run_operation(td_rpc *rpc, td_context *context, const td_item *item) {
   td_call *call = &rpc->call;
   const td_operation *operation = &item->operation;
-  if (is_stream(rpc) && !call->computation && is_awaited(rpc, context, operation))
-    TD_TRY(sync_stream(rpc, context, item));
+  if (is_stream(rpc) && !call->computation && is_send(operation))
+    TD_TRY(check_read(context, operation, &call->error));
   td_code code = td_operation_run(call, context, operation, &((struct state *)rpc->state)->answer);
   if (!td_is_failure(code) || is_awaited(rpc, context, operation)) return code;
-  td_streams_fail(&context->streams, code, &call->error, true);
+  td_streams_hold(&context->streams, operation->id, code, &call->error);
   return TD_OK;
 }
 
@@ -203,7 +218,7 @@ static td_code feed(td_rpc *rpc, td_span *piece) {
 static void fini(td_rpc *rpc) {
   struct state *self = rpc->state;
   if (self->busy_in && rpc->code && rpc->code != TD_CANCELLED)
-    td_streams_fail(&self->busy_in->streams, rpc->code, &rpc->call.error, false);
+    td_streams_fail(&self->busy_in->streams, rpc->code, &rpc->call.error);
   rest(rpc);
   forget_request(self);
 }

@@ -71,14 +71,13 @@ static td_code create_context(td_rpc *rpc) {
   uint64_t seconds = request->keep_alive_secs > 0 ? (uint64_t)request->keep_alive_secs : 0;
   td_context_terms terms = {.id = request->context_id,
                             .view = request->context_view_id,
-                            .keep_alive = td_multiply(seconds, 1000000),
-                            .origin = call->peer->ip};
+                            .keep_alive = td_multiply(seconds, 1000000)};
   TD_TRY(read_name(call, server, &terms.task));
   TD_TRY(describe_devices(call, &terms.task, &response.device_attributes,
                           &response.n_device_attributes));
   if (request->clear_existing_contexts) td_contexts_clear(call->service->contexts);
   TD_TRY(td_contexts_open(call->service->contexts, &terms, server ? server->cluster : NULL,
-                          &call->error));
+                          call->peer->ip, &call->error));
   return td_rpc_reply(rpc, &response.base);
 }
 
@@ -109,7 +108,7 @@ static td_code update_context(td_rpc *rpc) {
   TD_TRY(td_contexts_set_view(call->service->contexts, context, request->context_view_id,
                               &call->error));
   if (server && server->cluster)
-    TD_TRY(td_context_set_cluster(context, server->cluster, &call->error));
+    TD_TRY(td_context_set_cluster(context, server->cluster, call->peer->ip, &call->error));
   return td_rpc_reply(rpc, &response.base);
 }
 

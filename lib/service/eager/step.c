@@ -81,7 +81,7 @@ static td_code start_pull(struct receipt *receipt, const char *sender, const td_
                           const char *key, td_error *error) {
   const struct td_eager_step *step = receipt->step;
   td_pull_request request = {.address = td_cluster_find(&step->context->cluster, device),
-                             .origin = step->context->terms.origin,
+                             .origin = step->context->cluster.origin,
                              .step_id = step->id,
                              .key = key,
                              .done = on_pulled,

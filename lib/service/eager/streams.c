@@ -72,14 +72,31 @@ void td_streams_leave(td_streams *streams, td_follower *follower) {
   pthread_mutex_unlock(&streams->lock);
 }
 
-void td_streams_fail(td_streams *streams, td_code code, const td_error *cause, bool is_held) {
+static void note_failure(td_streams *streams, const int64_t *held_op_id, td_code code,
+                         const td_error *cause) {
   pthread_mutex_lock(&streams->lock);
   if (!streams->is_held) {
-    streams->is_held = is_held;
+    streams->is_held = held_op_id;
+    streams->held_op_id = held_op_id ? *held_op_id : 0;
     streams->code = code;
     streams->cause = *cause;
   }
   pthread_mutex_unlock(&streams->lock);
+}
+
+void td_streams_fail(td_streams *streams, td_code code, const td_error *cause) {
+  note_failure(streams, NULL, code, cause);
+}
+
+void td_streams_hold(td_streams *streams, int64_t op_id, td_code code, const td_error *cause) {
+  note_failure(streams, &op_id, code, cause);
+}
+
+bool td_streams_has_failed_before(td_streams *streams, int64_t op_id) {
+  pthread_mutex_lock(&streams->lock);
+  bool has_failed = streams->is_held && streams->held_op_id < op_id;
+  pthread_mutex_unlock(&streams->lock);
+  return has_failed;
 }
 
 td_code td_streams_take_failure(td_streams *streams, td_error *error) {

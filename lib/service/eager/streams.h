@@ -25,6 +25,7 @@ typedef struct td_streams {
   int64_t last_op_id; // The highest that has been seen.
   LIST_HEAD(, td_follower) followers;
   bool is_held; // The client has not been told of the last failure.
+  int64_t held_op_id;
   td_code code;
   td_error cause;
 } td_streams;
@@ -46,8 +47,13 @@ void td_streams_note_op(td_streams *streams, int64_t op_id);
 bool td_streams_follow(td_streams *streams, td_follower *follower, uint64_t *out_deadline);
 void td_streams_leave(td_streams *streams, td_follower *follower);
 
-// Notes a failure, unless an earlier one is still held.
-void td_streams_fail(td_streams *streams, td_code code, const td_error *cause, bool is_held);
+// Each notes a failure, unless an earlier one is still held. The client has been told of the first
+// kind; the second is held.
+void td_streams_fail(td_streams *streams, td_code code, const td_error *cause);
+void td_streams_hold(td_streams *streams, int64_t op_id, td_code code, const td_error *cause);
+
+// Whether a failure is held, of an op before that one.
+bool td_streams_has_failed_before(td_streams *streams, int64_t op_id);
 
 // Gives the failure that is held, if any, and so lets go of it.
 TD_MUST_USE td_code td_streams_take_failure(td_streams *streams, td_error *error);

@@ -1,4 +1,4 @@
-"""Keeps a server busy with every kind of state until it is killed. Its context expires in 2 s.
+"""Keeps a server busy with every kind of state until it is killed. Its context expires in 3 s.
 
 Usage: busy_client.py ADDRESS
 """
@@ -11,7 +11,7 @@ from tensorflow.python.eager import context
 
 REMOTE = "/job:worker/replica:0/task:0/device:CPU:0"
 
-context.Context.set_server_def.__defaults__ = (2,)  # No public function takes keep_alive_secs.
+context._KEEP_ALIVE_SECS = 3  # No public function sets it.
 tf.config.experimental_connect_to_host(sys.argv[1])
 with tf.device(REMOTE):
     variable = tf.Variable(tf.zeros([1 << 20]))

@@ -9,6 +9,7 @@ import os
 import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import tensorflow as tf
@@ -36,10 +37,10 @@ class Case(unittest.TestCase):
         """The error comes by the time that the result is read, and harms nothing older.
 
         An asynchronous executor keeps its error, and to clear that can crash TensorFlow whatever
-        the server. So each failure has an executor of its own.
+        the server. So there each failure has an executor of its own.
         """
-        own = executor.new_executor(context.is_async())
-        with self.assertRaisesRegex(kind, cause), context.executor_scope(own):
+        scope = context.executor_scope(executor.new_executor(True))
+        with self.assertRaisesRegex(kind, cause), scope if context.is_async() else nullcontext():
             np.asarray(work())
         with tf.device(REMOTE):
             equal(self.handle + self.variable, [7, 10])
