@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/text.h"
 
-enum { FOLDER_MODE = 0777 }; // The umask, or a default ACL, decides.
+enum { FOLDER_MODE = 0777 }; // The umask decides.
 
 // Without O_NONBLOCK, a FIFO would hold the thread.
 #define READING (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)

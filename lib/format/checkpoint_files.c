@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "tensor/content.h"
 
-enum { FILE_MODE = 0666 }; // The umask, or a default ACL, decides.
+enum { FILE_MODE = 0666 }; // The umask decides.
 
 static td_code check_length(int size, const td_path *path, td_error *error) {
   if (size < (int)sizeof path->text && strlen(td_path_leaf(path->text)) <= NAME_MAX) return TD_OK;

@@ -205,6 +205,24 @@ def test_a_checkpoint_manager_and_tensorctl(client, prefix, tmp_path, scope, spl
     assert_same(np.load(tmp_path / "w.npy"), first + 3)
 
 
+@pytest.mark.parametrize("io_device", [None, LOCAL], ids=["our files", "its files"])
+def test_a_sharded_variable_is_restored_into_other_shards(client, prefix, tmp_path, io_device):
+    source = """
+        from tensorflow.python.distribute.sharded_variable import ShardedVariable
+
+        with tf.device(remote):
+            old = [tf.Variable(part) for part in np.array_split(table, 2)]
+            new = [tf.Variable(part) for part in np.array_split(0 * table, 3)]
+        options = tf.train.CheckpointOptions(experimental_io_device=io_device)
+        path = tf.train.Checkpoint(t=ShardedVariable(old)).write(prefix, options)
+        tf.train.Checkpoint(t=ShardedVariable(new)).read(path, options).assert_consumed()
+        result = np.concatenate([shard.numpy() for shard in new])
+    """
+    table = np.arange(44.0).reshape(11, 4)
+    where = {"prefix": str(tmp_path / "outside" if io_device else prefix), "io_device": io_device}
+    assert_same(client.evaluate(dedent(source), remote=REMOTE, table=table, **where), table)
+
+
 def test_a_merge_carries_dtypes_that_tensord_lacks(client, prefix):
     source = """
         with tf.device(remote):
