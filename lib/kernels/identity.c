@@ -61,5 +61,6 @@ const td_builtin td_identity_ops[] = {
      .passes_resources = true},
     {"Snapshot", "input: T", "output: T", "T: type", .compute = compute_identity},
     {"NoOp", .compute = compute_identity},
+    {"SyncDevice", .compute = compute_identity, .is_stateful = true},
     {0},
 };
