@@ -10,6 +10,7 @@
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
+#   make bench-peers      beside Redis, Arrow Flight and TensorFlow; it rewrites docs/performance.md
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
 #   make test-wheel       installing that; test-git-install: from git; bench-python: beside C
@@ -64,10 +65,11 @@ all:
 
 # Only the goals that promise to work on a fresh machine install anything.
 SELF_SUFFICIENT_GOALS := demo demo-cluster test bench bench-grpc bench-kernels bench-tensorflow \
-  bench-checkpoints lint format deb bench-python wheel
+  bench-checkpoints bench-peers lint format deb bench-python wheel
 PACKAGE_GROUPS := build $(if $(filter test% bench% wheel demo-cluster,$(MAKECMDGOALS)),test) \
   $(if $(filter python,$(MAKECMDGOALS)),python) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
+  $(if $(filter bench-peers,$(MAKECMDGOALS)),peers) \
   $(if $(filter lint format,$(MAKECMDGOALS)),test lint) \
   $(if $(filter deb test-deb test-systemd,$(MAKECMDGOALS)),deb) \
   $(if $(filter test-systemd,$(MAKECMDGOALS)),guest)
@@ -76,7 +78,8 @@ packages:
 	  $(if $(filter $(SELF_SUFFICIENT_GOALS) test-%,$(MAKECMDGOALS)),install,check) $(PACKAGE_GROUPS)
 
 include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/build.mk tests/build.mk \
-  client/python/build.mk tests/python/build.mk scripts/build.mk systemd/build.mk packaging/build.mk
+  client/python/build.mk tests/python/build.mk tests/bench/peers/build.mk scripts/build.mk \
+  systemd/build.mk packaging/build.mk
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
 	$(call say,CC) $(COMPILE) -c $< -o $@

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: packages.sh check|install|list GROUP...
 #
-# Finds what a group (client, tls, build, python, test, load, lint, deb or guest) needs and this
+# Finds what a group (client, tls, build, python, test, load, peers, lint, deb or guest) needs and this
 # machine lacks. `check` names the Debian packages and fails; `install` names them and installs
 # them, through sudo if need be. `list` prints all that the groups need, one to a line.
 set -eu
@@ -78,6 +78,11 @@ need_test() {
 
 need_load() {
   need nghttp2-client has_command h2load
+}
+
+need_peers() {
+  need g++ has_command g++
+  need redis-tools has_command redis-check-rdb
 }
 
 need_lint() {
