@@ -7,6 +7,7 @@
 #   make test       the unit and integration tests; SANITIZE=address,undefined or SANITIZE=thread
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
 #   make test-tensorflow  real TensorFlow as the client, and its server as the reference
+#   make fuzz       each parser under libFuzzer for five minutes; FUZZ='graph --seconds=60'
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
@@ -65,8 +66,9 @@ all:
 
 # Only the goals that promise to work on a fresh machine install anything.
 SELF_SUFFICIENT_GOALS := demo demo-cluster test bench bench-grpc bench-kernels bench-tensorflow \
-  bench-checkpoints bench-peers lint format deb bench-python wheel
+  bench-checkpoints bench-peers lint format deb fuzz bench-python wheel
 PACKAGE_GROUPS := build $(if $(filter test% bench% wheel demo-cluster,$(MAKECMDGOALS)),test) \
+  $(if $(filter fuzz,$(MAKECMDGOALS)),fuzz) \
   $(if $(filter python,$(MAKECMDGOALS)),python) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
   $(if $(filter bench-peers,$(MAKECMDGOALS)),peers) \
@@ -79,7 +81,7 @@ packages:
 
 include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/build.mk tests/build.mk \
   client/python/build.mk tests/python/build.mk tests/bench/peers/build.mk scripts/build.mk \
-  systemd/build.mk packaging/build.mk
+  tests/fuzz/build.mk systemd/build.mk packaging/build.mk
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
 	$(call say,CC) $(COMPILE) -c $< -o $@

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Usage: packages.sh check|install|list GROUP...
 #
-# Finds what a group (client, tls, build, python, test, load, peers, lint, deb or guest) needs and this
-# machine lacks. `check` names the Debian packages and fails; `install` names them and installs
+# Finds what a group (client, tls, build, python, test, load, peers, fuzz, lint, deb or guest) needs
+# and this machine lacks. `check` names the Debian packages and fails; `install` names and installs
 # them, through sudo if need be. `list` prints all that the groups need, one to a line.
 set -eu
 
@@ -14,6 +14,7 @@ has_command() { PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null 2>&1; }
 has_header() { printf '#include <%s>\n' "$1" | $cc -E -x c - >/dev/null 2>&1; }
 has_library() { PATH=$PATH:/usr/sbin:/sbin ldconfig -p | grep -qF "$1"; }
 has_venv() { python3 -c 'import ensurepip, venv' >/dev/null 2>&1; }
+has_libfuzzer() { ls "$(clang --print-runtime-dir)"/libclang_rt.fuzzer*; } >/dev/null 2>&1
 has_python_headers() {
   test -e "$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
 } 2>/dev/null
@@ -83,6 +84,12 @@ need_load() {
 need_peers() {
   need g++ has_command g++
   need redis-tools has_command redis-check-rdb
+}
+
+need_fuzz() {
+  need clang has_command clang
+  need libclang-rt-dev has_libfuzzer
+  need libcmocka-dev has_header cmocka.h
 }
 
 need_lint() {
