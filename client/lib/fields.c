@@ -57,28 +57,32 @@ bool td_put_frame_header(pb_ostream_t *stream, tensord_v1_FrameType type, uint64
   return pb_write(stream, header, header_size);
 }
 
+// nanopb would make two calls for each byte of a varint.
+static inline bool take_varint(pb_istream_t *message, uint64_t *out_value) {
+  uint8_t *start = message->state;
+  size_t size = td_varint_load(start, td_min(message->bytes_left, TD_MAX_VARINT_SIZE), out_value);
+  message->state = start + size;
+  message->bytes_left -= size;
+  return size > 0;
+}
+
 static bool visit_field(pb_istream_t *message, uint32_t tag, pb_wire_type_t type,
                         td_field_visitor *visit, void *context) {
-  pb_istream_t bytes = PB_ISTREAM_EMPTY;
+  if (type != PB_WT_VARINT && type != PB_WT_STRING) return pb_skip_field(message, type);
   uint64_t number;
-  switch (type) {
-  case PB_WT_VARINT:
-    return pb_decode_varint(message, &number) && visit(context, tag, number, &bytes);
-  case PB_WT_STRING:
-    return pb_make_string_substream(message, &bytes) && visit(context, tag, 0, &bytes) &&
-           pb_close_string_substream(message, &bytes);
-  default:
-    return pb_skip_field(message, type);
-  }
+  if (!take_varint(message, &number)) return false;
+  uint64_t length = type == PB_WT_STRING ? number : 0;
+  if (length > message->bytes_left) return false;
+  pb_istream_t bytes = {message->callback, message->state, length, NULL};
+  message->state = (uint8_t *)message->state + length;
+  message->bytes_left -= length;
+  return visit(context, tag, type == PB_WT_VARINT ? number : 0, &bytes);
 }
 
 bool td_visit_fields(pb_istream_t *message, td_field_visitor *visit, void *context) {
-  while (message->bytes_left > 0) {
-    pb_wire_type_t type;
-    uint32_t tag;
-    bool is_end;
-    if (!pb_decode_tag(message, &type, &tag, &is_end) ||
-        !visit_field(message, tag, type, visit, context))
+  for (uint64_t key; message->bytes_left > 0;) {
+    if (!take_varint(message, &key) || key > UINT32_MAX ||
+        !visit_field(message, (uint32_t)(key >> 3), key & 7, visit, context))
       return false;
   }
   return true;

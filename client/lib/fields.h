@@ -38,7 +38,8 @@ static inline size_t td_frame_header_size(uint8_t type) {
 // Gets a varint in `number`, or a length-delimited field in `bytes`; the other is zero or empty.
 typedef bool td_field_visitor(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes);
 
-// Returns false if the message is malformed or the visitor returned false.
+// `message` must be from pb_istream_from_buffer, or one that a visitor was given. Returns false if
+// it is malformed or the visitor returned false.
 bool td_visit_fields(pb_istream_t *message, td_field_visitor *visit, void *context);
 
 // The error for a reply that makes no sense.

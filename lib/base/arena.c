@@ -5,7 +5,8 @@
 #include "base/allocator.h"
 #include "base/numbers.h"
 
-enum { FIRST_CHUNK_SIZE = 1024, LARGEST_CHUNK_SIZE = 1 << 20 };
+// For a multiple of TD_ALIGNMENT the system's allocator would take its slow way.
+enum { FIRST_CHUNK_SIZE = 1008, LARGEST_CHUNK_SIZE = 1 << 20 };
 
 struct td_arena_chunk {
   struct td_arena_chunk *older;

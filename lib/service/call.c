@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/pool.h"
 #include "base/text.h"
+#include "codec/protobuf.h"
 #include "service/functions/computation.h"
 
 struct unpacking {
@@ -113,13 +114,53 @@ td_allocator *td_request_allocator(const td_service *service, uint64_t request_s
                                                : td_pool_allocator(service->pool);
 }
 
+// The field that is all there is of a message, if that is bytes or a message and not repeated. Its
+// head is taken off `bytes`.
+static const ProtobufCFieldDescriptor *take_lone_field(const ProtobufCMessageDescriptor *descriptor,
+                                                       td_span *bytes) {
+  td_field head;
+  size_t head_size = td_short_head(*bytes, &head);
+  if (head_size == 0 || head.type != TD_WIRE_BYTES || head.value != bytes->size - head_size ||
+      head.number > descriptor->n_fields)
+    return NULL;
+  td_span_take(bytes, head_size);
+  const ProtobufCFieldDescriptor *field = &descriptor->fields[head.number - 1];
+  bool is_plain = field->type == PROTOBUF_C_TYPE_BYTES || field->type == PROTOBUF_C_TYPE_MESSAGE;
+  return is_plain && field->id == head.number && field->label == PROTOBUF_C_LABEL_NONE ? field
+                                                                                       : NULL;
+}
+
+// Most requests are only a name, within at most one other message, and protobuf-c would take four
+// times as long over that. Returns NULL for any other.
+static ProtobufCMessage *unpack_name(td_call *call, const ProtobufCMessageDescriptor *descriptor,
+                                     td_span bytes) {
+  ProtobufCMessage *outermost;
+  ProtobufCMessage **place = &outermost;
+  for (int depth = 0; depth < 2; depth++) {
+    const ProtobufCFieldDescriptor *field = take_lone_field(descriptor, &bytes);
+    char *message = field ? td_call_allocate(call, descriptor->sizeof_message, 1) : NULL;
+    if (!message) break;
+    descriptor->message_init(*place = (ProtobufCMessage *)message);
+    if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
+      *(uint32_t *)(message + field->quantifier_offset) = field->id;
+    if (field->type == PROTOBUF_C_TYPE_BYTES) {
+      uint8_t *copy = td_arena_copy(&call->arena, bytes.data, bytes.size, NULL);
+      *(ProtobufCBinaryData *)(message + field->offset) = (ProtobufCBinaryData){bytes.size, copy};
+      return copy ? outermost : NULL;
+    }
+    place = (ProtobufCMessage **)(message + field->offset);
+    descriptor = field->descriptor;
+  }
+  return NULL;
+}
+
 td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descriptor, td_span bytes,
                        void *out_message) {
   use_allocator(call, td_request_allocator(call->service, bytes.size));
   struct unpacking context = {.call = call};
   ProtobufCAllocator allocator = {allocate, leave_to_arena, &context};
-  ProtobufCMessage *message =
-      protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
+  ProtobufCMessage *message = unpack_name(call, descriptor, bytes);
+  if (!message) message = protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
   memcpy(out_message, &message, sizeof(ProtobufCMessage *));
   if (message) return TD_OK;
   if (context.is_out_of_memory)

@@ -8,6 +8,7 @@
 #include "base/pool.h"
 #include "service/requests.h"
 #include "service/send.h"
+#include "wire/description.h"
 
 // A request this small is read before its peer is admitted, since it may hold the token.
 enum { GREETING_SIZE = 2 * TD_MAX_TOKEN_SIZE };
@@ -332,7 +333,7 @@ static bool write_page(struct native *self, td_span *input) {
   td_page page;
   td_answer_next_page(&self->answer, SIZE_MAX, &page);
   if (self->answer.is_described) self->state = DATA;
-  hang_up_on_failure(self, td_outbox_add_message(&self->session.outbox, &page.reply.base, NULL));
+  hang_up_on_failure(self, td_outbox_add_description(&self->session.outbox, &page.reply, NULL));
   return true;
 }
 
