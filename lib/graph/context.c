@@ -71,6 +71,10 @@ td_tensor *const *td_kernel_inputs(const td_kernel_context *context) {
   return context->inputs;
 }
 
+td_tensor **td_kernel_input_slot(td_kernel_context *context, size_t index) {
+  return &context->inputs[index];
+}
+
 td_tensor *const *td_kernel_outputs(const td_kernel_context *context) {
   return context->outputs;
 }
@@ -135,6 +139,17 @@ td_code td_kernel_set_output(td_kernel_context *context, size_t index, td_tensor
                           td_dtype_text(wanted).text, td_dtype_text(given).text);
   put_output(context, index, td_tensor_retain(tensor));
   return TD_OK;
+}
+
+bool td_kernel_may_defer(const td_kernel_context *context) {
+  const td_step *reader = NULL;
+  for (size_t i = 0; i < context->step->edge_count; i++) {
+    const td_edge *edge = &context->step->edges[i];
+    if (edge->output == TD_CONTROL) continue;
+    if (reader) return false;
+    reader = &context->run->flow.plan->steps[edge->to];
+  }
+  return reader && reader->takes_deferred;
 }
 
 void td_kernel_set_dead(td_kernel_context *context, size_t index) {

@@ -59,6 +59,12 @@ TD_MUST_USE td_code td_kernel_block(td_kernel_context *context, td_blocking_comp
 td_tensor *const *td_kernel_inputs(const td_kernel_context *context);
 td_tensor *const *td_kernel_outputs(const td_kernel_context *context); // Those given so far.
 
+// Where the step holds an input. The kernel may take the reference, or put another in its place.
+td_tensor **td_kernel_input_slot(td_kernel_context *context, size_t index);
+
+// Whether its outputs have just one reader, which takes deferred tensors.
+bool td_kernel_may_defer(const td_kernel_context *context);
+
 // Hears how a call has ended, on an executor's thread. The results are borrowed, and the cause of a
 // failure is in td_kernel_error. It returns as `compute` does.
 typedef td_code td_call_callback(td_kernel_context *context, td_code code,

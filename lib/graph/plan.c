@@ -87,8 +87,10 @@ static td_code keep_edges(td_plan *plan, const td_resolved_body *body, const siz
 
 static td_code make_kernel(td_plan *plan, const td_scope *scope, td_step *step, td_error *error) {
   const td_kernel_def *def = scope->call;
-  if (td_registry_find_op(scope->registry, step->op))
+  if (td_registry_find_op(scope->registry, step->op)) {
     TD_TRY(td_registry_find_kernel(scope->registry, step->op, step->attrs, &def, error));
+    step->takes_deferred = td_registry_traits(def).takes_deferred;
+  }
   step->kernel = def->data;
   if (def->create)
     TD_TRY(def->create(def->data, step->name, step->attrs, plan->arena.allocator, &step->kernel,

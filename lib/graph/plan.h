@@ -38,6 +38,7 @@ typedef struct td_step {
   td_ports outputs;
   const td_kernel_def *def; // NULL until `kernel` has been made, and for steps that have none.
   void *kernel;
+  bool takes_deferred;
   size_t first_slot;
   size_t control_count;
   size_t back_edge_count; // Of a Merge's inputs, those that come from a NextIteration.

@@ -10,7 +10,7 @@
 
 struct kernel {
   td_kernel_def def;
-  td_resource_use use;
+  td_kernel_traits traits;
   const struct kernel *earlier;
 };
 
@@ -113,12 +113,13 @@ td_code td_registry_add_op(td_registry *registry, const td_signature *signature,
 }
 
 td_code td_registry_add_kernel(td_registry *registry, const td_kernel_def *def, td_error *error) {
-  return td_registry_add_kernel_using(registry, def, TD_RESOURCES_NEVER, error);
+  return td_registry_add_kernel_using(registry, def, (td_kernel_traits){TD_RESOURCES_NEVER, false},
+                                      error);
 }
 
 td_code td_registry_add_kernel_using(td_registry *registry, const td_kernel_def *def,
-                                     td_resource_use use, td_error *error) {
-  struct kernel kernel = {.use = use};
+                                     td_kernel_traits traits, td_error *error) {
+  struct kernel kernel = {.traits = traits};
   td_kernel_def *known = &kernel.def;
   TD_TRY(td_options_copy(def, known, sizeof *known, error));
   if (td_is_empty(known->op) || !known->compute)
@@ -138,6 +139,10 @@ td_code td_registry_add_kernel_using(td_registry *registry, const td_kernel_def 
   const struct kernel *kept = td_registry_keep(registry, &kernel, sizeof kernel, error);
   if (kept) entry->kernels = kept;
   return kept ? TD_OK : TD_RESOURCE_EXHAUSTED;
+}
+
+td_kernel_traits td_registry_traits(const td_kernel_def *def) {
+  return ((const struct kernel *)def)->traits;
 }
 
 const td_op_def *td_registry_find_op(const td_registry *registry, const char *name) {
@@ -190,7 +195,7 @@ static bool declares_resource(td_arg_defs args) {
 
 static td_code check_resources(const td_op_def *op, const struct kernel *kernel, td_attrs attrs,
                                td_error *error) {
-  if (kernel->use == TD_RESOURCES_ANYWHERE) return TD_OK;
+  if (kernel->traits.resources == TD_RESOURCES_ANYWHERE) return TD_OK;
   for (const td_attr *attr = attrs.items; attr && attr < attrs.items + attrs.count; attr++) {
     for (size_t i = 0; attr->kind == TD_ATTR_TYPE && i < attr->count; i++) {
       if (attr->values[i].type == TD_RESOURCE)
@@ -199,7 +204,7 @@ static td_code check_resources(const td_op_def *op, const struct kernel *kernel,
                        td_quote(kernel->def.op).text, td_quote(attr->name).text);
     }
   }
-  if (kernel->use == TD_RESOURCES_DECLARED ||
+  if (kernel->traits.resources == TD_RESOURCES_DECLARED ||
       !(declares_resource(op->inputs) || declares_resource(op->outputs)))
     return TD_OK;
   return td_fail(error, TD_NOT_FOUND,

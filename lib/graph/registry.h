@@ -15,8 +15,17 @@ typedef enum td_resource_use {
   TD_RESOURCES_ANYWHERE, // Also where an attribute gives the dtype.
 } td_resource_use;
 
+// What only a built-in kernel can be given.
+typedef struct td_kernel_traits {
+  td_resource_use resources;
+  bool takes_deferred;
+} td_kernel_traits;
+
 TD_MUST_USE td_code td_registry_add_kernel_using(td_registry *registry, const td_kernel_def *def,
-                                                 td_resource_use use, td_error *error);
+                                                 td_kernel_traits traits, td_error *error);
+
+// Of a kernel that td_registry_find_kernel has given.
+td_kernel_traits td_registry_traits(const td_kernel_def *def);
 
 // Returns NULL if there is no such op.
 const td_op_def *td_registry_find_op(const td_registry *registry, const char *name);

@@ -5,7 +5,7 @@
 #endif
 
 #include "graph/attr.h"
-#include "kernels/loops.h"
+#include "kernels/formula.h"
 #include "tensor/view.h"
 
 td_code td_kernel_check_variable_dtype(td_kernel_context *context, const td_variable *variable,
@@ -90,6 +90,11 @@ td_code td_kernel_update(td_kernel_context *context, size_t count, td_dtype dtyp
 
 // Opening
 
+bool td_variable_can_overwrite(const td_variable *variable, const td_tensor *source) {
+  return td_tensor_is_held_only(variable->value,
+                                1 + td_formula_count_uses(source, variable->value));
+}
+
 static size_t first_mention(const td_update *update, size_t index) {
   size_t first = 0;
   while (update->variables[first] != update->variables[index])
@@ -110,16 +115,19 @@ static td_code make_fresh(td_update *update, size_t index) {
                  td_view_type_text(old).text);
 }
 
-static td_code find_places(td_update *update, td_tensor *donor) {
+// `source` may be NULL.
+static td_code find_places(td_update *update, td_tensor *source) {
   for (size_t i = 0; i < update->count; i++) {
     size_t first = first_mention(update, i);
+    td_tensor *spare;
     if (first < i) {
       update->out[i] = update->out[first];
-    } else if (update->old[i].size == 0 || td_tensor_is_exclusive(update->variables[i]->value)) {
+    } else if (update->old[i].size == 0 ||
+               td_variable_can_overwrite(update->variables[i], source)) {
       update->out[i] = (void *)update->old[i].data;
-    } else if (donor && td_tensor_is_exclusive(donor)) {
-      update->fresh[i] = td_tensor_retain(donor);
-      update->out[i] = (void *)td_tensor_view(donor).data;
+    } else if (source && (spare = td_formula_find_spare(source))) {
+      update->fresh[i] = td_tensor_retain(spare);
+      update->out[i] = (void *)td_tensor_view(spare).data;
     } else {
       TD_TRY(make_fresh(update, i));
     }
@@ -149,12 +157,8 @@ td_code td_update_open_part(td_update *update) {
   return TD_OK;
 }
 
-td_code td_update_open_whole(td_update *update, size_t donor) {
-  for (size_t i = 0; i < update->count; i++) {
-    // What is written under one mention must be what is read under the other.
-    if (first_mention(update, i) < i) return td_update_open_part(update);
-  }
-  return find_places(update, td_kernel_input_tensor(update->context, donor));
+td_code td_update_open_whole(td_update *update, size_t source) {
+  return find_places(update, td_kernel_input_tensor(update->context, source));
 }
 
 // Visiting
@@ -178,9 +182,10 @@ static void visit_flushing(void *argument, uint64_t begin, uint64_t end) {
 #endif
 }
 
-void td_update_visit_elements(const td_update *update, td_range_function *visit, void *argument) {
-  td_kernel_parallel_for_all(update->context, td_view_count(&update->old[0]), TD_GRAIN,
-                             visit_flushing, &(struct visit){visit, argument});
+void td_update_visit_elements(td_kernel_context *context, uint64_t count, td_range_function *visit,
+                              void *argument) {
+  td_kernel_parallel_for_all(context, count, TD_GRAIN, visit_flushing,
+                             &(struct visit){visit, argument});
 }
 
 td_code td_update_check_rows(const td_update *update, const td_view *indices,
@@ -194,22 +199,38 @@ td_code td_update_check_rows(const td_update *update, const td_view *indices,
 }
 
 struct rows {
+  const td_update *update;
+  uint64_t row_size; // Or 0 for strings, whose rows are not in `out`.
   const td_view *indices;
   uint64_t shares;
   td_row_function *visit;
   const void *argument;
 };
 
-// Each share reads all the indices, and takes the rows that fall to it. Neighbours go together, so
-// that short rows do not share a cache line between threads.
-static void visit_share(void *argument, uint64_t share, uint64_t end) {
+// Neighbours go together, so that short rows do not share a cache line between threads.
+static bool falls_to(const struct rows *rows, uint64_t row, uint64_t share) {
   enum { NEIGHBOURS = 16 };
+  return rows->shares == 1 || row / NEIGHBOURS % rows->shares == share;
+}
+
+// The processor goes on by itself in a long row.
+TD_INLINE void prefetch_row(const struct rows *rows, uint64_t row) {
+  enum { HEAD_SIZE = 256 };
+  for (size_t i = 0; i < rows->update->count && rows->row_size > 0; i++)
+    td_prefetch((const char *)rows->update->out[i] + row * rows->row_size,
+                (size_t)td_min(rows->row_size, HEAD_SIZE));
+}
+
+// Each share reads all the indices, and takes the rows that fall to it.
+static void visit_share(void *argument, uint64_t share, uint64_t end) {
+  enum { LOOK_AHEAD = 8 };
   (void)end;
   const struct rows *rows = argument;
   for (uint64_t i = 0, count = td_view_count(rows->indices); i < count; i++) {
+    uint64_t later = (uint64_t)td_view_index(rows->indices, td_min(i + LOOK_AHEAD, count - 1));
     uint64_t row = (uint64_t)td_view_index(rows->indices, i);
-    if (rows->shares == 1 || row / NEIGHBOURS % rows->shares == share)
-      rows->visit(rows->argument, i, row);
+    if (falls_to(rows, later, share)) prefetch_row(rows, later);
+    if (falls_to(rows, row, share)) rows->visit(rows->argument, i, row);
   }
 }
 
@@ -219,7 +240,10 @@ void td_update_visit_rows(const td_update *update, const td_view *indices, uint6
       td_divide_up(td_multiply(td_view_count(indices), row_length), 2 * (uint64_t)TD_GRAIN);
   // With more shares than a row has elements, reading the indices would be most of the work.
   uint64_t shares = td_min(td_min(grains, row_length), td_kernel_threads(update->context));
-  struct rows rows = {indices, shares, visit, argument};
+  struct rows rows = {
+      update,  update->out[0] ? row_length * td_dtype_size(update->old[0].dtype) : 0,
+      indices, shares,
+      visit,   argument};
   td_kernel_parallel_for_all(update->context, shares, 1, visit_flushing,
                              &(struct visit){visit_share, &rows});
 }

@@ -34,10 +34,13 @@ typedef td_code td_updater(td_update *update, const void *argument);
 TD_MUST_USE td_code td_kernel_update(td_kernel_context *context, size_t count, td_dtype dtype,
                                      td_updater *change, const void *argument);
 
-// For a change that makes each element of `out` from the same one of `old`, which may or may not be
-// the same memory. A value that someone else holds goes to new memory, or to that of the input
-// `donor` if nobody else has that. The donor has the variables' dtype and shape.
-TD_MUST_USE td_code td_update_open_whole(td_update *update, size_t donor);
+// For a change that makes each element of `out` from the same ones of `old` and of the input
+// `source`, which has the variables' dtype and shape, and may be deferred. A value that someone
+// else holds goes to new memory, or to the source's if nobody else has that.
+TD_MUST_USE td_code td_update_open_whole(td_update *update, size_t source);
+
+// Under the lock: whether nobody holds the value but the variable and `source`, which may be NULL.
+bool td_variable_can_overwrite(const td_variable *variable, const td_tensor *source);
 
 // For a change to some elements: `out` starts with the old values.
 TD_MUST_USE td_code td_update_open_part(td_update *update);
@@ -49,8 +52,9 @@ TD_MUST_USE td_code td_update_check_rows(const td_update *update, const td_view 
 // The next two use the idle threads, and are not cancelled. On x86, a result that would be
 // subnormal is zero, as in TensorFlow.
 
-// Calls `visit` on ranges that cover the elements of the first variable.
-void td_update_visit_elements(const td_update *update, td_range_function *visit, void *argument);
+// Calls `visit` on ranges that cover `count` elements.
+void td_update_visit_elements(td_kernel_context *context, uint64_t count, td_range_function *visit,
+                              void *argument);
 
 // Calls `visit` for each index. Those of one row come in their order.
 typedef void td_row_function(const void *argument, uint64_t position, uint64_t row);

@@ -140,7 +140,7 @@ static td_code compute_add_n(void *kernel, td_kernel_context *context) {
 #define BINARY(op_name, types, op, kernel_dtypes)                                                  \
   {                                                                                                \
     .name = (op_name), .inputs = "x: T; y: T", .outputs = "z: T", .attrs = "T: {" types "}",       \
-    .compute = td_binary_compute, .data = &(op), .dtypes = (kernel_dtypes)                         \
+    .compute = td_binary_compute, .data = &(op), .dtypes = (kernel_dtypes), .takes_deferred = true \
   }
 #define INEXACT TD_FLOAT_NAMES ", " TD_COMPLEX_NAMES
 #define ANY_NUMBER "realnumbertype, " TD_COMPLEX_NAMES

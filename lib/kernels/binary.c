@@ -1,5 +1,6 @@
 #include "kernels/binary.h"
 
+#include "kernels/formula.h"
 #include "kernels/grid.h"
 
 // An operand that is constant along a row is spread over a buffer of this many elements, which
@@ -96,6 +97,11 @@ td_code td_binary_apply(td_kernel_context *context, const td_binary_op *op,
 }
 
 td_code td_binary_compute(void *op, td_kernel_context *context) {
+  if (td_formula_suits(context)) {
+    td_binary_loop *loop = ((const td_binary_op *)op)->loops[td_kernel_output_dtype(context, 0)];
+    return td_formula_extend(context, (td_formula){.binary = loop});
+  }
+  TD_TRY(td_formula_settle_inputs(context));
   const td_view operands[] = {td_kernel_input(context, 0), td_kernel_input(context, 1)};
   return td_binary_apply(context, op, operands);
 }

@@ -6,7 +6,7 @@
 
 typedef struct td_binary_op {
   td_binary_loop *loops[TD_LOOP_DTYPES]; // By the dtype of the operands.
-  // Optional: refuses a second operand for which the op has no value.
+  // Optional: refuses a second operand of integers for which the op has no value.
   td_code (*check)(td_kernel_context *context, const td_view *y);
 } td_binary_op;
 

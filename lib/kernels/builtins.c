@@ -32,7 +32,8 @@ static td_code add(td_registry *registry, const td_builtin *builtin, td_error *e
       .destroy = builtin->destroy};
   TD_TRY(td_registry_add_op(registry, &signature, error));
   td_resource_use use = builtin->passes_resources ? TD_RESOURCES_ANYWHERE : TD_RESOURCES_DECLARED;
-  return td_registry_add_kernel_using(registry, &kernel, use, error);
+  return td_registry_add_kernel_using(registry, &kernel,
+                                      (td_kernel_traits){use, builtin->takes_deferred}, error);
 }
 
 static td_code add_all(td_registry *registry, td_error *error) {

@@ -19,6 +19,7 @@ typedef struct td_builtin {
   bool is_stateful;
   // A type attribute may be `resource`, since the kernel only hands those tensors on.
   bool passes_resources;
+  bool takes_deferred;     // See formula.h.
   const char *dtypes_attr; // What `dtypes` limits, if not T.
 } td_builtin;
 

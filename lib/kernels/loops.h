@@ -39,6 +39,14 @@ static inline uint64_t td_divide_up(uint64_t count, uint64_t unit) {
   return count / unit + (count % unit != 0);
 }
 
+// Starts to bring memory into the cache. GCC drops a call that does nothing else, so a function
+// that only prefetches must be inlined too.
+TD_INLINE void td_prefetch(const char *data, size_t size) {
+  enum { CACHE_LINE = 64 };
+  for (size_t i = 0; i < size; i += CACHE_LINE)
+    __builtin_prefetch(data + i);
+}
+
 // Whether a string attribute has this value.
 static inline bool td_kernel_attr_is(const td_kernel_context *context, const char *name,
                                      const char *value) {

@@ -63,7 +63,7 @@ static td_code apply_dense(td_update *update, const void *argument) {
                             td_view_shape_text(&gradient).text);
   TD_TRY(td_update_open_whole(update, rule->gradient));
   take_places(update, &step.operands);
-  td_update_visit_elements(update, step_range, &step);
+  td_update_visit_elements(update->context, td_view_count(&gradient), step_range, &step);
   return TD_OK;
 }
 

@@ -3,14 +3,13 @@
 
 #include <tgmath.h>
 
-// In a formula, `g` is an element of the gradient, and these are the same one of the variable `n`.
-// A variable that is given twice has one place for all four, so the statements see each other.
-#define OLD(n) old[n][first + i]
-#define NEW(n) out[n][first + i]
-
-// `SCALARS` declares the formula's constants, from the array `s`. The loop is compiled for each
-// value of `option`, since GCC does not vectorise it while that is unknown.
-#define LOOP(name, type, SCALARS, FORMULA)                                                         \
+// A formula changes x0 to x3, an element of each variable, by `g`, that of the gradient. `SCALARS`
+// declares its constants, from the array `s`.
+//
+// All the loads come first: large tensors are aligned alike, and a load waits for any earlier store
+// whose address has the same low bits. The loop is compiled for each value of `option`, since GCC
+// does not vectorise it while that is unknown.
+#define LOOP(name, type, variables, SCALARS, FORMULA)                                              \
   TD_INLINE void name##_for(const td_rule_operands *operands, uint64_t first,                      \
                             uint64_t first_gradient, size_t count,                                 \
                             __attribute__((unused)) bool option) {                                 \
@@ -24,7 +23,15 @@
     TD_SIMD                                                                                        \
     for (size_t i = 0; i < count; i++) {                                                           \
       const real g = gradient[i];                                                                  \
+      real x0 = old[0][first + i];                                                                 \
+      real x1 = (variables) > 1 ? old[1][first + i] : 0;                                           \
+      real x2 = (variables) > 2 ? old[2][first + i] : 0;                                           \
+      real x3 = (variables) > 3 ? old[3][first + i] : 0;                                           \
       FORMULA;                                                                                     \
+      out[0][first + i] = x0;                                                                      \
+      if ((variables) > 1) out[1][first + i] = x1;                                                 \
+      if ((variables) > 2) out[2][first + i] = x2;                                                 \
+      if ((variables) > 3) out[3][first + i] = x3;                                                 \
     }                                                                                              \
   }                                                                                                \
   TD_VECTORISED static void name(const td_rule_operands *operands, uint64_t first,                 \
@@ -34,57 +41,53 @@
     else                                                                                           \
       name##_for(operands, first, first_gradient, count, false);                                   \
   }
-#define RULE(name, SCALARS, FORMULA, ...)                                                          \
-  LOOP(name##_f32, float, SCALARS, FORMULA)                                                        \
-  LOOP(name##_f64, double, SCALARS, FORMULA)                                                       \
-  const td_rule td_##name##_rule = {__VA_ARGS__, .loops = {TD_FLOAT_LOOPS(name)}}
+#define RULE(name, variables, SCALARS, FORMULA, ...)                                               \
+  LOOP(name##_f32, float, variables, SCALARS, FORMULA)                                             \
+  LOOP(name##_f64, double, variables, SCALARS, FORMULA)                                            \
+  const td_rule td_##name##_rule = {variables, __VA_ARGS__, .loops = {TD_FLOAT_LOOPS(name)}}
 #define SCALAR(name, index) const real name = (real)s[index]
 
-#define DESCENT NEW(0) = OLD(0) - g * rate
-RULE(descent, SCALAR(rate, 0), DESCENT, .variable_count = 1, .gradient = 2);
+#define DESCENT (x0 -= g * rate)
+RULE(descent, 1, SCALAR(rate, 0), DESCENT, .gradient = 2);
 
 #define MOMENTUM_SCALARS                                                                           \
   SCALAR(rate, 0);                                                                                 \
   SCALAR(momentum, 1)
 #define MOMENTUM                                                                                   \
-  NEW(1) = OLD(1) * momentum + g;                                                                  \
-  NEW(0) = OLD(0) - (option ? g * rate + NEW(1) * momentum * rate : NEW(1) * rate)
+  x1 = x1 * momentum + g;                                                                          \
+  x0 -= option ? g * rate + x1 * momentum * rate : x1 * rate
 #define KERAS_MOMENTUM                                                                             \
-  NEW(1) = OLD(1) * momentum - g * rate;                                                           \
-  NEW(0) = OLD(0) + (option ? NEW(1) * momentum - g * rate : NEW(1))
-RULE(momentum, MOMENTUM_SCALARS, MOMENTUM, .variable_count = 2, .gradient = 3,
-     .option = "use_nesterov");
-RULE(keras_momentum, MOMENTUM_SCALARS, KERAS_MOMENTUM, .variable_count = 2, .gradient = 3,
-     .option = "use_nesterov");
+  x1 = x1 * momentum - g * rate;                                                                   \
+  x0 += option ? x1 * momentum - g * rate : x1
+RULE(momentum, 2, MOMENTUM_SCALARS, MOMENTUM, .gradient = 3, .option = "use_nesterov");
+RULE(keras_momentum, 2, MOMENTUM_SCALARS, KERAS_MOMENTUM, .gradient = 3, .option = "use_nesterov");
 
 #define ADAGRAD_V2_SCALARS                                                                         \
   SCALAR(rate, 0);                                                                                 \
   SCALAR(epsilon, 1)
-#define ACCUMULATE NEW(1) = OLD(1) + (option ? g * g : 0)
+#define ACCUMULATE (x1 += option ? g * g : 0)
 #define ADAGRAD                                                                                    \
   ACCUMULATE;                                                                                      \
-  NEW(0) = OLD(0) - g * rate * (1 / sqrt(NEW(1)))
+  x0 -= g * rate * (1 / sqrt(x1))
 #define ADAGRAD_V2                                                                                 \
   ACCUMULATE;                                                                                      \
-  NEW(0) = OLD(0) - g * rate / (sqrt(NEW(1)) + epsilon)
-RULE(adagrad, SCALAR(rate, 0), ADAGRAD, .variable_count = 2, .gradient = 3,
-     .option = "update_slots");
-RULE(adagrad_v2, ADAGRAD_V2_SCALARS, ADAGRAD_V2, .variable_count = 2, .gradient = 4,
-     .option = "update_slots");
+  x0 -= g * rate / (sqrt(x1) + epsilon)
+RULE(adagrad, 2, SCALAR(rate, 0), ADAGRAD, .gradient = 3, .option = "update_slots");
+RULE(adagrad_v2, 2, ADAGRAD_V2_SCALARS, ADAGRAD_V2, .gradient = 4, .option = "update_slots");
 
 #define ADADELTA_SCALARS                                                                           \
   SCALAR(rate, 0);                                                                                 \
   SCALAR(rho, 1);                                                                                  \
   SCALAR(epsilon, 2)
 #define ADADELTA                                                                                   \
-  NEW(1) = OLD(1) * rho + g * g * (1 - rho);                                                       \
-  const real step = sqrt(OLD(2) + epsilon) * (1 / sqrt(NEW(1) + epsilon)) * g;                     \
-  NEW(0) = OLD(0) - step * rate;                                                                   \
-  NEW(2) = OLD(2) * rho + step * step * (1 - rho)
-RULE(adadelta, ADADELTA_SCALARS, ADADELTA, .variable_count = 3, .gradient = 6);
+  x1 = x1 * rho + g * g * (1 - rho);                                                               \
+  const real step = sqrt(x2 + epsilon) * (1 / sqrt(x1 + epsilon)) * g;                             \
+  x0 -= step * rate;                                                                               \
+  x2 = x2 * rho + step * step * (1 - rho)
+RULE(adadelta, 3, ADADELTA_SCALARS, ADADELTA, .gradient = 6);
 
 // Moves a running mean toward a value.
-#define AVERAGE(n, value, decay) NEW(n) = OLD(n) + ((value)-OLD(n)) * (1 - (decay))
+#define AVERAGE(mean, value, decay) ((mean) += ((value) - (mean)) * (1 - (decay)))
 
 #define RMS_SCALARS                                                                                \
   SCALAR(rate, 0);                                                                                 \
@@ -92,16 +95,16 @@ RULE(adadelta, ADADELTA_SCALARS, ADADELTA, .variable_count = 3, .gradient = 6);
   SCALAR(momentum, 2);                                                                             \
   SCALAR(epsilon, 3)
 #define RMS                                                                                        \
-  AVERAGE(1, (g * g), rho);                                                                        \
-  NEW(2) = OLD(2) * momentum + g * rate / sqrt(NEW(1) + epsilon);                                  \
-  NEW(0) = OLD(0) - NEW(2)
+  AVERAGE(x1, (g * g), rho);                                                                       \
+  x2 = x2 * momentum + g * rate / sqrt(x1 + epsilon);                                              \
+  x0 -= x2
 #define CENTERED_RMS                                                                               \
-  AVERAGE(2, (g * g), rho);                                                                        \
-  AVERAGE(1, g, rho);                                                                              \
-  NEW(3) = OLD(3) * momentum + g * rate / sqrt(NEW(2) - NEW(1) * NEW(1) + epsilon);                \
-  NEW(0) = OLD(0) - NEW(3)
-RULE(rms, RMS_SCALARS, RMS, .variable_count = 3, .gradient = 7);
-RULE(centered_rms, RMS_SCALARS, CENTERED_RMS, .variable_count = 4, .gradient = 8);
+  AVERAGE(x2, (g * g), rho);                                                                       \
+  AVERAGE(x1, g, rho);                                                                             \
+  x3 = x3 * momentum + g * rate / sqrt(x2 - x1 * x1 + epsilon);                                    \
+  x0 -= x3
+RULE(rms, 3, RMS_SCALARS, RMS, .gradient = 7);
+RULE(centered_rms, 4, RMS_SCALARS, CENTERED_RMS, .gradient = 8);
 
 #define ADAM_SCALARS                                                                               \
   const real rate = (real)s[2] * sqrt(1 - (real)s[1]) / (1 - (real)s[0]);                          \
@@ -109,17 +112,17 @@ RULE(centered_rms, RMS_SCALARS, CENTERED_RMS, .variable_count = 4, .gradient = 8
   SCALAR(beta2, 4);                                                                                \
   SCALAR(epsilon, 5)
 #define ADAM                                                                                       \
-  AVERAGE(1, g, beta1);                                                                            \
-  AVERAGE(2, (g * g), beta2);                                                                      \
-  const real direction = option ? g * (1 - beta1) + beta1 * NEW(1) : NEW(1);                       \
-  NEW(0) = OLD(0) - direction * rate / (sqrt(NEW(2)) + epsilon)
+  AVERAGE(x1, g, beta1);                                                                           \
+  AVERAGE(x2, (g * g), beta2);                                                                     \
+  const real direction = option ? g * (1 - beta1) + beta1 * x1 : x1;                               \
+  x0 -= direction * rate / (sqrt(x2) + epsilon)
 #define AMSGRAD                                                                                    \
-  AVERAGE(1, g, beta1);                                                                            \
-  AVERAGE(2, (g * g), beta2);                                                                      \
-  NEW(3) = OLD(3) < NEW(2) ? NEW(2) : OLD(3);                                                      \
-  NEW(0) = OLD(0) - NEW(1) * rate / (sqrt(NEW(3)) + epsilon)
-RULE(adam, ADAM_SCALARS, ADAM, .variable_count = 3, .gradient = 9, .option = "use_nesterov");
-RULE(amsgrad, ADAM_SCALARS, AMSGRAD, .variable_count = 4, .gradient = 10);
+  AVERAGE(x1, g, beta1);                                                                           \
+  AVERAGE(x2, (g * g), beta2);                                                                     \
+  x3 = x3 < x2 ? x2 : x3;                                                                          \
+  x0 -= x1 * rate / (sqrt(x3) + epsilon)
+RULE(adam, 3, ADAM_SCALARS, ADAM, .gradient = 9, .option = "use_nesterov");
+RULE(amsgrad, 4, ADAM_SCALARS, AMSGRAD, .gradient = 10);
 
 #define ADAMAX_SCALARS                                                                             \
   const real rate = (real)s[1] / (1 - (real)s[0]);                                                 \
@@ -127,11 +130,11 @@ RULE(amsgrad, ADAM_SCALARS, AMSGRAD, .variable_count = 4, .gradient = 10);
   SCALAR(beta2, 3);                                                                                \
   SCALAR(epsilon, 4)
 #define ADAMAX                                                                                     \
-  AVERAGE(1, g, beta1);                                                                            \
-  const real decayed = beta2 * OLD(2);                                                             \
-  NEW(2) = decayed < fabs(g) ? fabs(g) : decayed;                                                  \
-  NEW(0) = OLD(0) - rate * (NEW(1) / (NEW(2) + epsilon))
-RULE(adamax, ADAMAX_SCALARS, ADAMAX, .variable_count = 3, .gradient = 8);
+  AVERAGE(x1, g, beta1);                                                                           \
+  const real decayed = beta2 * x2;                                                                 \
+  x2 = decayed < fabs(g) ? fabs(g) : decayed;                                                      \
+  x0 -= rate * (x1 / (x2 + epsilon))
+RULE(adamax, 3, ADAMAX_SCALARS, ADAMAX, .gradient = 8);
 
 // The scalars are the rate, l1, l2, the shrinkage if the op has one, and the rate's power.
 static td_code check_ftrl(td_kernel_context *context, const td_rule_operands *operands) {
@@ -157,16 +160,16 @@ static td_code check_ftrl(td_kernel_context *context, const td_rule_operands *op
   const real shrinkage = operands->scalar_count > 4 ? (real)s[3] : 0;                              \
   __attribute__((unused)) SCALAR(power, operands->scalar_count - 1)
 #define FTRL(RAISE)                                                                                \
-  const real before = RAISE(OLD(1));                                                               \
-  NEW(1) = OLD(1) + g * g;                                                                         \
-  const real after = RAISE(NEW(1));                                                                \
-  NEW(2) = OLD(2) + ((g + 2 * shrinkage * OLD(0)) * scale - (after - before) / divisor * OLD(0));  \
-  NEW(0) = fabs(NEW(2)) > l1 ? (copysign(l1, NEW(2)) - NEW(2)) / (after / divisor + 2 * l2) : 0
+  const real before = RAISE(x1);                                                                   \
+  x1 += g * g;                                                                                     \
+  const real after = RAISE(x1);                                                                    \
+  x2 += (g + 2 * shrinkage * x0) * scale - (after - before) / divisor * x0;                        \
+  x0 = fabs(x2) > l1 ? (copysign(l1, x2) - x2) / (after / divisor + 2 * l2) : 0
 #define ANY_POWER(x) pow(x, -power)
 // Only the usual power, a root, can be vectorised.
 #define FTRL_LOOP(suffix, type)                                                                    \
-  LOOP(ftrl_root_##suffix, type, FTRL_SCALARS, FTRL(sqrt))                                         \
-  LOOP(ftrl_power_##suffix, type, FTRL_SCALARS, FTRL(ANY_POWER))                                   \
+  LOOP(ftrl_root_##suffix, type, 3, FTRL_SCALARS, FTRL(sqrt))                                      \
+  LOOP(ftrl_power_##suffix, type, 3, FTRL_SCALARS, FTRL(ANY_POWER))                                \
   static void ftrl_##suffix(const td_rule_operands *operands, uint64_t first,                      \
                             uint64_t first_gradient, size_t count) {                               \
     bool is_root = operands->scalars[operands->scalar_count - 1] == -0.5;                          \

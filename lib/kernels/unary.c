@@ -1,6 +1,6 @@
 // Element-wise ops of one operand.
 #include "kernels/elementary.h"
-#include "kernels/loops.h"
+#include "kernels/formula.h"
 
 #define FLOAT_LOOPS(name, value_f32, value_f64)                                                    \
   TD_UNARY_LOOP(name##_f32, float, float, value_f32)                                               \
@@ -61,8 +61,10 @@ static td_code run_loops(td_kernel_context *context, td_unary_loop *const *loops
 
 // The kernel is a table of loops, by dtype.
 static td_code compute_unary(void *kernel, td_kernel_context *context) {
-  td_unary_loop *const *loops = kernel;
-  return run_loops(context, &loops[td_kernel_output_dtype(context, 0)], 1);
+  td_unary_loop *loop = ((td_unary_loop *const *)kernel)[td_kernel_output_dtype(context, 0)];
+  // An input that is deferred always suits.
+  if (td_formula_suits(context)) return td_formula_extend(context, (td_formula){.unary = loop});
+  return run_loops(context, &loop, 1);
 }
 
 static td_unary_loop *find_loop(td_span name, td_dtype dtype) {
@@ -95,7 +97,8 @@ static td_code compute_composition(void *kernel, td_kernel_context *context) {
 #define UNARY(op_name, input, output, types, kind, loop)                                           \
   {                                                                                                \
     .name = (op_name), .inputs = input ": T", .outputs = output ": T", .attrs = "T: {" types "}",  \
-    .compute = compute_unary, .data = LOOPS(TD_##kind##_LOOPS(loop)), .dtypes = TD_##kind##_DTYPES \
+    .compute = compute_unary, .data = LOOPS(TD_##kind##_LOOPS(loop)),                              \
+    .dtypes = TD_##kind##_DTYPES, .takes_deferred = true                                           \
   }
 #define INEXACT TD_FLOAT_NAMES ", " TD_COMPLEX_NAMES
 

@@ -1,6 +1,7 @@
 // Making, reading, assigning and deleting variables.
 #include "kernels/access.h"
 #include "kernels/binary.h"
+#include "kernels/formula.h"
 #include "tensor/view.h"
 
 static td_code compute_is_initialized(void *kernel, td_kernel_context *context) {
@@ -76,9 +77,25 @@ static td_code check_same_shape(td_kernel_context *context, const td_variable *v
                           td_view_shape_text(&given).text);
 }
 
+// Computes a deferred value over the old one, if it can.
+static bool overwrite(td_kernel_context *context, td_variable *variable, const td_tensor *given) {
+  td_view layout = td_tensor_view(given);
+  pthread_rwlock_wrlock(&variable->lock);
+  td_view old = variable->value ? td_tensor_view(variable->value) : (td_view){0};
+  bool fits = td_view_same_layout(&old, &layout) && td_variable_can_overwrite(variable, given);
+  if (fits)
+    td_update_visit_elements(context, td_view_count(&layout), td_formula_evaluate,
+                             &(td_evaluation){td_formula_of(given), (void *)old.data});
+  pthread_rwlock_unlock(&variable->lock);
+  return fits;
+}
+
 // Nothing is copied, since no update changes a value that another holds.
 static td_code assign(td_kernel_context *context, td_variable *variable) {
   TD_TRY(td_kernel_check_variable_dtype(context, variable, td_kernel_input(context, 1).dtype));
+  const td_tensor *given = td_kernel_input_tensor(context, 1);
+  if (td_tensor_is_deferred(given) && overwrite(context, variable, given)) return TD_OK;
+  TD_TRY(td_formula_settle_inputs(context));
   bool validates = td_kernel_value(context, "validate_shape").boolean;
   pthread_rwlock_wrlock(&variable->lock);
   td_tensor *replaced = variable->value;
@@ -98,28 +115,16 @@ static td_code compute_assign(void *kernel, td_kernel_context *context) {
   return code;
 }
 
-struct combination {
-  td_binary_loop *loop;
-  size_t item_size;
-  char *out;
-  const char *old;
-  const char *delta;
-};
-
-static void combine_range(void *argument, uint64_t begin, uint64_t end) {
-  const struct combination *work = argument;
-  uint64_t offset = begin * work->item_size;
-  work->loop(work->out + offset, work->old + offset, work->delta + offset, (size_t)(end - begin));
-}
-
 static td_code combine(td_update *update, const void *argument) {
   const td_binary_op *op = argument;
   td_view delta = td_kernel_input(update->context, 1);
   TD_TRY(check_same_shape(update->context, update->variables[0]));
   TD_TRY(td_update_open_whole(update, 1));
-  struct combination work = {op->loops[delta.dtype], td_dtype_size(delta.dtype), update->out[0],
-                             update->old[0].data, delta.data};
-  td_update_visit_elements(update, combine_range, &work);
+  td_formula formula = {
+      .binary = op->loops[delta.dtype],
+      .operands = {update->variables[0]->value, td_kernel_input_tensor(update->context, 1)}};
+  td_update_visit_elements(update->context, td_view_count(&delta), td_formula_evaluate,
+                           &(td_evaluation){&formula, update->out[0]});
   return TD_OK;
 }
 
@@ -129,9 +134,9 @@ static td_code compute_combine(void *op, td_kernel_context *context) {
 
 #define HANDLE "resource: resource"
 #define COMBINE(op)                                                                                \
-  HANDLE "; value: dtype", NULL, "dtype: type", .compute = compute_combine, .data = &(op),         \
-                                                .dtypes = TD_NUMBER_DTYPES,                        \
-                                                .dtypes_attr = "dtype", .is_stateful = true
+  HANDLE "; value: dtype", NULL, "dtype: type",                                                    \
+      .compute = compute_combine, .data = &(op), .dtypes = TD_NUMBER_DTYPES,                       \
+      .dtypes_attr = "dtype", .is_stateful = true, .takes_deferred = true
 
 const td_builtin td_variable_ops[] = {
     {"VarHandleOp", NULL, HANDLE,
@@ -150,7 +155,7 @@ const td_builtin td_variable_ops[] = {
     {"DestroyResourceOp", HANDLE, NULL, "ignore_lookup_error: bool = true",
      .compute = compute_destroy, .is_stateful = true},
     {"AssignVariableOp", HANDLE "; value: dtype", NULL, "dtype: type; validate_shape: bool = false",
-     .compute = compute_assign, .is_stateful = true},
+     .compute = compute_assign, .is_stateful = true, .takes_deferred = true},
     {"AssignAddVariableOp", COMBINE(td_add_op)},
     {"AssignSubVariableOp", COMBINE(td_subtract_op)},
     {0},

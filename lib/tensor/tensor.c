@@ -8,10 +8,17 @@
 #include "base/numbers.h"
 #include "tensor/content.h"
 
+// What a tensor holds after its dims.
+enum holding {
+  NOTHING,
+  OWNER,    // It is an alias: the data is that of this other tensor.
+  REFERENT, // It is a resource, whose referent may be NULL, or it is deferred.
+};
+
 struct td_tensor {
   atomic_uint references;
   uint8_t dtype;
-  bool is_alias; // The data is that of another tensor, which it holds after its dims.
+  uint8_t holding;
   uint16_t rank;
   td_allocator *allocator;
   void *data;
@@ -19,14 +26,12 @@ struct td_tensor {
   int64_t dims[];
 };
 
-static size_t struct_size(td_dtype dtype, size_t rank, bool is_alias) {
-  bool holds_another = is_alias || dtype == TD_RESOURCE;
-  return sizeof(td_tensor) + rank * sizeof(int64_t) + (holds_another ? sizeof(void *) : 0);
+static size_t struct_size(size_t rank, enum holding holding) {
+  return sizeof(td_tensor) + rank * sizeof(int64_t) + (holding == NOTHING ? 0 : sizeof(void *));
 }
 
-// A resource tensor has no dims, and is never an alias.
-static td_referent **referent_of(const td_tensor *resource) {
-  return (td_referent **)resource->dims;
+static td_referent **referent_of(const td_tensor *tensor) {
+  return (td_referent **)(tensor->dims + tensor->rank);
 }
 
 static td_tensor **owner_of(const td_tensor *alias) {
@@ -34,20 +39,19 @@ static td_tensor **owner_of(const td_tensor *alias) {
 }
 
 static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, void *data,
-                              bool is_alias, td_error *error) {
-  td_tensor *tensor =
-      td_allocate(allocator, struct_size(layout->dtype, layout->rank, is_alias), error);
+                              enum holding holding, td_error *error) {
+  td_tensor *tensor = td_allocate(allocator, struct_size(layout->rank, holding), error);
   if (!tensor) return NULL;
   *tensor = (td_tensor){.references = 1,
                         .dtype = (uint8_t)layout->dtype,
-                        .is_alias = is_alias,
+                        .holding = (uint8_t)holding,
                         .rank = (uint16_t)layout->rank,
                         .allocator = allocator,
                         .data = data,
                         .size = layout->size};
   for (size_t i = 0; i < layout->rank; i++)
     tensor->dims[i] = layout->dims[i];
-  if (layout->dtype == TD_RESOURCE) *referent_of(tensor) = NULL;
+  if (holding == REFERENT) *referent_of(tensor) = NULL;
   return tensor;
 }
 
@@ -61,7 +65,8 @@ void td_data_deallocate(td_allocator *allocator, void *data, uint64_t size) {
 
 td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *data,
                         td_tensor **out_tensor, td_error *error) {
-  *out_tensor = create_bare(allocator, layout, data, false, error);
+  *out_tensor = create_bare(allocator, layout, data,
+                            layout->dtype == TD_RESOURCE ? REFERENT : NOTHING, error);
   if (*out_tensor) return TD_OK;
   td_data_deallocate(allocator, data, layout->size);
   return TD_RESOURCE_EXHAUSTED;
@@ -70,22 +75,38 @@ td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *da
 td_code td_tensor_reshape(td_tensor *tensor, size_t rank, const int64_t *dims,
                           td_tensor **out_tensor, td_error *error) {
   td_view layout = {.dtype = tensor->dtype, .rank = rank, .dims = dims, .size = tensor->size};
-  *out_tensor = create_bare(tensor->allocator, &layout, tensor->data, true, error);
+  *out_tensor = create_bare(tensor->allocator, &layout, tensor->data, OWNER, error);
   if (!*out_tensor) return TD_RESOURCE_EXHAUSTED;
-  *owner_of(*out_tensor) = td_tensor_retain(tensor->is_alias ? *owner_of(tensor) : tensor);
+  *owner_of(*out_tensor) = td_tensor_retain(tensor->holding == OWNER ? *owner_of(tensor) : tensor);
   return TD_OK;
 }
 
-bool td_tensor_is_exclusive(const td_tensor *tensor) {
-  return tensor->references == 1 && (!tensor->is_alias || (*owner_of(tensor))->references == 1);
+bool td_tensor_is_held_only(const td_tensor *tensor, unsigned references) {
+  return tensor->references == references &&
+         (tensor->holding != OWNER || (*owner_of(tensor))->references == 1);
+}
+
+td_code td_tensor_defer(td_allocator *allocator, const td_view *layout, td_referent *recipe,
+                        td_tensor **out_tensor, td_error *error) {
+  *out_tensor = create_bare(allocator, layout, NULL, REFERENT, error);
+  if (!*out_tensor) {
+    recipe->release(recipe);
+    return TD_RESOURCE_EXHAUSTED;
+  }
+  *referent_of(*out_tensor) = recipe;
+  return TD_OK;
+}
+
+bool td_tensor_is_deferred(const td_tensor *tensor) {
+  return !tensor->data && tensor->size > 0;
 }
 
 void td_tensor_set_referent(td_tensor *resource, td_referent *referent) {
   *referent_of(resource) = referent;
 }
 
-td_referent *td_tensor_referent(const td_tensor *resource) {
-  return *referent_of(resource);
+td_referent *td_tensor_referent(const td_tensor *tensor) {
+  return tensor->holding == REFERENT ? *referent_of(tensor) : NULL;
 }
 
 td_code td_tensor_create(td_allocator *allocator, const td_view *view, td_tensor **out_tensor,
@@ -112,12 +133,11 @@ td_tensor *td_tensor_retain(td_tensor *tensor) {
 
 void td_tensor_release(td_tensor *tensor) {
   while (tensor && atomic_fetch_sub(&tensor->references, 1) == 1) {
-    td_tensor *owner = tensor->is_alias ? *owner_of(tensor) : NULL;
-    td_referent *referent = tensor->dtype == TD_RESOURCE ? *referent_of(tensor) : NULL;
+    td_tensor *owner = tensor->holding == OWNER ? *owner_of(tensor) : NULL;
+    td_referent *referent = td_tensor_referent(tensor);
     if (referent) referent->release(referent);
     if (!owner) td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
-    td_deallocate(tensor->allocator, tensor,
-                  struct_size(tensor->dtype, tensor->rank, tensor->is_alias));
+    td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank, tensor->holding));
     tensor = owner;
   }
 }

@@ -18,10 +18,15 @@ TD_MUST_USE td_code td_tensor_adopt(td_allocator *allocator, const td_view *layo
 TD_MUST_USE td_code td_tensor_reshape(td_tensor *tensor, size_t rank, const int64_t *dims,
                                       td_tensor **out_tensor, td_error *error);
 
-// Whether the caller's reference is the only way to the data, so that it may be changed.
-bool td_tensor_is_exclusive(const td_tensor *tensor);
+// Whether these references, which are the caller's, are the only way to the data, so that it may be
+// changed.
+bool td_tensor_is_held_only(const td_tensor *tensor, unsigned references);
 
-// The start of an object that a resource tensor keeps alive.
+static inline bool td_tensor_is_exclusive(const td_tensor *tensor) {
+  return td_tensor_is_held_only(tensor, 1);
+}
+
+// The start of an object that a tensor keeps alive.
 typedef struct td_referent {
   void (*release)(struct td_referent *self);
 } td_referent;
@@ -30,6 +35,12 @@ typedef struct td_referent {
 void td_tensor_set_referent(td_tensor *resource, td_referent *referent);
 
 // Returns NULL if it has none, like one that was decoded.
-td_referent *td_tensor_referent(const td_tensor *resource);
+td_referent *td_tensor_referent(const td_tensor *tensor);
+
+// Creates a tensor that has a layout, which is not empty, but in place of data a referent that says
+// how to compute it. It takes over `recipe`, even on failure. See kernels/formula.h.
+TD_MUST_USE td_code td_tensor_defer(td_allocator *allocator, const td_view *layout,
+                                    td_referent *recipe, td_tensor **out_tensor, td_error *error);
+bool td_tensor_is_deferred(const td_tensor *tensor);
 
 #endif

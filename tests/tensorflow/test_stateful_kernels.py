@@ -209,6 +209,26 @@ def test_what_was_read_or_assigned_stays_as_it_was(client, change):
     assert ours == theirs and ours[:2] == [[1, 2]] * 2 and ours[1] != ours[2] != ours[3]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "v.assign(-g * 0.1 + v * 0.9)",
+        "v.assign_add((g - v) * 0.1); v.assign_sub(g * 0.5 / (tf.sqrt(tf.square(v)) + 2.0))",
+        "x = v * 3.0; v.assign_add(g); v.assign_add(x + v)",  # x is of the old value.
+        "x = v * 3.0; v.scatter_update(tf.IndexedSlices(g[:1], [5])); v.assign(x - v)",
+        "v.assign(tf.cond(g[0, 0] > 9, lambda: v * 2.0 + g, lambda: v * g - g[0]))",
+        "[v.assign(v * 0.5 + g) for _ in range(3)]; v.assign(sum([v * g] * 11, g))",
+    ],
+)
+def test_chains_of_arithmetic_on_a_large_variable(client, body):
+    ours, theirs = client.both(
+        "g = tf.random.stateless_uniform([301, 257], [1, 2]); v = tf.Variable(g * g)",
+        f"def step(): {body}",
+        "step = tf.function(step, autograph=False); step(); step(); result = v.value().numpy()",
+    )
+    assert_same(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
 # Optimizers
 
 # How many variables, the scalars before the gradient and after it, and an option.
@@ -268,14 +288,13 @@ def test_sparse_step(client, rng, rule, dtype):
     agree_with_each_option(client, rule, *step(rng, rule, dtype, [3000, 65], many))
 
 
-@pytest.mark.parametrize("indices", [None, i32([0, 1, 2])])
-def test_a_variable_that_is_its_own_slot(client, rng, indices):
-    """The formula's second line sees the result of its first. TensorFlow loses one of them."""
-    op, (_, slot), inputs = step(rng, "Momentum", f32, [3, 21], indices)
-    code, _, (after, _) = client.run(OURS, op, [slot, 0], inputs, {})
-    velocity = slot * inputs[-1] + inputs[1]
-    assert code == 0
-    assert_same(after, velocity - velocity * inputs[0], rtol=1e-6)
+@pytest.mark.parametrize("rule", ["Momentum", "KerasMomentum", "AdagradV2"])
+def test_a_variable_that_is_its_own_slot_ends_as_the_slot_would(client, rng, rule):
+    for indices in None, i32([2, 0]):
+        op, (variable, slot), inputs = step(rng, rule, f32, [3, 21], indices)
+        code, _, (after, _) = client.run(OURS, op, [slot, 0], inputs, {})
+        assert code == 0
+        assert_same(after, client.run(THEIRS, op, [variable, slot], inputs, {})[2][1], rtol=1e-6)
 
 
 @pytest.mark.parametrize("rule", RULES)
