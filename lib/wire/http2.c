@@ -154,6 +154,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 
 static int on_close(nghttp2_session *session, int32_t id, uint32_t cause, void *http2) {
   td_http2 *self = http2;
+  if (id == self->probe_id) self->probe_id = 0;
   if (id == self->head_id) self->is_mid_head = false;
   td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
   if (!stream) return 0;

@@ -34,8 +34,8 @@ bool td_http2_takes_calls(const td_http2 *http2) {
   return !http2->is_broken && nghttp2_session_check_request_allowed(http2->session);
 }
 
-td_code td_http2_call(td_http2 *http2, td_stream *stream, const char *authority, const char *path,
-                      td_error *error) {
+static int32_t submit_call(td_http2 *http2, const char *authority, const char *path,
+                           const nghttp2_data_provider *body, td_stream *stream) {
   nghttp2_nv headers[] = {td_http2_header(":method", "POST"),
                           td_http2_header(":scheme", "http"),
                           td_http2_header(":path", path),
@@ -43,10 +43,14 @@ td_code td_http2_call(td_http2 *http2, td_stream *stream, const char *authority,
                           td_http2_header("content-type", "application/grpc"),
                           td_http2_header("te", "trailers"),
                           td_http2_header("grpc-accept-encoding", "identity")};
+  return nghttp2_submit_request(http2->session, NULL, headers, TD_COUNT_OF(headers), body, stream);
+}
+
+td_code td_http2_call(td_http2 *http2, td_stream *stream, const char *authority, const char *path,
+                      td_error *error) {
   nghttp2_data_provider body = td_http2_body(stream);
   stream->is_finished = true;
-  stream->id =
-      nghttp2_submit_request(http2->session, NULL, headers, TD_COUNT_OF(headers), &body, stream);
+  stream->id = submit_call(http2, authority, path, &body, stream);
   if (stream->id > 0) return TD_OK;
   return td_fail(error, TD_RESOURCE_EXHAUSTED, "cannot open a stream: %s",
                  nghttp2_strerror(stream->id));
@@ -72,11 +76,14 @@ td_code td_http2_fail_reset(const td_stream *stream, td_error *error) {
 }
 
 // A stock gRPC server hangs up on a client that sends a PING more often than every five minutes. It
-// must acknowledge a SETTINGS frame just the same, and keeps no count of those.
+// keeps no count of SETTINGS, which need no free stream. But the gRPC of TensorFlow 2.19 holds back
+// their acknowledgement until it has more to say, so it also gets a call to refuse.
 void td_http2_probe(td_http2 *http2) {
   if (!http2->is_probing)
     td_http2_check(http2, nghttp2_submit_settings(http2->session, 0, NULL, 0));
   http2->is_probing = true;
+  if (http2->probe_id <= 0)
+    http2->probe_id = submit_call(http2, "tensord", "/tensord.Probe/Probe", NULL, NULL);
 }
 
 td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size) {

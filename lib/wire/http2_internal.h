@@ -16,8 +16,9 @@ struct td_http2 {
   td_bytes *output;
   int32_t last_id; // Of the streams that are taken.
   bool is_broken;
-  bool is_greeted; // The peer's first SETTINGS has come.
-  bool is_probing; // Our last awaits its acknowledgement.
+  bool is_greeted;  // The peer's first SETTINGS has come.
+  bool is_probing;  // Our last awaits its acknowledgement.
+  int32_t probe_id; // Of the call that td_http2_probe has under way, if it is positive.
   // The DATA frame under way, unless it is padded.
   int32_t data_id;
   size_t data_left;

@@ -15,7 +15,14 @@ from contexts import value
 from definitions import dtype, function, node, number, texts
 from harness import MIB, TIMEOUT, eventually, http_get
 from http2 import CANCEL, message, prefix
-from hyperframe.frame import DataFrame, GoAwayFrame, PingFrame, RstStreamFrame, SettingsFrame
+from hyperframe.frame import (
+    DataFrame,
+    GoAwayFrame,
+    HeadersFrame,
+    PingFrame,
+    RstStreamFrame,
+    SettingsFrame,
+)
 from pulls import (
     GRPC_HEADERS,
     Callee,
@@ -458,6 +465,19 @@ def test_a_peer_that_only_writes_is_dropped(connect, listener):
             callee.socket.sendall(pings)
     with fails(UNAVAILABLE, device("chief")):
         pull.result()
+
+
+def test_a_peer_that_answers_only_calls_is_waited_for(connect, listener):
+    """So does TensorFlow 2.19, which leaves SETTINGS unacknowledged while it has nothing to say."""
+    pull = connect("--stall-timeout=1500ms").pull()
+    callee = listener.accept()
+    stream = callee.call()
+    for _ in range(4):
+        while not isinstance(probe := callee.receive(acknowledges=False), HeadersFrame):
+            pass
+        callee.put(callee.head(probe.stream_id, GRPC_HEADERS | {"grpc-status": "12"}, end=True))
+    callee.answer(stream, ONE)
+    assert pulled(pull) == value(1)
 
 
 def test_a_slow_peer_that_shows_life_is_waited_for(connect, listener):
