@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from contexts import ABSENT, CPU, SENT_BACK, QueueItem, run, send, value
+from contexts import ABSENT, CPU, SENT_BACK, QueueItem, run, send, server_def, value
 from definitions import (
     collection,
     dtype,
@@ -194,7 +194,15 @@ FAULTS = {
 @pytest.mark.parametrize("witness", ["send", "sync", "component", "wait"])
 def test_the_failure_of_an_op_without_outputs_is_held(context, steps, name, witness):
     code, fault = FAULTS[name]
-    items = VARIABLE, send(2, 2), assign(3, 2), fault, send(5, 1), assign(6, 2), run(7, "Neg", 2, attrs=T)
+    items = (
+        VARIABLE,
+        send(2, 2),
+        assign(3, 2),
+        fault,
+        send(5, 1),
+        assign(6, 2),
+        run(7, "Neg", 2, attrs=T),
+    )
     assert len(list(stream(context, *items))) == len(items)
     look = {
         "send": lambda: list(stream(context, run(8, "_Send", 2, attrs=T | steps.edge("x")))),
@@ -229,6 +237,11 @@ def test_the_use_of_a_lost_handle_names_the_cause(context):
     with fails(NOT_FOUND, "Lgamma"):
         context.enqueue(run(4, "Neg", 3, attrs=T))
     assert context.read(1) == 1
+
+
+def test_a_handle_from_before_a_restart_names_the_cause(create):
+    with fails(INVALID_ARGUMENT, "restarted"):
+        create(context_view_id=1).enqueue(run(2, "Neg", 1, attrs=T))
 
 
 # The rendezvous
@@ -276,6 +289,48 @@ def test_a_step_that_ends_leaves_nothing(daemon, context, steps, end):
         context.call("CloseContext")
     assert {code_of(call), code_of(parked)} == {ABORTED if end == "close" else CANCELLED}
     assert gauges(daemon)["context_sends"] == 0
+
+
+def test_a_step_that_is_cleaned_up_stops_running(context, steps):
+    context.enqueue(register(scaling(1), library=endless()))
+    call = steps.start(SENT_BACK, "spin", value(1))
+
+    def has_stopped():
+        context.enqueue(item(cleanup_function={"step_id": 1}))
+        return call.done()
+
+    eventually(has_stopped)
+    assert code_of(call) == CANCELLED
+
+
+def test_what_was_sent_to_a_lost_task_is_dropped(daemon, context, steps):
+    """Its steps have finished here, and it never cleans them up."""
+
+    def cluster(**incarnations):
+        server = server_def(daemon.address)
+        for job in incarnations:
+            server.cluster.job.add(name=job, tasks=[{"key": 0, "value": daemon.address}])
+        devices = [
+            {"name": CLIENT.replace("localhost", job), "device_type": "CPU", "incarnation": number}
+            for job, number in incarnations.items()
+        ]
+        return {"server_def": server, "cluster_device_attributes": devices}
+
+    context.call("CreateContext", **cluster(localhost=1, restarted=2, removed=3))
+    for job in "localhost", "restarted", "removed":
+        edge = steps.edge("x", CLIENT.replace("localhost", job))
+        sender = function(job, {"x": FLOAT32}, {}, node("send", "_Send", "x", **T, **edge))
+        context.enqueue(register(sender))
+        steps.start(SENT_BACK, job, value(5)).result()
+    updates = [
+        (3, cluster(localhost=1, restarted=2, removed=3, added=4)),
+        (2, cluster(localhost=1, restarted=5, removed=3)),
+        (1, cluster(localhost=0, restarted=5)),
+    ]
+    for view, (count, fields) in enumerate(updates, 1):
+        context.call("UpdateContext", context_view_id=view, **fields)
+        assert gauges(daemon)["context_sends"] == count
+    assert first_of(steps.ask("x").result().tensor) == 5
 
 
 def test_a_failed_step_fails_those_who_wait_for_it(context, steps):

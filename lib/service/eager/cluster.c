@@ -10,6 +10,7 @@ struct td_cluster_task {
   td_span job;
   int64_t index;
   const char *address;
+  uint64_t incarnation; // Of its first CPU, or 0 if that is not known.
 };
 
 static td_span job_of(const td_device_spec *device) {
@@ -40,12 +41,30 @@ static td_code add_job(td_cluster *cluster, const Tensorflow__JobDef *def, td_er
                      def->tasks[i]->key, td_quote_span(job).text, td_quote_span(address).text);
     const char *copy = td_arena_copy(&cluster->arena, address.data, address.size, error);
     if (!copy) return TD_RESOURCE_EXHAUSTED;
-    cluster->tasks[cluster->count++] = (struct td_cluster_task){job, def->tasks[i]->key, copy};
+    cluster->tasks[cluster->count++] = (struct td_cluster_task){job, def->tasks[i]->key, copy, 0};
   }
   return TD_OK;
 }
 
-td_code td_cluster_read(td_cluster *cluster, const Tensorflow__ClusterDef *def, td_error *error) {
+static struct td_cluster_task *find(const td_cluster *cluster, const td_device_spec *device) {
+  struct td_cluster_task wanted = {.job = job_of(device), .index = device->task};
+  if (cluster->count == 0) return NULL;
+  return bsearch(&wanted, cluster->tasks, cluster->count, sizeof wanted, compare);
+}
+
+static void note_incarnation(td_cluster *cluster, const Tensorflow__DeviceAttributes *attributes) {
+  char name[TD_MAX_NAME_SIZE + 1];
+  td_device_spec device;
+  if (!td_span_is(td_span_of_field(attributes->device_type), "CPU") ||
+      !td_device_span_parse(td_span_of_field(attributes->name), name, &device))
+    return;
+  struct td_cluster_task *task = device.index == 0 ? find(cluster, &device) : NULL;
+  if (task) task->incarnation = attributes->incarnation;
+}
+
+td_code td_cluster_read(td_cluster *cluster, const td_cluster_report *report, td_error *error) {
+  const Tensorflow__ClusterDef *def = report->def;
+  cluster->origin = report->origin;
   size_t count = 0;
   for (size_t i = 0; def && i < def->n_job; i++)
     count += def->job[i]->n_tasks;
@@ -58,6 +77,8 @@ td_code td_cluster_read(td_cluster *cluster, const Tensorflow__ClusterDef *def, 
   for (size_t i = 0; i < def->n_job; i++)
     TD_TRY(add_job(cluster, def->job[i], error));
   qsort(cluster->tasks, count, sizeof *cluster->tasks, compare);
+  for (size_t i = 0; i < report->device_count; i++)
+    note_incarnation(cluster, report->devices[i]);
   return TD_OK;
 }
 
@@ -66,9 +87,21 @@ void td_cluster_fini(td_cluster *cluster) {
 }
 
 const char *td_cluster_find(const td_cluster *cluster, const td_device_spec *device) {
-  struct td_cluster_task wanted = {.job = job_of(device), .index = device->task};
-  const struct td_cluster_task *task =
-      cluster->count ? bsearch(&wanted, cluster->tasks, cluster->count, sizeof wanted, compare)
-                     : NULL;
+  const struct td_cluster_task *task = find(cluster, device);
   return task ? task->address : NULL;
+}
+
+bool td_cluster_has_lost(const td_cluster *cluster, const td_cluster *earlier,
+                         const td_device_spec *device) {
+  const struct td_cluster_task *before = find(earlier, device);
+  const struct td_cluster_task *now = find(cluster, device);
+  if (!before || !now) return before;
+  return before->incarnation && now->incarnation && before->incarnation != now->incarnation;
+}
+
+bool td_device_span_parse(td_span name, char buffer[TD_MAX_NAME_SIZE + 1],
+                          td_device_spec *out_spec) {
+  if (name.size > TD_MAX_NAME_SIZE) return false;
+  *(char *)mempcpy(buffer, name.data, name.size) = '\0';
+  return td_device_spec_parse(buffer, out_spec);
 }

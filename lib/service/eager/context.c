@@ -14,8 +14,11 @@ td_code td_context_create(td_commons *commons, const td_context_terms *terms,
   td_allocator *allocator = commons->allocator;
   td_context *context = *out_context = td_allocate(allocator, sizeof *context, error);
   if (!context) return TD_RESOURCE_EXHAUSTED;
-  *context = (td_context){
-      .references = 1, .commons = commons, .terms = *terms, .cluster.arena.allocator = allocator};
+  *context = (td_context){.references = 1,
+                          .commons = commons,
+                          .terms = *terms,
+                          .has_joined_late = terms->view > 0,
+                          .cluster.arena.allocator = allocator};
   td_handles_init(&context->handles, allocator, &commons->usage);
   td_definitions_init(&context->definitions, allocator);
   td_streams_init(&context->streams);
@@ -32,7 +35,7 @@ void td_context_close(td_context *context) {
   context->is_closed = true;
   td_eager_steps_abort(context, code, &cause);
   td_parcels_end_step(parcels, (int64_t)context->terms.id, code, &cause);
-  td_parcels_drop_owner(parcels, context);
+  td_parcels_drop(parcels, context, NULL, NULL);
   pthread_mutex_unlock(&parcels->lock);
   td_handles_close(&context->handles);
   td_definitions_clear(&context->definitions);
@@ -52,18 +55,40 @@ void td_context_release(td_context *context) {
   td_deallocate(context->commons->allocator, context, sizeof *context);
 }
 
-td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef *def, td_ip origin,
+struct change {
+  const td_cluster *before;
+  const td_cluster *after;
+};
+
+static bool is_for_lost_task(const void *change, const char *key) {
+  const struct change *self = change;
+  td_span rest = td_span_of(key);
+  td_span_take_until(&rest, ';'); // The sender,
+  td_span_take_until(&rest, ';'); // and its incarnation.
+  char name[TD_MAX_NAME_SIZE + 1];
+  td_device_spec receiver;
+  return td_device_span_parse(td_span_take_until(&rest, ';'), name, &receiver) &&
+         td_cluster_has_lost(self->after, self->before, &receiver);
+}
+
+// Leaves the old one in `cluster`. A task that died neither takes what was sent to it, nor cleans
+// up the steps that it had called.
+static void exchange_cluster(td_context *context, td_cluster *cluster) {
+  td_parcels *parcels = &context->commons->parcels;
+  td_streams_set_only_server(&context->streams, cluster->count <= 2); // The client is one.
+  pthread_mutex_lock(&parcels->lock);
+  td_cluster old = context->cluster;
+  td_parcels_drop(parcels, context, is_for_lost_task, &(struct change){&old, cluster});
+  context->cluster = *cluster;
+  *cluster = old;
+  pthread_mutex_unlock(&parcels->lock);
+}
+
+td_code td_context_set_cluster(td_context *context, const td_cluster_report *report,
                                td_error *error) {
-  td_cluster cluster = {.arena.allocator = context->commons->allocator, .origin = origin};
-  td_code code = td_cluster_read(&cluster, def, error);
-  if (code == TD_OK) {
-    td_streams_set_only_server(&context->streams, cluster.count <= 2); // The client is one.
-    pthread_mutex_lock(&context->commons->parcels.lock);
-    td_cluster old = context->cluster;
-    context->cluster = cluster;
-    cluster = old;
-    pthread_mutex_unlock(&context->commons->parcels.lock);
-  }
+  td_cluster cluster = {.arena.allocator = context->commons->allocator};
+  td_code code = td_cluster_read(&cluster, report, error);
+  if (code == TD_OK) exchange_cluster(context, &cluster);
   td_cluster_fini(&cluster);
   return code;
 }

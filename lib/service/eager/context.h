@@ -28,6 +28,7 @@ typedef struct td_context_terms {
 typedef struct td_context {
   atomic_uint references;
   td_commons *commons;
+  bool has_joined_late;   // As a task does that has been restarted.
   td_context_terms terms; // Its view is the table's, under its lock. So are the next two.
   RB_ENTRY(td_context) link;
   uint64_t last_used;
@@ -54,9 +55,9 @@ td_context *td_context_retain(td_context *context);
 // It must have been closed before the last. Accepts NULL.
 void td_context_release(td_context *context);
 
-// Replaces the cluster. `def` may be NULL.
-TD_MUST_USE td_code td_context_set_cluster(td_context *context, const Tensorflow__ClusterDef *def,
-                                           td_ip origin, td_error *error);
+// Replaces the cluster, and drops what was sent to the tasks that it has lost.
+TD_MUST_USE td_code td_context_set_cluster(td_context *context, const td_cluster_report *report,
+                                           td_error *error);
 
 // TensorFlow's ops run only on the CPUs, which come first among the store's devices.
 size_t td_context_device_count(td_store *store);

@@ -78,11 +78,11 @@ static td_code exchange(td_contexts *contexts, td_context **context, td_error *e
 }
 
 td_code td_contexts_open(td_contexts *contexts, const td_context_terms *terms,
-                         const Tensorflow__ClusterDef *cluster, td_ip origin, td_error *error) {
+                         const td_cluster_report *cluster, td_error *error) {
   td_context *context;
   TD_TRY(td_context_create(&contexts->commons, terms, &context, error));
   context->last_used = td_steady_now();
-  td_code code = td_context_set_cluster(context, cluster, origin, error);
+  td_code code = td_context_set_cluster(context, cluster, error);
   pthread_mutex_lock(&contexts->lock);
   if (code == TD_OK) code = exchange(contexts, &context, error);
   pthread_mutex_unlock(&contexts->lock);

@@ -24,8 +24,7 @@ void td_contexts_expire(td_contexts *contexts);
 
 // It replaces a context of the same id, unless that has a later view.
 TD_MUST_USE td_code td_contexts_open(td_contexts *contexts, const td_context_terms *terms,
-                                     const Tensorflow__ClusterDef *cluster, td_ip origin,
-                                     td_error *error);
+                                     const td_cluster_report *cluster, td_error *error);
 
 // Does nothing if there is no such context, or it has a later view.
 void td_contexts_close(td_contexts *contexts, uint64_t id, uint64_t view);

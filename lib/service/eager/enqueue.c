@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "service/eager/contexts.h"
 #include "service/eager/items.h"
+#include "service/eager/step.h"
 #include "service/grpc/methods.h"
 #include "service/send.h"
 
@@ -91,10 +92,7 @@ static td_code register_function(td_rpc *rpc, td_context *context, const td_item
 
 static td_code clean_up(td_rpc *rpc, td_context *context, const td_item *item) {
   (void)rpc;
-  td_parcels *parcels = &context->commons->parcels;
-  pthread_mutex_lock(&parcels->lock);
-  td_parcels_end_step(parcels, item->step_id, TD_CANCELLED, &(td_error){"the step is over"});
-  pthread_mutex_unlock(&parcels->lock);
+  td_eager_step_clean_up(context, item->step_id);
   return TD_OK;
 }
 

@@ -76,8 +76,9 @@ static td_code create_context(td_rpc *rpc) {
   TD_TRY(describe_devices(call, &terms.task, &response.device_attributes,
                           &response.n_device_attributes));
   if (request->clear_existing_contexts) td_contexts_clear(call->service->contexts);
-  TD_TRY(td_contexts_open(call->service->contexts, &terms, server ? server->cluster : NULL,
-                          call->peer->ip, &call->error));
+  td_cluster_report cluster = {server ? server->cluster : NULL, request->cluster_device_attributes,
+                               request->n_cluster_device_attributes, call->peer->ip};
+  TD_TRY(td_contexts_open(call->service->contexts, &terms, &cluster, &call->error));
   return td_rpc_reply(rpc, &response.base);
 }
 
@@ -107,8 +108,9 @@ static td_code update_context(td_rpc *rpc) {
                             &response.n_device_attributes));
   TD_TRY(td_contexts_set_view(call->service->contexts, context, request->context_view_id,
                               &call->error));
-  if (server && server->cluster)
-    TD_TRY(td_context_set_cluster(context, server->cluster, call->peer->ip, &call->error));
+  td_cluster_report cluster = {server ? server->cluster : NULL, request->cluster_device_attributes,
+                               request->n_cluster_device_attributes, call->peer->ip};
+  if (cluster.def) TD_TRY(td_context_set_cluster(context, &cluster, &call->error));
   return td_rpc_reply(rpc, &response.base);
 }
 

@@ -59,8 +59,9 @@ static td_code fail_missing(td_context *context, const td_input *input, td_error
     return td_wrap(error, code,
                    "the handle %" PRId64 ":%d does not exist, perhaps since this failed",
                    input->handle.op_id, input->handle.output);
-  return td_fail(error, TD_INVALID_ARGUMENT, "the handle %" PRId64 ":%d does not exist",
-                 input->handle.op_id, input->handle.output);
+  return td_fail(error, TD_INVALID_ARGUMENT, "the handle %" PRId64 ":%d does not exist%s",
+                 input->handle.op_id, input->handle.output,
+                 context->has_joined_late ? ", perhaps since the daemon has restarted" : "");
 }
 
 td_code td_input_resolve(td_call *call, td_context *context, const td_input *input,

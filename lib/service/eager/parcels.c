@@ -91,9 +91,11 @@ void td_parcels_end_step(td_parcels *parcels, int64_t step_id, td_code code,
   }
 }
 
-void td_parcels_drop_owner(td_parcels *parcels, const void *owner) {
+void td_parcels_drop(td_parcels *parcels, const void *owner, td_key_test *is_unwanted,
+                     const void *subject) {
   for (td_label *at = RB_MIN(td_labels, &parcels->parcels), *next; at; at = next) {
     next = RB_NEXT(td_labels, &parcels->parcels, at);
-    if (((struct parcel *)at)->owner == owner) drop(parcels, (struct parcel *)at);
+    if (((struct parcel *)at)->owner == owner && (!is_unwanted || is_unwanted(subject, at->key)))
+      drop(parcels, (struct parcel *)at);
   }
 }

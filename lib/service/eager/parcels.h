@@ -38,7 +38,7 @@ typedef struct td_parcels {
 
 void td_parcels_init(td_parcels *parcels, td_allocator *allocator);
 
-// Retains the tensor, which is dead if it is NULL. `owner` is what td_parcels_drop_owner knows it
+// Retains the tensor, which is dead if it is NULL. `owner` is what td_parcels_drop knows it
 // by.
 TD_MUST_USE td_code td_parcels_post(td_parcels *parcels, const void *owner, int64_t step_id,
                                     const char *key, td_tensor *tensor, td_error *error);
@@ -51,6 +51,9 @@ bool td_parcels_withdraw(td_parcels *parcels, td_claim *claim);
 // Drops the step's tensors, and fails its claims.
 void td_parcels_end_step(td_parcels *parcels, int64_t step_id, td_code code, const td_error *cause);
 
-void td_parcels_drop_owner(td_parcels *parcels, const void *owner);
+// Drops those of the owner's tensors whose keys are unwanted, or all if `is_unwanted` is NULL.
+typedef bool td_key_test(const void *subject, const char *key);
+void td_parcels_drop(td_parcels *parcels, const void *owner, td_key_test *is_unwanted,
+                     const void *subject);
 
 #endif

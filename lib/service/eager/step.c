@@ -98,8 +98,7 @@ static td_code await(struct receipt *receipt, const char *key, td_error *error) 
   char sender[TD_MAX_NAME_SIZE + 1];
   td_span name = {(const uint8_t *)key, strcspn(key, ";")};
   td_device_spec device;
-  if (name.size < sizeof sender) *(char *)mempcpy(sender, key, name.size) = '\0';
-  if (name.size >= sizeof sender || !td_device_spec_parse(sender, &device))
+  if (!td_device_span_parse(name, sender, &device))
     return td_fail(error, TD_INVALID_ARGUMENT, "the sender, %s, is no device",
                    td_quote_span(name).text);
   bool is_here = td_task_may_have(&step->context->terms.task, &device);
@@ -150,6 +149,17 @@ static void abort_step(td_rendezvous *rendezvous, td_code code, const td_error *
 void td_eager_steps_abort(td_context *context, td_code code, const td_error *cause) {
   for (struct td_eager_step *at = LIST_FIRST(&context->steps); at; at = LIST_NEXT(at, link))
     abort_locked(at, code, cause);
+}
+
+void td_eager_step_clean_up(td_context *context, int64_t step_id) {
+  static const td_error cause = {"the step is over"};
+  td_parcels *parcels = &context->commons->parcels;
+  pthread_mutex_lock(&parcels->lock);
+  for (struct td_eager_step *at = LIST_FIRST(&context->steps); at; at = LIST_NEXT(at, link)) {
+    if (at->id == step_id) abort_locked(at, TD_CANCELLED, &cause);
+  }
+  td_parcels_end_step(parcels, step_id, TD_CANCELLED, &cause);
+  pthread_mutex_unlock(&parcels->lock);
 }
 
 td_code td_eager_step_create(const td_service *service, td_context *context, size_t cpu,

@@ -13,6 +13,9 @@ TD_MUST_USE td_code td_eager_step_create(const td_service *service, td_context *
                                          const td_environment **out_environment, td_error *error);
 void td_eager_step_release(const td_environment *environment);
 
+// Drops what the step has sent, and ends it if it is still running, so that it sends no more.
+void td_eager_step_clean_up(td_context *context, int64_t step_id);
+
 // Aborts all of the context's. Call it under the lock of the parcels.
 void td_eager_steps_abort(td_context *context, td_code code, const td_error *cause);
 

@@ -39,7 +39,7 @@ static void open_context(td_contexts *contexts) {
   cluster.job = &(Tensorflow__JobDef *){&job};
   job.n_tasks = cluster.n_job = 1;
   td_context_terms terms = {.id = 1, .task.job = "worker"};
-  assert_ok(td_contexts_open(contexts, &terms, &cluster, (td_ip){0}, &last_error));
+  assert_ok(td_contexts_open(contexts, &terms, &(td_cluster_report){.def = &cluster}, &last_error));
 }
 
 void fuzz(td_span input) {
