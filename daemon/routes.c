@@ -77,7 +77,7 @@ static td_code start(td_route *self, td_error *error) {
   td_connections *connections = self->group->connections;
   td_daemon *daemon = connections->daemon;
   uint64_t count = daemon->metrics.pull_connections++;
-  TD_TRY(td_channel_init(&self->channel, &daemon->service, on_destroyed, error));
+  TD_TRY(td_pull_channel_init(&self->channel, &daemon->service, on_destroyed, error));
   unsigned limit = (unsigned)td_min(MAX_ROUTES, td_file_limit() / 8);
   if (count >= limit)
     return td_fail(error, TD_RESOURCE_EXHAUSTED,

@@ -148,8 +148,8 @@ static unsigned wants(const td_session *session) {
          (self->message_left >= TD_BULK_SIZE ? TD_WANTS_BULK : 0);
 }
 
-td_code td_channel_init(td_channel *channel, const td_service *service,
-                        void (*on_destroyed)(td_channel *channel), td_error *error) {
+td_code td_pull_channel_init(td_channel *channel, const td_service *service,
+                             void (*on_destroyed)(td_channel *channel), td_error *error) {
   static const td_session_ops ops = {.destroy = destroy,
                                      .wants = wants,
                                      .window = window,

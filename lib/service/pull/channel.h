@@ -27,8 +27,9 @@ typedef struct td_channel {
 } td_channel;
 
 // Whether or not it fails, td_session_destroy ends it. It must not move.
-TD_MUST_USE td_code td_channel_init(td_channel *channel, const td_service *service,
-                                    void (*on_destroyed)(td_channel *channel), td_error *error);
+TD_MUST_USE td_code td_pull_channel_init(td_channel *channel, const td_service *service,
+                                         void (*on_destroyed)(td_channel *channel),
+                                         td_error *error);
 
 // After any of the next four, resume the session if it is connected.
 

@@ -60,7 +60,7 @@ static void start_pulls(task *self) {
 void fuzz(td_span input) {
   task self = {.stream = 1};
   conversation_init(&self.base, td_span_of(""));
-  assert_ok(td_channel_init(&self.channel, &self.base.service, on_destroyed, &last_error));
+  assert_ok(td_pull_channel_init(&self.channel, &self.base.service, on_destroyed, &last_error));
   td_channel_connect(&self.channel, &self.base.peer);
   self.base.session = &self.channel.session;
   self.base.on_pull = route;
