@@ -146,7 +146,8 @@ def test_stat_reads_narrow_numbers_as_ml_dtypes_does(daemon, peer, name, number)
         expected = bits.view(dtype).astype("f8")
     np.testing.assert_array_equal([float(value) for value in shown["values"]], expected)
     assert (shown["dtype"], shown["nan_count"]) == (name, np.isnan(expected).sum())
-    assert (float(shown["min"]), float(shown["max"])) == (np.nanmin(expected), np.nanmax(expected))
+    numbers = expected[~np.isnan(expected)]  # np.nanmin may trip on a signalling NaN.
+    assert (float(shown["min"]), float(shown["max"])) == (numbers.min(), numbers.max())
 
 
 def test_rm_goes_on_past_a_missing_bundle(daemon, peer):
