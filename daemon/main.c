@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "daemon/server.h"
 #include "daemon/systemd.h"
+#include "format/json.h"
 #include "service/functions/table.h"
 #include "tensord/plugin.h"
 
@@ -23,6 +24,7 @@ static void prepare_process(void) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
   td_raise_file_limit();
+  td_json_guard_loads();
 }
 
 static td_code find_endpoints(td_daemon *daemon, td_error *error) {

@@ -1,8 +1,10 @@
 #include <errno.h>
+#include <jansson.h>
 #include <locale.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/address.h"
 #include "base/numbers.h"
@@ -147,9 +149,22 @@ static td_code run(td_cli *cli, int argc, char **argv, td_error *error) {
   return td_fail_errno(error, errno, "cannot write to standard output");
 }
 
+static json_malloc_t usual_json_malloc;
+
+// Jansson would go on, and leave bytes out of what it parses and members out of what it prints.
+static void *allocate_json_or_exit(size_t size) {
+  void *memory = usual_json_malloc(size);
+  if (memory) return memory;
+  fputs("tensorctl: out of memory\n", stderr);
+  _exit(exit_status(TD_RESOURCE_EXHAUSTED));
+}
+
 int main(int argc, char **argv) {
   setlocale(LC_CTYPE, "C.UTF-8"); // Names are UTF-8, and tables need their widths.
   signal(SIGXFSZ, SIG_IGN);       // So that a file-size limit is an error like any other.
+  json_free_t free_json;
+  json_get_alloc_funcs(&usual_json_malloc, &free_json);
+  json_set_alloc_funcs(allocate_json_or_exit, free_json);
   td_cli cli = {.reconnect = TD_CLI_UNSET};
   td_error error;
   td_code code = run(&cli, argc, argv, &error);

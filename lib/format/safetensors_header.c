@@ -14,15 +14,20 @@ static td_code parse_dtype(const char *name, td_dtype *out_dtype, td_error *erro
   return td_fail(error, TD_INVALID_ARGUMENT, "dtype %s is not supported", td_quote(name).text);
 }
 
+static json_int_t offset_at(const json_t *offsets, size_t index) {
+  const json_t *offset = json_array_get(offsets, index);
+  return json_array_size(offsets) == 2 && json_is_integer(offset) ? json_integer_value(offset) : -1;
+}
+
+// json_unpack allocates, and its failure for lack of memory would pass for a bad entry.
 td_code td_safetensors_parse_entry(json_t *entry, td_view *view, int64_t dims[TD_MAX_RANK],
                                    uint64_t *out_offset, td_error *error) {
-  const char *dtype;
-  json_t *shape;
-  json_int_t begin;
-  json_int_t end;
-  if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets",
-                  &begin, &end) != 0 ||
-      !json_is_array(shape) || begin < 0 || end < begin)
+  const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+  json_t *shape = json_object_get(entry, "shape");
+  const json_t *offsets = json_object_get(entry, "data_offsets");
+  json_int_t begin = offset_at(offsets, 0);
+  json_int_t end = offset_at(offsets, 1);
+  if (!dtype || !json_is_array(shape) || begin < 0 || end < begin)
     return td_fail(error, TD_INVALID_ARGUMENT, "it needs a dtype, a shape and two data_offsets");
 
   *out_offset = (uint64_t)begin;
@@ -60,16 +65,6 @@ json_t *td_safetensors_entry(const td_view *view, uint64_t offset) {
   return json_pack("{s:s, s:o, s:[II]}", "dtype", td_dtype_info_of(view->dtype)->safetensors,
                    "shape", shape, "data_offsets", (json_int_t)offset,
                    (json_int_t)offset + (json_int_t)view->size);
-}
-
-static int append_piece(const char *piece, size_t size, void *text) {
-  return td_bytes_append(text, piece, size, NULL) == TD_OK ? 0 : -1;
-}
-
-td_code td_json_append(td_bytes *text, json_t *value, td_error *error) {
-  int failed = json_dump_callback(value, append_piece, text, JSON_COMPACT | JSON_ENCODE_ANY);
-  json_decref(value);
-  return failed ? td_fail_header_memory(error) : TD_OK;
 }
 
 td_code td_safetensors_close_header(td_bytes *header, size_t alignment, td_error *error) {

@@ -2,20 +2,16 @@
 #ifndef TD_FORMAT_SAFETENSORS_HEADER_H
 #define TD_FORMAT_SAFETENSORS_HEADER_H
 
-#include <jansson.h>
-
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "format/json.h"
 #include "tensord/view.h"
 
 #define TD_SAFETENSORS_METADATA "__metadata__"
 
 // The safetensors library reads no longer one.
 enum { TD_SAFETENSORS_MAX_HEADER = 100000000 };
-
-#define td_fail_header_memory(error)                                                               \
-  td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for the safetensors header")
 
 // Reads a tensor's entry into all of `view` but its name. `dims` is where the shape goes.
 TD_MUST_USE td_code td_safetensors_parse_entry(json_t *entry, td_view *view,
@@ -27,9 +23,6 @@ json_t *td_safetensors_entry(const td_view *view, uint64_t offset);
 
 // Lays tensors out by falling item size. That aligns each, though the format allows no gaps.
 void td_safetensors_lay_out(const td_view *tensors, size_t count, uint64_t *out_offsets);
-
-// Appends `value` as compact JSON, and releases it. NULL is taken for lack of memory.
-TD_MUST_USE td_code td_json_append(td_bytes *text, json_t *value, td_error *error);
 
 // `header` is 8 spare bytes and then the JSON. This pads it with spaces, and fills in its length.
 TD_MUST_USE td_code td_safetensors_close_header(td_bytes *header, size_t alignment,

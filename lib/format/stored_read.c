@@ -134,8 +134,8 @@ td_code td_stored_parse(const td_bytes *header, td_allocator *allocator, td_aren
                         td_stored *out_stored, td_error *error) {
   *out_stored = (td_stored){0};
   json_error_t problem;
-  json_t *root = json_loadb((const char *)header->data + sizeof(uint64_t),
-                            header->size - sizeof(uint64_t), 0, &problem);
+  json_t *root =
+      td_json_load(header->data + sizeof(uint64_t), header->size - sizeof(uint64_t), &problem);
   // The checksum was right, so this is the JSON that we wrote.
   if (!root)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "cannot parse its header: %s",

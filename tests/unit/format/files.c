@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "format/json.h"
 #include "tensord/format.h"
 #include "tests/support/unit.h"
 
@@ -129,12 +130,27 @@ static void test_tensor_protos_read_as_tensorflow_reads_them(void **state) {
   json_decref(vectors);
 }
 
+static void test_json_is_written_whole_or_not_at_all(void **state) {
+  (void)state;
+  char key[1000] = "";
+  memset(key, 'k', sizeof key - 1);
+  for (size_t successes = 0;; successes++) {
+    failing_allocator allocator = failing_after(successes);
+    td_bytes text = {.allocator = &allocator.base};
+    td_code code = td_json_append(&text, json_pack("{s:i}", key, 1), &last_error);
+    assert_fails(code, allocator.has_failed ? TD_RESOURCE_EXHAUSTED : TD_OK, "out of memory");
+    td_bytes_fini(&text);
+    if (!allocator.has_failed) return;
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_files_read_as_numpy_and_safetensors_read_them),
       cmocka_unit_test(test_a_file_cut_anywhere_is_refused),
       cmocka_unit_test(test_a_damaged_file_is_read_or_refused),
       cmocka_unit_test(test_tensor_protos_read_as_tensorflow_reads_them),
+      cmocka_unit_test(test_json_is_written_whole_or_not_at_all),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
