@@ -35,8 +35,9 @@ td_code td_confined_root(const char *folder, td_path *out_root, td_error *error)
     return fail_on("make the folder", folder, error);
   int fd = realpath(folder, out_root->text) ? open(out_root->text, READING | O_DIRECTORY) : -1;
   if (fd < 0) return fail_on("open the folder", folder, error);
+  td_code code = td_sync_parent(fd) == 0 ? TD_OK : fail_on("sync", folder, error);
   close(fd);
-  return TD_OK;
+  return code;
 }
 
 // Returns the rest of a resolved path, or NULL if it is outside.
@@ -63,7 +64,9 @@ static bool follow(const char *root, td_path *at, td_span part) {
 
 static td_code resolve(const char *root, td_span path, td_path *out_resolved, td_error *error) {
   bool is_absolute = path.size > 0 && path.data[0] == '/';
-  bool is_good = realpath(is_absolute ? "/" : ".", out_resolved->text);
+  if (!realpath(is_absolute ? "/" : ".", out_resolved->text))
+    return td_fail_errno(error, errno, "cannot find the daemon's working folder");
+  bool is_good = true;
   for (td_span rest = path; is_good && rest.size > 0;)
     is_good = follow(root, out_resolved, td_span_take_until(&rest, '/'));
   if (is_good && below(root, out_resolved->text)) return TD_OK;
@@ -72,11 +75,12 @@ static td_code resolve(const char *root, td_span path, td_path *out_resolved, td
                  is_absolute ? "" : " from the daemon's working folder; give an absolute path");
 }
 
-// These two return -1, with errno set, on failure.
+// These two return -1, with errno set, on failure. A folder that was there is synced too, since
+// TensorFlow makes some and syncs none.
 static int open_child(int folder, const char *name, int flags, bool makes_folder) {
-  int fd = openat(folder, name, flags | O_NOFOLLOW);
-  if (fd >= 0 || errno != ENOENT || !makes_folder) return fd;
-  if ((mkdirat(folder, name, FOLDER_MODE) != 0 && errno != EEXIST) || fsync(folder) != 0) return -1;
+  if (makes_folder &&
+      ((mkdirat(folder, name, FOLDER_MODE) != 0 && errno != EEXIST) || fsync(folder) != 0))
+    return -1;
   return openat(folder, name, flags | O_NOFOLLOW);
 }
 
@@ -101,9 +105,12 @@ td_code td_confined_open(const char *root, const char *path, int *out_fd, uint64
   int fd = root ? descend(root, &resolved, 0, false) : open(path, READING);
   if (fd < 0) return fail_on("open", path, error);
   struct stat status;
-  if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) {
+  td_code code = fstat(fd, &status) == 0 ? TD_OK : fail_on("stat", path, error);
+  if (code == TD_OK && !S_ISREG(status.st_mode))
+    code = td_fail(error, TD_FAILED_PRECONDITION, "%s is not a regular file", td_quote(path).text);
+  if (code) {
     close(fd);
-    return td_fail(error, TD_FAILED_PRECONDITION, "%s is not a regular file", td_quote(path).text);
+    return code;
   }
   *out_fd = fd;
   *out_size = (uint64_t)status.st_size;

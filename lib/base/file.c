@@ -52,6 +52,16 @@ td_code td_scratch_open(int *out_fd, td_error *error) {
   return TD_OK;
 }
 
+// A parent that we may not read, or whose file system cannot be written, has nothing new of ours.
+int td_sync_parent(int folder) {
+  int parent = openat(folder, "..", O_RDONLY | O_CLOEXEC);
+  if (parent < 0) return errno == EACCES ? 0 : -1;
+  int errnum = fsync(parent) == 0 ? 0 : errno;
+  close(parent);
+  errno = errnum;
+  return errnum == 0 || errnum == EINVAL || errnum == EROFS ? 0 : -1;
+}
+
 void td_raise_file_limit(void) {
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;

@@ -20,6 +20,10 @@ TD_MUST_USE td_code td_write_fully(int fd, uint64_t offset, const void *data, si
 // Opens an empty file that has no name, in $TMPDIR or /var/tmp.
 TD_MUST_USE td_code td_scratch_open(int *out_fd, td_error *error);
 
+// Syncs a folder's own entry, or a power cut could take it with all that it holds. Returns -1, with
+// errno set, on failure.
+int td_sync_parent(int folder);
+
 // Lets the process open as many files as it is allowed to.
 void td_raise_file_limit(void);
 

@@ -33,6 +33,7 @@ td_code td_file_condemn(const td_bundle *bundle, td_error *cause) {
   td_error_prefix(cause, "bundle %s is damaged; see %s/%s", td_quote(td_bundle_name(bundle)).text,
                   td_file_folder(file)->path, file->name.text);
   if (!is_news) return TD_DATA_LOSS;
+  fsync(self->damaged.fd);
   fsync(self->folder.fd);
   td_device_notice(self->device.context, cause);
   return TD_DATA_LOSS;

@@ -23,8 +23,9 @@ static td_code fail_in(const char *path, const char *action, td_error *error) {
   return td_fail_errno(error, errnum, "cannot %s %s", action, td_quote(path).text);
 }
 
-// A new folder's own entry is synced, or a power cut could take it with all that it holds.
-static td_code open_or_make(td_folder *folder, const char *path, td_error *error) {
+// A daemon may have died between making a folder and syncing its entry. Each start syncs the
+// folders that hold our others anyway, but nothing else syncs the parent of the top one.
+static td_code open_or_make(td_folder *folder, const char *path, bool is_top, td_error *error) {
   folder->fd = -1;
   bool is_new = mkdir(path, TD_FOLDER_MODE) == 0;
   if (!is_new && errno != EEXIST) return fail_in(path, "make the folder", error);
@@ -36,19 +37,16 @@ static td_code open_or_make(td_folder *folder, const char *path, td_error *error
   memcpy(folder->path, resolved, strlen(resolved) + 1);
   folder->fd = open(resolved, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder->fd < 0) return fail_in(path, "open the folder", error);
-  if (!is_new) return TD_OK;
 
   struct stat status;
-  if (fstat(folder->fd, &status) == 0)
+  if (is_new && fstat(folder->fd, &status) == 0)
     fchmod(folder->fd, TD_FOLDER_MODE | (status.st_mode & S_ISGID));
-  int parent = openat(folder->fd, "..", O_RDONLY | O_CLOEXEC);
-  td_code code = parent < 0 || fsync(parent) == 0 ? TD_OK : fail_in(path, "sync", error);
-  td_close(parent);
-  return code;
+  if ((is_new || is_top) && td_sync_parent(folder->fd) != 0) return fail_in(path, "sync", error);
+  return TD_OK;
 }
 
 td_code td_folder_claim(td_folder *folder, const char *path, td_error *error) {
-  TD_TRY(open_or_make(folder, path, error));
+  TD_TRY(open_or_make(folder, path, true, error));
   if (flock(folder->fd, LOCK_EX | LOCK_NB) == 0) return TD_OK;
   if (errno != EWOULDBLOCK) return fail_in(path, "lock", error);
   return td_fail(error, TD_FAILED_PRECONDITION,
@@ -59,7 +57,7 @@ td_code td_folder_open(td_folder *folder, const td_folder *parent, const char *n
                        td_error *error) {
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%s", parent->path, name);
-  return open_or_make(folder, path, error);
+  return open_or_make(folder, path, false, error);
 }
 
 void td_folder_close(td_folder *folder) {

@@ -127,6 +127,7 @@ def test_files_are_synced_before_they_get_their_names(start):
     lines = [line.split() for line in Path("log").read_text().splitlines()]
     calls = [f"{call} {Path(path).suffix or Path(path).name}" for call, path in lines]
     assert [call for call in calls if not call.startswith("reply")] == [
+        f"sync {Path.cwd().name}",
         "sync kept",
         *["write .tempstate", "sync .tempstate"] * 2,
         *["rename new"] * 2,
@@ -135,7 +136,7 @@ def test_files_are_synced_before_they_get_their_names(start):
 
 
 def test_a_failing_disk_never_leaves_a_wrong_checkpoint(start):
-    for call in itertools.count(1):
+    for call in itertools.count(2):  # The first is at the start.
         shutil.rmtree("kept", ignore_errors=True)
         daemon = start("--checkpoint-dir=kept", env=with_faults(at=call, errno=errno.ENOSPC))
         try:
@@ -146,11 +147,11 @@ def test_a_failing_disk_never_leaves_a_wrong_checkpoint(start):
             assert "No space left on device" in str(failure)
         assert not list(Path("kept").glob("*.tempstate"))
         survivors = [name for name in ("kept/c", "kept/part") if Path(f"{name}.index").exists()]
-        assert survivors or call <= 6  # Until then the part has no index.
+        assert survivors or call <= 7  # Until then the part has no index.
         for prefix in survivors[:1]:
             assert_equal(restore(daemon, prefix, {"t": "int16"}), [TABLE])
         daemon.stop()
-    assert call > 12
+    assert call > 13
 
 
 def test_tensorctl_sends_a_checkpoint(daemon):
