@@ -75,13 +75,13 @@ static td_code code_of_errno(int errnum) {
   case ENOMEM:
   case ENOSPC:
     return TD_RESOURCE_EXHAUSTED;
-  case EIO:
-    return TD_DATA_LOSS;
   case EISDIR:
   case ENAMETOOLONG:
     return TD_INVALID_ARGUMENT;
   default:
-    return TD_INTERNAL; // Not TD_UNKNOWN, which tells a client that its change may have been made.
+    // Not TD_UNKNOWN, which tells a client that its change may have been made. Nor TD_DATA_LOSS
+    // for EIO, which may pass: the file would be set aside for good.
+    return TD_INTERNAL;
   }
 }
 

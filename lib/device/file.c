@@ -122,8 +122,12 @@ static td_code unname(td_file *file, bool is_replaced, td_error *error) {
   if (!is_damaged && file->fd < 0 && errno != ENOENT && !is_replaced)
     return td_fail_errno(error, errno, "cannot open %s", name);
   if ((is_damaged ? td_folder_retire(folder, name) : unlinkat(folder->fd, name, 0)) != 0 &&
-      errno != ENOENT)
-    return td_fail_errno(error, errno, "cannot remove %s", name);
+      errno != ENOENT) {
+    td_code code = td_fail_errno(error, errno, "cannot remove %s", name);
+    td_close(file->fd);
+    file->fd = -1;
+    return code;
+  }
   file->state = TD_FILE_ERASED;
   return TD_OK;
 }
@@ -133,6 +137,7 @@ static td_code erase(td_bundle *bundle, const td_bundle *successor, td_error *er
   td_file_device *self = td_file_device_of(file);
   pthread_mutex_lock(&self->lock);
   td_code code = unname(file, successor != NULL, error);
+  file->lingers = code && successor;
   pthread_mutex_unlock(&self->lock);
   // If a power cut brings it back beside a later version, that wins, and whatever removes that from
   // this folder syncs them both.
@@ -149,9 +154,17 @@ static void locate(const td_bundle *bundle, td_location *out_location) {
   out_location->size = file->size;
 }
 
+// Or the file would outlast its name's removal, and come back at a restart.
+static void erase_again(td_file *file) {
+  td_error error;
+  if (unname(file, true, &error) || td_folder_sync(td_file_folder(file), &error))
+    td_device_notice(file->placement.device->context, &error);
+}
+
 // Closing an unlinked file is what frees its pages.
 static void discard(td_placement *placement) {
   td_file *file = (td_file *)placement;
+  if (file->lingers) erase_again(file);
   if (file->state == TD_FILE_PARTIAL)
     unlinkat(td_file_device_of(file)->folder.fd, file->name.text, 0);
   td_close(file->fd);

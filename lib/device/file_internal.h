@@ -31,6 +31,7 @@ typedef struct td_file {
   td_placement placement;
   td_file_state state;
   atomic_bool is_set_aside; // Whether it is in the folder of damaged files.
+  bool lingers;             // It has been replaced, but could not be unlinked.
   int fd;
   td_file_name name;
   uint64_t size;

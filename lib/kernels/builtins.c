@@ -45,8 +45,12 @@ static td_code add_all(td_registry *registry, td_error *error) {
 }
 
 td_code td_registry_create(td_registry **out_registry, td_error *error) {
-  TD_TRY(td_registry_create_empty(out_registry, error));
-  td_code code = add_all(*out_registry, error);
-  if (code) td_registry_destroy(*out_registry);
+  td_registry *registry;
+  TD_TRY(td_registry_create_empty(&registry, error));
+  td_code code = add_all(registry, error);
+  if (code)
+    td_registry_destroy(registry);
+  else
+    *out_registry = registry;
   return code;
 }

@@ -61,6 +61,7 @@ void td_call_follow(td_call *call, td_op_kind kind) {
 }
 
 void td_call_end(td_call *call, td_code code) {
+  call->has_changed = false;
   static const Tensord__V1__Reply no_reply = TENSORD__V1__REPLY__INIT;
   call->ended = td_steady_now();
   if (call->started)

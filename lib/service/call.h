@@ -49,7 +49,8 @@ typedef struct td_call {
   uint64_t ended;   // When the last request did.
   bool is_waiting;  // Its clock starts anew when it goes on.
   atomic_bool is_cancelled;
-  bool may_block; // Whether this is a worker thread.
+  bool may_block;   // Whether this is a worker thread.
+  bool has_changed; // The store or the functions: it is too late to refuse.
   td_watcher *waiter;
   td_watcher *awaited;
   struct td_computation *computation; // It is cancelled if the call ends first.

@@ -185,5 +185,7 @@ td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td
   // Every kind is a pointer to a message, in one union.
   const ProtobufCMessage *message = (const ProtobufCMessage *)request->fetch;
   TD_TRY(td_call_check_known(call, message));
-  return kinds[request->kind_case].handle(call, message, answer);
+  TD_TRY(kinds[request->kind_case].handle(call, message, answer));
+  call->has_changed = kinds[request->kind_case].writes && call->kind != TD_OP_SHARE;
+  return TD_OK;
 }

@@ -142,7 +142,8 @@ static td_code delete_current(td_store *store, struct td_claim *claim, td_terms 
   if (!claim->current || td_bundle_has_expired(claim->current))
     return td_store_fail_absent(claim->name, error);
   TD_TRY(check_terms(claim->current, claim->name, terms, error));
-  TD_TRY(erase(store, claim->current, NULL, error));
+  td_code code = erase(store, claim->current, NULL, error);
+  if (code) return td_wrap(error, code, "it is still served, but a restart may find it removed");
   *out_removed = uninstall(store, claim->current);
   return TD_OK;
 }
@@ -156,7 +157,8 @@ static td_code move(td_store *store, struct td_claim *from, struct td_claim *to,
   TD_TRY(claim_name(store, to, true, true));
   TD_TRY(check_terms(from->current, from->name, (td_terms){.if_version = version}, error));
   TD_TRY(replace(store, to, bundle, (td_terms){.may_block = true}, &out_displaced[0], error));
-  TD_TRY(erase(store, from->current, NULL, error));
+  td_code code = erase(store, from->current, NULL, error);
+  if (code) return td_wrap(error, code, "the copy is in place, but its source may stay too");
   out_displaced[1] = uninstall(store, from->current);
   return TD_OK;
 }

@@ -41,8 +41,7 @@ static bool is_send(const td_operation *operation) {
 
 // Whether its client waits for something that follows from it, and so would see it fail.
 static bool is_awaited(td_rpc *rpc, td_context *context, const td_operation *operation) {
-  return !is_stream(rpc) || is_send(operation) ||
-         !td_operation_gives_nothing(rpc->call.service, context, operation);
+  return is_send(operation) || !td_operation_gives_nothing(rpc->call.service, context, operation);
 }
 
 static td_code sync_stream(td_rpc *rpc, td_context *context, const td_item *item) {
@@ -67,9 +66,14 @@ static td_code run_operation(td_rpc *rpc, td_context *context, const td_item *it
   if (is_stream(rpc) && !call->computation && is_send(operation))
     TD_TRY(check_read(context, operation, &call->error));
   td_code code = td_operation_run(call, context, operation, &((struct state *)rpc->state)->answer);
-  if (!td_is_failure(code) || is_awaited(rpc, context, operation)) return code;
-  td_streams_hold(&context->streams, operation->id, code, &call->error);
-  return TD_OK;
+  if (!td_is_failure(code) || !is_stream(rpc)) return code;
+  if (!is_awaited(rpc, context, operation)) {
+    td_streams_hold(&context->streams, operation->id, code, &call->error);
+    return TD_OK;
+  }
+  // A held failure may be the cause of this one, as when a variable was never assigned.
+  TD_TRY(td_streams_take_failure(&context->streams, &call->error));
+  return code;
 }
 
 static td_code send_tensor(td_rpc *rpc, td_context *context, const td_item *item) {

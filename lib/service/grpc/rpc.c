@@ -232,6 +232,8 @@ td_code td_rpc_reply_with(td_rpc *rpc, td_span head, td_span body, td_rpc_handle
 
 void td_rpc_end(td_rpc *rpc, td_code code) {
   if (rpc->step == TD_RPC_OVER) return;
+  if (code == TD_RESOURCE_EXHAUSTED && rpc->call.has_changed)
+    code = td_wrap(&rpc->call.error, TD_UNKNOWN, "the change is made, but cannot be answered");
   rpc->step = TD_RPC_OVER;
   rpc->code = code;
   if (rpc->method && rpc->method->fini) rpc->method->fini(rpc);

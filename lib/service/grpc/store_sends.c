@@ -33,6 +33,7 @@ static td_code commit(td_rpc *rpc) {
   if (self->plan.device && td_is_empty(self->op.device))
     self->op.device = td_device_name(self->plan.device);
   TD_TRY(td_send_commit(call, &self->plan, &self->op));
+  call->has_changed = true;
   return td_outbox_add_version(rpc->outbox, call->reply.version, &call->error);
 }
 
