@@ -22,6 +22,14 @@ lint-python: $(LINT_TOOLS) $(VENV)/requirements.installed
 build/tidy/%.ok: $(BUILD)/obj/%.o .clang-tidy
 	$(call say,TIDY) clang-tidy --quiet $*.c -- $(TD_CPPFLAGS) -fno-caret-diagnostics && touch $@
 
+# The suites run one after another, since some tests time out on a crowded machine.
+.PHONY: coverage
+coverage: $(VENV)/coverage-requirements.installed
+	@mkdir -p build/coverage && find build/coverage -name '*.gcda' -delete
+	@$(MAKE) --no-print-directory COVERAGE=1 test
+	@$(MAKE) --no-print-directory COVERAGE=1 test-tensorflow
+	@$(VENV)/bin/python -B scripts/report_coverage.py build/coverage
+
 format: $(LINT_TOOLS)
 	@clang-format -i $(C_SOURCES) $(C_HEADERS)
 	$(VENV)/bin/ruff check --quiet --fix-only

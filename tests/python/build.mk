@@ -7,7 +7,9 @@ test_package = PYTHONPATH='$(abspath $(2))' $(1) -m pytest \
 # Python has no sanitizer of its own, so that is loaded ahead of it. It frees little at its end.
 PYTHON_SANITIZER = $(if $(findstring address,$(SANITIZE)), \
   LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0)
-RUN_PYTHON_TESTS = $(PYTHON_SANITIZER) $(call test_package,$(VENV)/bin/python,$(BUILD)/python,tests/python)
+PYTHON_COUNTER = $(if $(COVERAGE),-m coverage run --data-file=$(BUILD)/python.coverage --source=tensord)
+RUN_PYTHON_TESTS = $(PYTHON_SANITIZER) \
+  $(call test_package,$(VENV)/bin/python $(PYTHON_COUNTER),$(BUILD)/python,tests/python)
 
 # With ThreadSanitizer loaded so, /bin/sh crashes, and tensord.serve() needs that.
 ifeq ($(findstring thread,$(SANITIZE)),)
