@@ -8,6 +8,8 @@
 #   make test-gpu   the GPU tests on a real GPU; test-large: round trips of several GiB
 #   make test-tensorflow  real TensorFlow as the client, and its server as the reference
 #   make fuzz       each parser under libFuzzer for five minutes; FUZZ='graph --seconds=60'
+#   make test-faults      fail each allocation and system call in turn, and cut the power
+#   make soak       ten minutes of mixed clients, kills and cut links; coverage: the lines tested
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
@@ -34,6 +36,7 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))/etc
 
 comma := ,
 BUILD := build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))$(if $(filter 0,$(OPENSSL)),/no-openssl)
+BUILD := $(BUILD)$(if $(COVERAGE),/coverage)
 GEN := build/gen
 
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
@@ -47,6 +50,14 @@ TD_CFLAGS := -fPIC -fvisibility=hidden -fno-semantic-interposition -fstack-prote
 
 COMPILE = $(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(WARNINGS) $(CFLAGS) -MD -MP
 LINK = $(CC) -pthread -Wl,--as-needed,--gc-sections $(SANITIZER_FLAGS) $(CFLAGS) $(LDFLAGS)
+
+# For `make coverage`. Optimising would merge lines.
+ifdef COVERAGE
+CFLAGS += -O0
+TD_CFLAGS += --coverage
+LDFLAGS += --coverage
+LTO :=
+endif
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
@@ -66,8 +77,8 @@ all:
 
 # Only the goals that promise to work on a fresh machine install anything.
 SELF_SUFFICIENT_GOALS := demo demo-cluster test bench bench-grpc bench-kernels bench-tensorflow \
-  bench-checkpoints bench-peers lint format deb fuzz bench-python wheel
-PACKAGE_GROUPS := build $(if $(filter test% bench% wheel demo-cluster,$(MAKECMDGOALS)),test) \
+  bench-checkpoints bench-peers coverage soak lint format deb fuzz bench-python wheel
+PACKAGE_GROUPS := build $(if $(filter test% bench% coverage soak wheel demo-cluster,$(MAKECMDGOALS)),test) \
   $(if $(filter fuzz,$(MAKECMDGOALS)),fuzz) \
   $(if $(filter python,$(MAKECMDGOALS)),python) \
   $(if $(filter bench-grpc,$(MAKECMDGOALS)),load) \
@@ -81,7 +92,7 @@ packages:
 
 include proto/build.mk lib/build.mk daemon/build.mk client/build.mk examples/build.mk tests/build.mk \
   client/python/build.mk tests/python/build.mk tests/bench/peers/build.mk scripts/build.mk \
-  tests/fuzz/build.mk systemd/build.mk packaging/build.mk
+  tests/faults/build.mk tests/fuzz/build.mk systemd/build.mk packaging/build.mk
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED_HEADERS) packages
 	$(call say,CC) $(COMPILE) -c $< -o $@

@@ -216,7 +216,10 @@ int cuMemAlloc_v2(address *out_address, size_t size) {
   if (!enter()) return INVALID_CONTEXT;
   if (size == 0 || size > MEMORY_SIZE - used) return leave(size ? OUT_OF_MEMORY : INVALID_VALUE);
   int fd = memfd_create("gpu", MFD_CLOEXEC);
-  require(ftruncate(fd, (off_t)size) == 0, "the host is out of descriptors");
+  if (ftruncate(fd, (off_t)size) != 0) {
+    close(fd);
+    return leave(OUT_OF_MEMORY);
+  }
   used += size;
   *out_address = add_region(DEVICE, fd, size)->start;
   return leave(0);

@@ -3,7 +3,7 @@ import resource
 
 import pytest
 
-pytest.register_assert_rewrite("contexts", "harness", "http2", "pulls", "rpc", "wire")
+pytest.register_assert_rewrite("contexts", "faults", "harness", "http2", "pulls", "rpc", "wire")
 
 from contexts import Context  # noqa: E402
 from harness import DOUBLES, REAL_GPU, Daemon  # noqa: E402

@@ -21,7 +21,7 @@ DOUBLES = BUILD / "tests" / "doubles"
 PLUGINS = BUILD / "tests" / "plugins"
 SCALE = BUILD / "examples" / "plugins" / "scale.so"
 VECTORS = ROOT / "tests" / "vectors"
-SANITIZED = bool(os.environ.get("SANITIZE"))
+SANITIZED = bool(os.environ.get("SANITIZE") or os.environ.get("COVERAGE"))
 REAL_GPU = bool(os.environ.get("REAL_GPU"))
 TIMEOUT = 120
 MIB = 1 << 20
@@ -47,9 +47,11 @@ def run(*command, status=0, **options):
 def eventually(condition):
     """Waits for something that gives no signal of its own."""
     deadline = time.monotonic() + TIMEOUT
+    pause = 0.0001
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.02)
 
 
 def read_until(stream, is_enough):
@@ -93,10 +95,12 @@ def call_op(daemon, op, arrays, attrs=None, status=0):
 
 
 class Daemon:
-    def __init__(self, *flags, listen=("127.0.0.1:0",), inherited=0, wrapper=(), **options):
+    def __init__(
+        self, *flags, listen=("127.0.0.1:0",), inherited=0, wrapper=(), program=TENSORD, **options
+    ):
         command = [
             *wrapper,
-            TENSORD,
+            program,
             *(f"--listen={address}" for address in listen),
             *map(str, flags),
         ]
@@ -109,7 +113,7 @@ class Daemon:
             )
         except EOFError as error:
             self.process.communicate()
-            raise DaemonDied(*error.args) from None
+            raise DaemonDied(*error.args, self.process.returncode) from None
         self.log = log.decode()
         self.addresses = [address.decode() for address in ready.findall(log)]
         self.address = self.addresses[0]

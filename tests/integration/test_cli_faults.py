@@ -1,0 +1,69 @@
+"""Each allocation, file call and socket call of tensorctl fails in turn."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from faults import FALLIBLE, FAULTS, Plan
+from harness import TIMEOUT
+from safetensors.numpy import load_file, save_file
+from wire import request
+
+pytestmark = pytest.mark.faults
+
+ARRAYS = {"a name that is longer than most": np.arange(6.0).reshape(2, 3), "y": np.int8([1, 2])}
+METADATA = {"the key of an entry": "and a value of some length"}
+LOADERS = {"npz": lambda path: dict(np.load(path)), "safetensors": load_file}
+
+
+def is_done(daemon, plan, fault, point, *arguments):
+    command = FALLIBLE / "tensorctl", "--server", daemon.address, *arguments
+    with plan.failing(fault, point), open("output", "w") as output:
+        result = subprocess.run(
+            command, env=plan.env, stdout=output, stderr=subprocess.PIPE, text=True, timeout=TIMEOUT
+        )
+    if result.returncode:
+        assert plan.has_struck() and result.returncode > 0, result.stderr
+        assert (
+            result.stderr.startswith(("tensorctl: ", '{"code"'))
+            and "Sanitizer" not in result.stderr
+        )
+    return result.returncode == 0
+
+
+@pytest.mark.parametrize("fault", [name for name in FAULTS if not FAULTS[name].lasts])
+def test_a_command_is_right_or_fails_cleanly(daemon, peer, fault):
+    plan = Plan.create()
+    np.savez_compressed("in.npz", **ARRAYS)
+    save_file(ARRAYS, "in.safetensors", METADATA)
+    daemon.ctl("send", "in.safetensors", "--name=kept")
+
+    def send(point):
+        was_done = is_done(daemon, plan, FAULTS[fault], point, "send", f"in.{kind}")
+        if was_done or "in" in daemon.names():
+            bundle, data = peer.fetch("in")
+            assert {info.name for info in bundle.tensors} == ARRAYS.keys()
+            assert data == b"".join(ARRAYS[info.name].tobytes() for info in bundle.tensors)
+            assert kind == "npz" or {e.key: e.value for e in bundle.metadata} == METADATA
+            peer.ask(request(remove={"name": "in"}))
+
+    def get(point):
+        path = Path(f"out/got.{kind}")
+        if is_done(daemon, plan, FAULTS[fault], point, "get", "kept", "-o", path):
+            np.testing.assert_equal(LOADERS[kind](path), ARRAYS)
+            path.unlink()
+        assert not os.listdir("out")
+
+    def describe(point):
+        if is_done(daemon, plan, FAULTS[fault], point, "stat", "kept", "--values", "--json"):
+            assert json.loads(Path("output").read_text()) == described
+
+    os.mkdir("out")
+    for kind in LOADERS:
+        plan.sweep(f"send of {kind}", send, FAULTS[fault].stride)
+        plan.sweep(f"get of {kind}", get, FAULTS[fault].stride)
+    described = daemon.json("stat", "kept", "--values")
+    plan.sweep("stat", describe, FAULTS[fault].stride)

@@ -1,0 +1,264 @@
+"""A power cut at any moment loses nothing that was acknowledged, and brings nothing back."""
+
+import errno
+import functools
+import re
+import shutil
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from callers import LINK_ERRORS
+from definitions import scaling
+from faults import CHANGE, EXHAUSTIVE, FALLIBLE, Plan
+from harness import ROOT, Daemon, DaemonDied, eventually
+from volume import Volume, lay_out, resolve
+from wire import DATA_LOSS, INTERNAL, NOT_FOUND, OK, STRING, Peer, blob, request, send, tensor
+
+pytestmark = pytest.mark.faults
+
+DAMAGED = "damaged"
+PREFIXES = "run/one", "theirs/whole"
+
+
+def flags_for(folder):
+    return f"--state-dir={folder}/state", f"--checkpoint-dir={folder}/deep/kept", "--no-gpu"
+
+
+def words(*items, shape=None):
+    return tensor(
+        STRING, [len(items)] if shape is None else shape, string_val=map(str.encode, items)
+    )
+
+
+def run_op(peer, op, *arguments, **attrs):
+    peer.ask(send("arguments", "CPU:0", *arguments, manifest=False))
+    pairs = [{"name": key, "value": value} for key, value in attrs.items()]
+    call = {"function": op, "args": [{"name": "arguments"}], "attrs": pairs, "into": "results"}
+    peer.write(request(call=call))
+    reply = peer.reply()
+    data = reply.code or peer.fetch("results")[1]
+    for name in ("arguments", "results")[: 1 + (reply.code == OK)]:
+        peer.ask(request(remove={"name": name}))
+    return data
+
+
+def keyed(folder, prefix):
+    return words(f"{folder}/deep/kept/{prefix}", shape=[]), words("t"), words("")
+
+
+def read_state(peer, folder):
+    """What each bundle, function and checkpoint holds."""
+    state = {each.name: each.size for each in peer.ask(request(list_functions={})).signatures}
+    for each in peer.ask(request(list={})).bundles:
+        state[each.name] = DAMAGED if each.is_damaged else peer.fetch(each.name)[1]
+    for prefix in PREFIXES:
+        data = run_op(peer, "RestoreV2", *keyed(folder, prefix), dtypes="[uint8]")
+        state[prefix] = None if data == NOT_FOUND else data
+    return state
+
+
+class Story:
+    """A promise has the values that each name may have, and the highest version given out."""
+
+    def __init__(self):
+        Path("volume/deep").mkdir(parents=True)
+        self.volume, self.plan = Volume("volume"), Plan.create()
+        self.state, self.version, self.daemon = {}, 0, None
+
+    def promise(self, *states):
+        names = {name for state in states for name in state}
+        self.volume.promise = {n: {s.get(n) for s in states} for n in names}, self.version
+        self.volume.record()
+
+    @contextmanager
+    def changing(self, changes, *on_the_way):
+        self.promise(self.state, self.state | changes, *(self.state | c for c in on_the_way))
+        yield
+        self.state |= changes
+        self.promise(self.state)
+
+    def ask(self, frames, changes, *on_the_way, **expected):
+        with self.changing(changes, *on_the_way):
+            self.version = max(self.version, self.peer.ask(frames, **expected).version)
+
+    def put(self, name, content, device="DISK:0"):
+        self.ask(send(name, device, blob(content)), {name: content if device == "DISK:0" else None})
+
+    def start(self):
+        with self.volume.attend() as referee:
+            self.daemon = Daemon(
+                *flags_for("volume"),
+                "--shm-dir=shm",
+                program=FALLIBLE / "tensord",
+                env=self.plan.env | {"FAULT_REFEREE": str(referee.fileno())},
+                pass_fds=[referee.fileno()],
+            )
+        self.peer = Peer(self.daemon.address)
+
+    def stop(self, how=signal.SIGTERM):
+        if self.daemon:
+            self.peer.close()
+            self.daemon.stop(how)
+
+    @contextmanager
+    def killed_before_sync(self, is_the_one):
+        self.volume.intervene = lambda call, name: call == "sync" and is_the_one(name) and "kill"
+        with pytest.raises((DaemonDied, *LINK_ERRORS)):
+            yield
+        self.volume.intervene = lambda call, name: None
+        self.stop(signal.SIGKILL)
+
+
+def first_starts(story):
+    """Each is killed between making a folder and syncing its parent."""
+    story.promise({})
+    for folder in "deep/kept", "state", "state/functions":
+        with story.killed_before_sync(lambda _, folder=folder: Path("volume", folder).exists()):
+            story.start()
+    story.start()
+
+
+def bundles(story):
+    story.put("a", b"first")
+    story.put("a", b"second")
+    story.ask(request(copy={"name": "a", "device": "SHM:0"}), {"a": None})
+    story.ask(request(copy={"name": "a", "device": "DISK:0"}), {"a": b"second"})
+    move = request(copy={"name": "a", "new_name": "b", "is_move": True})
+    story.ask(move, {"a": None, "b": b"second"})
+    story.put("b", b"third")
+    story.ask(request(remove={"name": "b"}), {"b": None})
+
+
+def functions(story):
+    for definition in scaling(1, "old"), scaling(2, "newer"):
+        frames = request(register_function={"name": "f", "function_def": definition})
+        story.ask(frames, {"f": len(definition)})
+    story.ask(request(remove_function={"name": "f"}), {"f": None})
+
+
+def kills(story):
+    """A change that was cut short binds the next daemon, once that has served it."""
+    register = request(register_function={"function_def": scaling(1, "g")})
+    for folder, frames, changes in [
+        ("disk", send("c", "DISK:0", blob(b"cut short")), {"c": b"cut short"}),
+        ("functions", register, {"g": len(scaling(1, "g"))}),
+    ]:
+        with story.changing(changes):
+            with story.killed_before_sync(folder.__eq__):
+                story.peer.ask(frames)
+            story.start()
+            assert read_state(story.peer, "volume").items() >= changes.items()
+
+
+def a_failed_unlink(story):
+    def fail_once(call, name):
+        story.plan.kinds = CHANGE if call == "unlink" and not story.plan.calls else 0
+
+    story.plan.first, story.plan.last, story.plan.errnum = 1, 1, errno.EIO
+    story.volume.intervene = fail_once
+    with story.changing({"c": None}):
+        syncs = len(story.volume.syncs())
+        story.peer.ask(send("c", "SHM:0", blob(b"x")), INTERNAL, "a restart may")
+        eventually(lambda: len(story.volume.syncs()) > syncs)
+
+
+def damage(story):
+    story.put("d", b"sound")
+    (path,) = Path("volume/state/disk").glob("d@*")
+    path.write_bytes(path.read_bytes().replace(b"sound", b"round"))
+    story.ask(request(verify={"name": "d"}), {"d": DAMAGED}, {"d": None}, code=DATA_LOSS)
+    story.ask(request(remove={"name": "d"}), {"d": None})
+
+
+def checkpoints(story):
+    with story.changing({"run/one": b"saved"}):
+        assert run_op(story.peer, "SaveV2", *keyed("volume", "run/one"), blob(b"saved")) == b""
+    # As TensorFlow writes its own part: nothing is synced.
+    shutil.copytree("volume/deep/kept/run", "volume/deep/kept/theirs/parts")
+    part, whole = (f"volume/deep/kept/theirs/{name}" for name in ("parts/one", "whole"))
+    with story.changing({"theirs/whole": b"saved"}):
+        assert run_op(story.peer, "MergeV2Checkpoints", words(part), words(whole, shape=[])) == b""
+
+
+def a_clean_restart(story):
+    story.put("e", b"in memory", "CPU:0")
+    with story.changing({"e": b"in memory"}, {"e": DAMAGED}):
+        story.stop()
+    with story.changing({"e": None}):
+        story.start()
+
+
+CHAPTERS = first_starts, bundles, functions, kills, a_failed_unlink, damage, checkpoints
+
+
+@pytest.fixture
+def volume():
+    story = Story()
+    try:
+        for chapter in *CHAPTERS, a_clean_restart:
+            chapter(story)
+    finally:
+        story.stop(signal.SIGKILL)
+    story.volume.close()
+    return story.volume
+
+
+@functools.cache
+def recovered(image):
+    """What a daemon finds there, and the ceiling of the versions."""
+    shutil.rmtree("image", ignore_errors=True)
+    lay_out(image, Path("image"))
+    ceiling = int(dict(image).get("./state/versions") or 0)
+    try:
+        daemon = Daemon(*flags_for("image"))
+    except DaemonDied as death:
+        return {"the daemon": death.args}, ceiling
+    try:
+        with Peer(daemon.address) as peer:
+            return read_state(peer, "image"), ceiling
+    finally:
+        daemon.stop(signal.SIGKILL)
+
+
+def broken_promises(cuts):
+    for (allowed, version), image in cuts:
+        found, ceiling = recovered(image)
+        if ceiling < version:
+            yield f"version {version} may be given out again"
+        for name in found | allowed:
+            if found.get(name) not in allowed.get(name, {None}):
+                yield f"{name} is {found.get(name)}, not one of {allowed.get(name)}"
+
+
+def test_every_promise_outlives_a_power_cut(volume):
+    assert not set(broken_promises(volume.power_cuts()))
+
+
+WRAPPERS = "td_sync", "td_sync_parent", "td_folder_sync", "td_file_device_sync"
+
+
+def count_syncs_in_the_source():
+    call = re.compile(rf"(?m)^ .*\b(fsync|fdatasync|syncfs|{'|'.join(WRAPPERS)})\(")
+    calls = sum(len(call.findall(path.read_text())) for path in (ROOT / "lib").rglob("*.c"))
+    return calls - len(WRAPPERS)
+
+
+@pytest.mark.skipif(not EXHAUSTIVE, reason="make test-faults runs it")
+def test_that_fails_if_any_one_sync_is_taken_out(volume):
+    assert not set(broken_promises(volume.power_cuts()))
+    addresses = sorted({address for moment in volume.syncs() for address in moment.callers})
+    places = resolve(FALLIBLE / "tensord", addresses)
+
+    def line_of(moment):
+        callers = (place for address in moment.callers for place in places[address])
+        return next((at for f, at in callers if "lib/" in at and f not in WRAPPERS), None)
+
+    lines = set(map(line_of, volume.syncs())) - {None}
+    assert len(lines) == count_syncs_in_the_source(), sorted(lines)
+    for line in sorted(lines):
+        cuts = volume.power_cuts(lambda moment, line=line: line_of(moment) == line)
+        broken = next(broken_promises(cuts), None)
+        assert broken, f"nothing needs the sync at {line}"
+        print(f"Without {line}: {broken}")

@@ -1,0 +1,63 @@
+"""A link on loopback that can be cut."""
+
+import socket
+import struct
+import threading
+from contextlib import suppress
+
+
+class Relay:
+    """Passes each connection on to the address that `target` returns."""
+
+    def __init__(self, target):
+        self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.lock, self.allowance, self.cuts = threading.Lock(), None, 0
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+
+    def cut_after(self, size):
+        """Cuts whichever connection is busy once this many more bytes have passed."""
+        self.allowance = size
+
+    def serve(self):
+        with suppress(OSError):
+            while True:
+                near = self.listener.accept()[0]
+                threading.Thread(target=self.link, args=[near], daemon=True).start()
+
+    def link(self, near):
+        host, port = self.target().split(":")
+        with near, suppress(OSError), socket.create_connection((host, int(port))) as far:
+            for end in near, far:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            back = threading.Thread(target=self.carry, args=[far, near], daemon=True)
+            back.start()
+            self.carry(near, far)
+            back.join()
+
+    def permit(self, size):
+        with self.lock:
+            if self.allowance is None:
+                return size
+            permitted = min(size, self.allowance)
+            self.allowance = self.allowance - size if permitted == size else None
+            self.cuts += permitted < size
+            return permitted
+
+    def carry(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 18):
+                size = self.permit(len(data))
+                sink.sendall(data[:size])
+                if size < len(data):
+                    break
+        how = socket.SHUT_RDWR if self.cuts % 2 else socket.SHUT_RD  # An end, or else a reset.
+        for end in source, sink:
+            with suppress(OSError):
+                if how == socket.SHUT_RD:
+                    end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                end.shutdown(how)
