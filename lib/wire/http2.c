@@ -5,9 +5,8 @@ enum {
   CONNECTION_WINDOW = 1 << 30, // The streams' windows are the back-pressure.
   MAX_DATA_FRAME_SIZE = 4 << 20,
   MAX_BLOCK_SIZE = 8 * TD_MAX_HEADER_LIST_SIZE, // Of headers, and of any other frame but data.
-  FRAME_HEADER_SIZE = 9,
-  HEADER_OVERHEAD = 32, // As RFC 9113 counts a header list.
-  TABLE_SIZE = 4096,    // HPACK's, and so the most that one byte can stand for.
+  HEADER_OVERHEAD = 32,                         // As RFC 9113 counts a header list.
+  TABLE_SIZE = 4096, // HPACK's, and so the most that one byte can stand for.
   MAX_QUEUED_FRAMES = 1024,
   RESETS_A_SECOND = 10000, // nghttp2's own limit of 33 would hang up on honest clients.
 };
@@ -46,11 +45,9 @@ static int on_begin_frame(nghttp2_session *session, const nghttp2_frame_hd *fram
     self->block_size = 0;
     self->is_mid_head = false;
   }
-  self->data_id = frame->stream_id;
-  self->data_left = frame->flags & NGHTTP2_FLAG_PADDED ? 0 : frame->length;
   if (frame->type == NGHTTP2_DATA) return 0;
   if (frame->type == NGHTTP2_HEADERS) forget_headers(self);
-  self->block_size += FRAME_HEADER_SIZE + frame->length;
+  self->block_size += TD_HTTP2_HEADER_SIZE + frame->length;
   return self->block_size <= MAX_BLOCK_SIZE ? 0 : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
@@ -145,8 +142,6 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
   (void)flags;
   td_http2 *self = http2;
   td_http2_check(self, nghttp2_session_consume_connection(session, size));
-  self->data_left -= td_min(self->data_left, size);
-  self->data_end = data + size;
   td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
   if (stream) self->events->data(stream, (td_span){data, size});
   return 0;
@@ -211,6 +206,7 @@ td_code td_http2_create_as(const td_http2_role *role, td_allocator *const *alloc
     td_http2_destroy(self);
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for an HTTP/2 connection");
   }
+  td_framer_init(&self->framer, nghttp2_session_check_server_session(self->session));
   *out_http2 = self;
   return TD_OK;
 }
@@ -234,11 +230,8 @@ void td_http2_destroy(td_http2 *http2) {
 }
 
 void td_http2_read(td_http2 *http2, td_span input) {
-  if (http2->is_broken) return;
-  const uint8_t *end = input.data + input.size;
-  http2->data_end = NULL;
-  if (nghttp2_session_mem_recv(http2->session, input.data, input.size) < 0) http2->is_broken = true;
-  http2->is_mid_data = http2->data_end == end;
+  for (td_span piece; !http2->is_broken && td_framer_next(&http2->framer, &input, &piece);)
+    http2->is_broken |= nghttp2_session_mem_recv(http2->session, piece.data, piece.size) < 0;
 }
 
 bool td_http2_wants_input(const td_http2 *http2) {

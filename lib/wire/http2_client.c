@@ -87,6 +87,7 @@ void td_http2_probe(td_http2 *http2) {
 }
 
 td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size) {
-  *out_size = http2->is_mid_data ? http2->data_left : 0;
-  return *out_size ? nghttp2_session_get_stream_user_data(http2->session, http2->data_id) : NULL;
+  int32_t id;
+  *out_size = td_framer_data_left(&http2->framer, &id);
+  return *out_size ? nghttp2_session_get_stream_user_data(http2->session, id) : NULL;
 }

@@ -6,6 +6,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "wire/http2.h"
+#include "wire/http2_framer.h"
 
 enum { TD_HTTP2_KEPT_HEADERS = 9 };
 
@@ -19,11 +20,7 @@ struct td_http2 {
   bool is_greeted;  // The peer's first SETTINGS has come.
   bool is_probing;  // Our last awaits its acknowledgement.
   int32_t probe_id; // Of the call that td_http2_probe has under way, if it is positive.
-  // The DATA frame under way, unless it is padded.
-  int32_t data_id;
-  size_t data_left;
-  const uint8_t *data_end; // Of its last piece, while the input is being read.
-  bool is_mid_data;        // The input so far ends with such a piece.
+  td_framer framer;
   // A connection has one block of headers under way at a time.
   bool is_mid_head;
   int32_t head_id;

@@ -114,6 +114,13 @@ def test_the_settings_and_the_shape_of_a_reply(link):
     assert_serves(link)
 
 
+def test_a_call_may_be_reset_before_it_was_opened(link):
+    """TensorFlow 2.19 does that."""
+    for _ in range(2):
+        link.put(RstStreamFrame(link.last_id + 4 | 1, CANCEL))
+        assert_serves(link)
+
+
 def create_context(link):
     link.expect(link.call(EAGER + "CreateContext", message(CreateContextRequest(context_id=1))))
 

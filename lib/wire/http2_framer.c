@@ -1,0 +1,57 @@
+#include "wire/http2_framer.h"
+
+#include <nghttp2/nghttp2.h>
+
+#include "base/numbers.h"
+
+enum { LENGTH_SIZE = 3, TYPE_AT = 3, FLAGS_AT = 4, ID_AT = 5, ID_SIZE = 4, RESET_SIZE = 4 };
+
+void td_framer_init(td_framer *framer, bool is_server) {
+  *framer = (td_framer){.is_server = is_server, .left = is_server ? NGHTTP2_CLIENT_MAGIC_LEN : 0};
+}
+
+static int32_t stream_id(const td_framer *self) {
+  return (int32_t)(td_load_big_endian(self->header + ID_AT, ID_SIZE) & INT32_MAX);
+}
+
+// The gRPC of TensorFlow 2.19 resets a call that was cancelled before its headers had gone. HTTP/2
+// would have us hang up, on all of that client's calls.
+static bool is_early_reset(const td_framer *self) {
+  int32_t id = stream_id(self);
+  return self->is_server && self->header[TYPE_AT] == NGHTTP2_RST_STREAM &&
+         self->left == RESET_SIZE && id % 2 == 1 && id > self->last_opened;
+}
+
+// Gives the header once it is whole.
+static td_span take_header(td_framer *self, td_span *input) {
+  td_span piece = td_span_take(input, td_min(input->size, sizeof self->header - self->header_size));
+  memcpy(self->header + self->header_size, piece.data, piece.size);
+  self->header_size += (uint8_t)piece.size;
+  if (self->header_size < sizeof self->header) return (td_span){0};
+  self->header_size = 0;
+  self->left = (uint32_t)td_load_big_endian(self->header, LENGTH_SIZE);
+  if (self->header[TYPE_AT] == NGHTTP2_HEADERS && stream_id(self) > self->last_opened)
+    self->last_opened = stream_id(self);
+  self->is_dropping = is_early_reset(self);
+  return (td_span){self->header, sizeof self->header};
+}
+
+static td_span take_payload(td_framer *self, td_span *input) {
+  td_span piece = td_span_take(input, td_min(input->size, self->left));
+  self->left -= (uint32_t)piece.size;
+  return piece;
+}
+
+bool td_framer_next(td_framer *framer, td_span *input, td_span *out_piece) {
+  while (input->size > 0) {
+    *out_piece = framer->left > 0 ? take_payload(framer, input) : take_header(framer, input);
+    if (out_piece->size > 0 && !framer->is_dropping) return true;
+  }
+  return false;
+}
+
+size_t td_framer_data_left(const td_framer *framer, int32_t *out_id) {
+  *out_id = stream_id(framer);
+  bool is_data = framer->header[TYPE_AT] == NGHTTP2_DATA && *out_id > 0;
+  return is_data && !(framer->header[FLAGS_AT] & NGHTTP2_FLAG_PADDED) ? framer->left : 0;
+}
