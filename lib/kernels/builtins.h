@@ -40,6 +40,8 @@ extern const td_builtin td_slice_ops[];
 extern const td_builtin td_gather_ops[];
 extern const td_builtin td_variable_ops[];
 extern const td_builtin td_scatter_ops[];
+extern const td_builtin td_scatter_nd_ops[];
+extern const td_builtin td_gradient_ops[];
 extern const td_builtin td_optimizer_ops[];
 extern const td_builtin td_random_ops[];
 extern const td_builtin td_segment_ops[];

@@ -62,9 +62,9 @@ struct block {
 __attribute__((always_inline)) static inline void move_items(struct block block, size_t size) {
   for (uint64_t y = 0; y < block.column.length; y++) {
     const uint8_t *from = block.from + (ptrdiff_t)(y * block.column.from);
-    uint8_t *to = block.to + y * block.column.to;
+    uint8_t *to = block.to + (ptrdiff_t)(y * block.column.to);
     for (uint64_t x = 0; x < block.row.length; x++)
-      memcpy(to + x * block.row.to, from + (ptrdiff_t)(x * block.row.from), size);
+      memcpy(to + (ptrdiff_t)(x * block.row.to), from + (ptrdiff_t)(x * block.row.from), size);
   }
 }
 
@@ -103,7 +103,7 @@ static void move_by_rows(struct block block, size_t size) {
   size_t row_size = block.row.length * size;
   size_t first_size = block.row.from ? row_size : size;
   for (uint64_t y = 0; y < block.column.length; y++) {
-    uint8_t *to = block.to + y * block.column.to;
+    uint8_t *to = block.to + (ptrdiff_t)(y * block.column.to);
     memcpy(to, block.from + (ptrdiff_t)(y * block.column.from), first_size);
     for (size_t done = first_size; done < row_size; done *= 2)
       memcpy(to + done, to, td_min(done, row_size - done));
@@ -136,7 +136,7 @@ static struct block find_block(const struct plan *plan, uint64_t number) {
     from += start * plan->axes[i].from;
     to += start * plan->axes[i].to;
   }
-  return (struct block){plan->from + (ptrdiff_t)from, plan->to + to, edges[0], edges[1]};
+  return (struct block){plan->from + (ptrdiff_t)from, plan->to + (ptrdiff_t)to, edges[0], edges[1]};
 }
 
 static void move_blocks(void *argument, uint64_t begin, uint64_t end) {
@@ -187,20 +187,37 @@ static void cut_plane(struct plan *plan) {
   }
 }
 
+// Returns the number of blocks.
+static uint64_t make_plan(struct plan *plan, const td_copy *copy, const void *from, void *to,
+                          size_t item_size) {
+  plan->from = (const uint8_t *)from + copy->from * item_size;
+  plan->to = (uint8_t *)to + copy->to * item_size;
+  take_axes(plan, copy, item_size);
+  cut_plane(plan);
+  uint64_t count = plan->blocks[0] * plan->blocks[1];
+  for (size_t i = 2; i < plan->rank; i++)
+    count *= plan->axes[i].length;
+  return count;
+}
+
+static uint64_t grain_of(const struct plan *plan) {
+  return td_max(RANGE_SIZE / (plan->sides[0] * plan->sides[1] * plan->item_size), 1);
+}
+
 td_code td_copy_run(td_kernel_context *context, const td_copy *copy, const void *from, void *to,
                     size_t item_size) {
   if (copy->is_empty) return TD_OK;
   struct plan plan;
-  plan.from = (const uint8_t *)from + copy->from * item_size;
-  plan.to = (uint8_t *)to + copy->to * item_size;
-  take_axes(&plan, copy, item_size);
-  cut_plane(&plan);
+  uint64_t count = make_plan(&plan, copy, from, to, item_size);
+  return td_kernel_parallel_for(context, count, grain_of(&plan), move_blocks, &plan);
+}
 
-  uint64_t count = plan.blocks[0] * plan.blocks[1];
-  for (size_t i = 2; i < plan.rank; i++)
-    count *= plan.axes[i].length;
-  uint64_t grain = td_max(RANGE_SIZE / (plan.sides[0] * plan.sides[1] * plan.item_size), 1);
-  return td_kernel_parallel_for(context, count, grain, move_blocks, &plan);
+void td_copy_run_all(td_kernel_context *context, const td_copy *copy, const void *from, void *to,
+                     size_t item_size) {
+  if (copy->is_empty) return;
+  struct plan plan;
+  uint64_t count = make_plan(&plan, copy, from, to, item_size);
+  td_kernel_parallel_for_all(context, count, grain_of(&plan), move_blocks, &plan);
 }
 
 td_code td_fill(td_kernel_context *context, const void *item, void *to, size_t item_size,

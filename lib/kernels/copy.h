@@ -38,6 +38,10 @@ bool td_copy_is_whole(const td_copy *copy, uint64_t count);
 TD_MUST_USE td_code td_copy_run(td_kernel_context *context, const td_copy *copy, const void *from,
                                 void *to, size_t item_size);
 
+// The same for a copy that must not be left half done: it ignores a cancellation.
+void td_copy_run_all(td_kernel_context *context, const td_copy *copy, const void *from, void *to,
+                     size_t item_size);
+
 // Copies one item to `count` places in a row.
 TD_MUST_USE td_code td_fill(td_kernel_context *context, const void *item, void *to,
                             size_t item_size, uint64_t count);

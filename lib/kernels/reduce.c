@@ -1,4 +1,4 @@
-// Sum, Mean, Prod, Max and Min.
+// Sum, Mean, Prod, Max and Min, and BiasAddGrad, which is a sum.
 //
 // Elements are widened to 64 bits and folded, by the element-wise loops, into a row of partial
 // results. So float32 loses nothing to the length of a sum, and no result depends on the threads.
@@ -156,11 +156,9 @@ static td_code reduce(td_kernel_context *context, job *work, const td_view *inpu
   return td_kernel_parallel_for(context, count, grain, reduce_columns, work);
 }
 
-static td_code compute_reduction(void *kernel, td_kernel_context *context) {
+static td_code give_reduction(td_kernel_context *context, const reduction *how,
+                              const bool *is_reduced, bool keeps_dims) {
   td_view input = td_kernel_input(context, 0);
-  bool is_reduced[TD_MAX_RANK] = {false};
-  TD_TRY(read_axes(context, input.rank, is_reduced));
-  bool keeps_dims = td_kernel_value(context, "keep_dims").boolean;
   td_shape shape = {0};
   for (size_t axis = 0; axis < input.rank; axis++) {
     if (!is_reduced[axis] || keeps_dims)
@@ -172,10 +170,27 @@ static td_code compute_reduction(void *kernel, td_kernel_context *context) {
   void *out;
   TD_TRY(td_kernel_allocate_output(context, 0, shape.rank, shape.dims, &out));
   job work;
-  job_init(&work, kernel, &input, out);
+  job_init(&work, how, &input, out);
   if (input.size > 0) return reduce(context, &work, &input, is_reduced);
   td_grid_extend(&work.kept, (td_grid_axis){.length = count}); // Each result has no terms.
   return td_kernel_parallel_for(context, count, TD_GRAIN, reduce_columns, &work);
+}
+
+static td_code compute_reduction(void *how, td_kernel_context *context) {
+  bool is_reduced[TD_MAX_RANK] = {false};
+  TD_TRY(read_axes(context, td_kernel_input(context, 0).rank, is_reduced));
+  return give_reduction(context, how, is_reduced, td_kernel_value(context, "keep_dims").boolean);
+}
+
+static td_code compute_bias_gradient(void *how, td_kernel_context *context) {
+  size_t rank = td_kernel_input(context, 0).rank;
+  if (rank < 2)
+    return td_kernel_refuse(context, "out_backprop must have rank 2 or more, not %zu", rank);
+  size_t channel = td_kernel_attr_is(context, "data_format", "NCHW") ? 1 : rank - 1;
+  bool is_reduced[TD_MAX_RANK] = {false};
+  for (size_t axis = 0; axis < rank; axis++)
+    is_reduced[axis] = axis != channel;
+  return give_reduction(context, how, is_reduced, false);
 }
 
 static const reduction sum = {&td_add_op, 0, 0, false};
@@ -197,5 +212,8 @@ const td_builtin td_reduce_ops[] = {
     REDUCTION("Prod", "numbertype", product),
     REDUCTION("Max", "realnumbertype, quantizedtype", maximum),
     REDUCTION("Min", "realnumbertype, quantizedtype", minimum),
+    {"BiasAddGrad", "out_backprop: T", "output: T",
+     "T: numbertype; data_format: {'NHWC', 'NCHW'} = 'NHWC'", .compute = compute_bias_gradient,
+     .data = &sum, .dtypes = TD_NUMBER_DTYPES},
     {0},
 };

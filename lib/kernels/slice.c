@@ -1,7 +1,8 @@
-// The ops that take evenly spaced elements along each axis.
+// The ops that take evenly spaced elements along each axis, or put others in their places.
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "kernels/access.h"
 #include "kernels/builtins.h"
 #include "kernels/items.h"
 #include "tensor/view.h"
@@ -161,22 +162,120 @@ static td_code take_subscript(struct slicer *slicer, size_t i) {
   return has_bit(slicer->shrink_axis_mask, i) ? take_index(slicer, i) : take_range(slicer, i);
 }
 
+static td_code find_cuts(struct slicer *slicer) {
+  TD_TRY(read_subscripts(slicer->context, slicer));
+  for (size_t i = 0; i < slicer->count; i++)
+    TD_TRY(take_subscript(slicer, i));
+  return take_ellipsis(slicer, slicer->count);
+}
+
 static td_code compute_strided_slice(void *kernel, td_kernel_context *context) {
   (void)kernel;
   struct slicer slicer = {context, .input = td_kernel_input(context, 0)};
-  TD_TRY(read_subscripts(context, &slicer));
-  for (size_t i = 0; i < slicer.count; i++)
-    TD_TRY(take_subscript(&slicer, i));
-  TD_TRY(take_ellipsis(&slicer, slicer.count));
+  TD_TRY(find_cuts(&slicer));
   return take_cuts(context, slicer.cuts, &slicer.input, &slicer.shape);
 }
+
+// Writing to a slice
+
+enum { VALUE = 4 }; // The input that is written.
+
+// The axes of the slice that are longer than 1 are those of the cuts that are, in the same order.
+static td_copy copy_into_cuts(const struct slicer *slicer, const td_view *value) {
+  td_copy copy = {.is_empty = td_dims_count(slicer->shape.rank, slicer->shape.dims) == 0};
+  uint64_t from = 1;
+  uint64_t to = 1;
+  size_t back = 0; // Counts the slice's axes from its last.
+  for (size_t i = slicer->input.rank; !copy.is_empty && i-- > 0;
+       to *= (uint64_t)slicer->input.dims[i]) {
+    const struct cut *cut = &slicer->cuts[i];
+    copy.to += (uint64_t)cut->start * to;
+    if (cut->length == 1) continue;
+    do
+      back++;
+    while (slicer->shape.dims[slicer->shape.rank - back] == 1);
+    uint64_t own = back <= value->rank ? (uint64_t)value->dims[value->rank - back] : 1;
+    td_copy_add_axis(&copy, (uint64_t)cut->length, own == 1 ? 0 : from, (uint64_t)cut->step * to);
+    from *= own;
+  }
+  return copy;
+}
+
+static bool broadcasts_to(const td_view *value, const td_shape *shape) {
+  for (size_t back = 1; back <= value->rank; back++) {
+    int64_t own = value->dims[value->rank - back];
+    if (own != 1 && (back > shape->rank || own != shape->dims[shape->rank - back])) return false;
+  }
+  return true;
+}
+
+static td_code refuse_value(const struct slicer *slicer, const td_view *value) {
+  return td_kernel_refuse(slicer->context, "a value of shape %s does not fit the slice's, %s",
+                          td_view_shape_text(value).text, td_shape_text(&slicer->shape).text);
+}
+
+// Strings lie end to end, so the whole value is made again.
+static td_code assign_strings(td_update *update, const td_copy *copy, const void *given) {
+  const void *strings;
+  TD_TRY(td_kernel_items(update->context, &update->old[0], &strings));
+  TD_TRY(td_copy_run(update->context, copy, given, (void *)strings, sizeof(td_string)));
+  return td_kernel_pack_strings(update->context, &update->old[0], strings, &update->fresh[0]);
+}
+
+static td_code assign(td_update *update, const void *argument) {
+  (void)argument;
+  td_kernel_context *context = update->context;
+  td_view value = td_kernel_input(context, VALUE);
+  struct slicer slicer = {context, .input = update->old[0]};
+  TD_TRY(find_cuts(&slicer));
+  if (!broadcasts_to(&value, &slicer.shape)) return refuse_value(&slicer, &value);
+  td_copy copy = copy_into_cuts(&slicer, &value);
+  if (copy.is_empty) return TD_OK;
+  const void *items;
+  TD_TRY(td_kernel_items(context, &value, &items));
+  if (value.dtype == TD_STRING) return assign_strings(update, &copy, items);
+  TD_TRY(td_update_open_part(update));
+  td_copy_run_all(context, &copy, items, update->out[0], td_dtype_size(value.dtype));
+  return TD_OK;
+}
+
+static td_code compute_assign(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  return td_kernel_update(context, 1, td_kernel_input(context, VALUE).dtype, assign, NULL);
+}
+
+static td_code compute_gradient(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_view value = td_kernel_input(context, VALUE);
+  td_shape shape;
+  td_output output;
+  TD_TRY(td_kernel_read_vector(context, 0, "shape", &shape));
+  TD_TRY(td_output_begin(context, 0, &shape, &output));
+  struct slicer slicer = {context, .input = {.rank = shape.rank, .dims = shape.dims}};
+  TD_TRY(find_cuts(&slicer));
+  if (!td_view_same_shape(&value, &(td_view){.rank = slicer.shape.rank, .dims = slicer.shape.dims}))
+    return refuse_value(&slicer, &value);
+  td_copy copy = copy_into_cuts(&slicer, &value);
+  const void *items;
+  TD_TRY(td_kernel_items(context, &value, &items));
+  TD_TRY(td_fill(context, td_zero_item, output.items, output.item_size, output.count));
+  TD_TRY(td_copy_run(context, &copy, items, output.items, output.item_size));
+  return td_output_end(context, &output);
+}
+
+#define SUBSCRIPTS "; begin: Index; end: Index; strides: Index"
+#define MASKS                                                                                      \
+  "; begin_mask: int = 0; end_mask: int = 0; ellipsis_mask: int = 0; new_axis_mask: int = 0; "     \
+  "shrink_axis_mask: int = 0"
 
 const td_builtin td_slice_ops[] = {
     {"Slice", "input: T; begin: Index; size: Index", "output: T", "T: type; Index: {int32, int64}",
      .compute = compute_slice},
-    {"StridedSlice", "input: T; begin: Index; end: Index; strides: Index", "output: T",
-     "T: type; Index: {int16, int32, int64}; begin_mask: int = 0; end_mask: int = 0; "
-     "ellipsis_mask: int = 0; new_axis_mask: int = 0; shrink_axis_mask: int = 0",
-     .compute = compute_strided_slice},
+    {"StridedSlice", "input: T" SUBSCRIPTS, "output: T",
+     "T: type; Index: {int16, int32, int64}" MASKS, .compute = compute_strided_slice},
+    {"StridedSliceGrad", "shape: Index" SUBSCRIPTS "; dy: T", "output: T",
+     "T: type; Index: {int32, int64}" MASKS, .compute = compute_gradient},
+    {"ResourceStridedSliceAssign", "ref: resource" SUBSCRIPTS "; value: T", NULL,
+     "T: type; Index: {int32, int64}" MASKS, .compute = compute_assign, .is_stateful = true},
     {0},
 };

@@ -175,6 +175,33 @@ class Cases:
         }
         return [self.data(shape), *(np.array(row, dtype) for row in (begin, end, strides))], masks
 
+    def StridedSliceGrad(self):
+        shape = self.shape(1)
+        cuts = [
+            slice(self.rng.randint(-3, 3), self.rng.randint(-3, 9), self.rng.choice([1, 1, 2, -1]))
+            for _ in shape
+        ]
+        rows = [shape, *zip(*((cut.start, cut.stop, cut.step) for cut in cuts), strict=True)]
+        taken = np.empty(shape)[tuple(cuts)].shape
+        return [*self.index(rows), self.data(taken)], {}
+
+    def tuples(self):
+        """A shape, some tuples of indices into it, and the shape that they pick."""
+        shape, batch = ([max(n, 1) for n in self.shape(1, most)] for most in (4, 2))
+        depth = self.rng.randint(1, len(shape))
+        flat = [self.rng.randrange(n) for _ in range(math.prod(batch)) for n in shape[:depth]]
+        if self.rng.random() < 0.1:
+            flat[-1] = self.rng.choice([-1, shape[depth - 1]])
+        return shape, self.index(flat).reshape(*batch, depth), batch + shape[depth:]
+
+    def GatherNd(self):
+        shape, indices, _ = self.tuples()
+        return [self.data(shape), indices], {}
+
+    def TensorScatterUpdate(self):
+        shape, indices, picked = self.tuples()
+        return [self.data(shape), indices, self.data(picked)], {}
+
     def GatherV2(self):
         rng, shape = self.rng, self.shape(1)
         axis = self.axis(len(shape))

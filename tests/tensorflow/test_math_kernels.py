@@ -286,6 +286,41 @@ def test_millions_of_floats_lose_nothing(runtime, rng, op):
         np.testing.assert_allclose(runtime.ours.run(op, [x, i32(axes)])[0], expected, 1e-7)
 
 
+@each({"ReluGrad TanhGrad SigmoidGrad SqrtGrad RsqrtGrad": FLOATS})
+def test_elementwise_gradients(runtime, rng, op, dtype):
+    for shape in [], [0], [3, 37]:
+        x, y = (np.asarray(rng.uniform(-0.9, 0.9, shape), dtype) for _ in range(2))
+        runtime.agree(op, [x, y], rtol=16 * np.finfo(dtype).eps)
+    runtime.refuse(op, [x, y[0]], match="one shape")
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+def test_sums_into_places(runtime, rng, dtype):
+    for shape in [5, 3], [2, 3, 4], [2, 0, 2, 3]:
+        for layout in "NHWC", "NCHW":
+            runtime.agree("BiasAddGrad", [whole(rng, shape, dtype)], {"data_format": layout})
+    runtime.refuse("BiasAddGrad", [whole(rng, [3], dtype)], match="rank 2")
+    table = whole(rng, [3, 2, 4], dtype)
+    for indices, shape in (i32([[2], [0], [2]]), [3, 2, 4]), (i64([[[1, 1, 3]] * 2]), [1, 2]):
+        updates = whole(rng, shape, dtype)
+        runtime.agree("ScatterNd", [indices, updates, np.array(table.shape, indices.dtype)])
+        for op in "TensorScatterAdd", "TensorScatterSub":
+            runtime.agree(op, [table, indices, updates])
+    runtime.refuse("ScatterNd", [i32([[3]]), dtype([1]), i32([3])], match="has 3 for axis 0")
+    runtime.refuse("TensorScatterAdd", [table, i32([[0], [1]]), table], match="pick shape [2,2,4]")
+
+
+def test_the_axes_that_gradients_need(runtime, rng):
+    for _ in range(200):
+        shape = random_shape(rng)
+        runtime.agree("BroadcastGradientArgs", [i32(narrowed(rng, shape)) for _ in range(2)])
+    runtime.refuse("BroadcastGradientArgs", [i64([2, 3]), i64([-2])], match="[2,3]")
+    for length in 0, 1, 300:
+        runtime.agree("InvertPermutation", [rng.permutation(length)])
+    runtime.refuse("InvertPermutation", [i32([1, 1])], match="1 twice")
+    runtime.refuse("InvertPermutation", [i32([0, 2])], match="is 2")
+
+
 def test_bad_axes(runtime):
     x = np.ones((2, 0, 3), f32)
     for op, axis in itertools.product(["Sum", "ArgMax"], [3, -4, 1 << 30]):

@@ -116,6 +116,77 @@ def test_arithmetic(client, rng, dtype):
             client.agree(f"ResourceScatter{op}", [table], inputs, **tolerance)
 
 
+# Outside a function, the client's own check of shapes takes any remote variable for a scalar.
+BY_TUPLES = """
+def use(device):
+    with tf.device(device):
+        v = tf.Variable(table)
+        function = tf.function(getattr(v, method), autograph=False)
+        return function(*map(tf.constant, inputs)).numpy(), v.numpy()
+result = zip(*map(use, devices))
+"""
+TUPLES = [
+    (i32([[4, 0, 2], [1, 1, 1]]), [2]),
+    (i64([[[3], [0]], [[3], [1]]]), [2, 2, 2, 3]),
+    (i32([[2, 1]]), [1, 3]),
+    (np.zeros([0, 2], i32), [0, 3]),
+]
+
+
+@pytest.mark.parametrize("dtype", [f32, i64, object])
+def test_tuples_as_indices(client, rng, dtype):
+    def data(shape):
+        is_text = dtype is object
+        return (
+            noise(random.Random(str(shape)), dtype, shape)
+            if is_text
+            else numbers(rng, shape, dtype)
+        )
+
+    table = data([5, 2, 3])
+    changes = ["update"] if dtype is object else ["update", "add", "sub", "min", "max"]
+    for indices, shape in TUPLES:
+        uses = {f"scatter_nd_{change}": [indices, data(shape)] for change in changes}
+        for method, inputs in (uses | {"gather_nd": [indices]}).items():
+            scope = {"table": table, "method": method, "inputs": inputs, "devices": (OURS, THEIRS)}
+            for pair in client.tensorflow.evaluate(BY_TUPLES, **scope):
+                assert_same(*pair)
+
+
+def test_assignments_to_slices(client):
+    """Here numpy is the reference."""
+    rng = random.Random(1)
+    cuts = "1", "-1", ":", "::-1", "1::2", "2:0:-1", "1:2", "1:1", "None"
+    for dtype in [np.uint8, f32, np.complex128, object] * 15:
+        table = noise(rng, dtype, [3, 4, 300 if rng.random() < 0.2 else 2]).copy()
+        parts = rng.choices(cuts, k=rng.randint(0, 3))
+        parts.insert(rng.randint(0, len(parts)), "...")
+        subscript = ",".join(parts)
+        view = eval(f"table[{subscript}]", {"table": table})
+        shape = [rng.choice([1, length, length]) for length in view.shape][rng.choice([0, 0, 1]) :]
+        value, before = noise(rng, dtype, shape), table.copy()
+        view[...] = value
+        source = (
+            f"with tf.device(device): v = tf.Variable(x); old = v.value(); v[{subscript}].assign(y)"
+        )
+        source += "\nresult = old.numpy(), v.numpy()"
+        old, new = client.tensorflow.evaluate(source, device=OURS, x=before, y=value)
+        assert_same(old, before)
+        assert_same(new, table)
+
+
+def test_training_under_a_gradient_tape(client):
+    ours, theirs = client.both(
+        "w, b = tf.Variable(np.linspace(-1, 1, 12).reshape(4, 3)), tf.Variable(np.ones(3))",
+        "with tf.GradientTape() as tape:",
+        "  y = tf.nn.relu(tf.nn.bias_add(np.linspace(-2, 2, 8).reshape(2, 4) @ w, b))",
+        "  loss = tf.reduce_mean(tf.tanh(tf.transpose(y) * y[:, 0]) / tf.sqrt(tf.sigmoid(b[1])))",
+        "result = [each.numpy() for each in tape.gradient(loss, [w, b])]",
+    )
+    for pair in zip(ours, theirs, strict=True):
+        assert_same(*pair, rtol=1e-9)
+
+
 def test_the_rows_of_one_index_are_added_in_their_order(client, rng):
     table, updates = numbers(rng, [100, 64], f32), numbers(rng, [9000, 64], f32)
     indices = rng.integers(100, size=9000)
@@ -143,6 +214,9 @@ TABLE, ROW = f32([[1, 2], [3, 4], [5, 6]]), f32([[7, 8]])
         ("ResourceScatterAdd", TABLE, [i32([0, 1]), ROW], "its shape is [1,2]", {}),
         ("ResourceScatterAdd", TABLE, [i32([0]), ROW.T], "its shape is [2,1]", {}),
         ("ResourceScatterAdd", f32(1), [i32([0]), f32(1)], "has no rows", {}),
+        ("ResourceScatterNdAdd", TABLE, [i32([[0, 1], [1, 2]]), ROW[0]], "has 2 for axis 1", {}),
+        ("ResourceScatterNdUpdate", TABLE, [i32([[0, 0, 0]]), f32([1])], "no tuples", {}),
+        ("ResourceStridedSliceAssign", TABLE, [*i32([[0], [2], [1]]), TABLE], "not fit", {}),
         ("ResourceScatterDiv", i32([4, 4]), [i32([0, 1]), i32([2, 0])], "division by zero", {}),
     ],
 )

@@ -15,7 +15,7 @@ static const char names[] =
     "LookupTableRemoveV2 MakeIterator MapClear MapStage MergeV2Checkpoints NoOp OrderedMapClear "
     "OrderedMapStage PrintV2 QueueCloseV2 QueueEnqueueManyV2 QueueEnqueueV2 ReaderResetV2 "
     "ReaderRestoreStateV2 ResourceAccumulatorApplyGradient ResourceAccumulatorSetGlobalStep "
-    "ResourceStridedSliceAssign RngSkip Save SaveDataset SaveSlices SaveV2 Send StackCloseV2 "
+    "RngSkip Save SaveDataset SaveSlices SaveV2 Send StackCloseV2 "
     "Stage StageClear StatsAggregatorSetSummaryWriter SyncDevice TensorArrayCloseV2 "
     "TensorArrayCloseV3 WriteAudioSummary WriteFile WriteGraphSummary WriteHistogramSummary "
     "WriteImageSummary WriteRawProtoSummary WriteScalarSummary WriteSummary ";
