@@ -108,7 +108,9 @@ static size_t read_shared(td_connection *self) {
 static size_t read_once(td_connection *self) {
   struct iovec parts[2] = {{0}, {self->group->input, sizeof self->group->input}};
   parts[0].iov_base = td_session_window(self->session, &parts[0].iov_len);
-  if (parts[0].iov_len > sizeof self->group->input / 4) parts[1].iov_len = READ_AHEAD_SIZE;
+  bool is_large = parts[0].iov_len > sizeof self->group->input / 4;
+  if (is_large || self->was_large) parts[1].iov_len = READ_AHEAD_SIZE;
+  if (is_large || parts[0].iov_len == 0) self->was_large = is_large;
   size_t size = read_into(self, parts);
   size_t direct = td_min(size, parts[0].iov_len);
   if (direct > 0) td_session_receive(self->session, parts[0].iov_base, direct);

@@ -30,6 +30,7 @@ typedef struct td_connection {
   bool is_working; // The whole session is lent to a worker.
   size_t jobs;
   bool is_flowing;     // Input has come lately.
+  bool was_large;      // Whether the last read that had a window was part of a large tensor.
   bool is_drained;     // Its session has been told.
   size_t grace;        // During a drain, how much more may be read before that.
   uint64_t stall_time; // On td_steady_now's clock; 0 after any progress.
