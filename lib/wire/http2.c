@@ -154,6 +154,7 @@ static int on_close(nghttp2_session *session, int32_t id, uint32_t cause, void *
   td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
   if (!stream) return 0;
   stream->cause = cause;
+  td_http2_end_loan(self, stream);
   self->events->close(stream);
   return 0;
 }
@@ -191,7 +192,7 @@ static bool start(td_http2 *self, const td_http2_role *role, nghttp2_mem *memory
 }
 
 td_code td_http2_create_as(const td_http2_role *role, td_allocator *const *allocator,
-                           const td_http2_events *events, void *context, td_bytes *output,
+                           const td_http2_events *events, void *context, td_outbox *output,
                            td_http2 **out_http2, td_error *error) {
   nghttp2_mem memory = td_http2_memory(allocator);
   td_http2 *self = memory.malloc(sizeof *self, memory.mem_user_data);
@@ -212,7 +213,7 @@ td_code td_http2_create_as(const td_http2_role *role, td_allocator *const *alloc
 }
 
 td_code td_http2_create(td_allocator *const *allocator, const td_http2_events *events,
-                        void *context, td_bytes *output, td_http2 **out_http2, td_error *error) {
+                        void *context, td_outbox *output, td_http2 **out_http2, td_error *error) {
   static const td_http2_role server = {
       nghttp2_session_server_new3,
       {{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, TD_MAX_STREAMS},

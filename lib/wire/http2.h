@@ -56,7 +56,7 @@ typedef struct td_http2 td_http2;
 
 // It writes into `output`. Each allocation is from whatever `*allocator` is at the time.
 TD_MUST_USE td_code td_http2_create(td_allocator *const *allocator, const td_http2_events *events,
-                                    void *context, td_bytes *output, td_http2 **out_http2,
+                                    void *context, td_outbox *output, td_http2 **out_http2,
                                     td_error *error);
 
 // The streams that are left get no `close`. Accepts NULL.
@@ -66,6 +66,10 @@ void td_http2_read(td_http2 *http2, td_span input);
 
 // Adds to the output what there is to send, and returns whether there is room for more.
 bool td_http2_write(td_http2 *http2);
+
+// The output may borrow a stream's data. This makes it a copy, for a stream whose outbox is about
+// to go without a `close` or td_http2_cancel. It does nothing for any other.
+void td_http2_end_loan(td_http2 *http2, const td_stream *stream);
 
 // False while too many answers wait to be written.
 bool td_http2_wants_input(const td_http2 *http2);

@@ -10,7 +10,7 @@ enum {
 };
 
 td_code td_http2_create_client(td_allocator *const *allocator, const td_http2_events *events,
-                               td_bytes *output, td_http2 **out_http2, td_error *error) {
+                               td_outbox *output, td_http2 **out_http2, td_error *error) {
   static const td_http2_role client = {
       nghttp2_session_client_new3,
       {{NGHTTP2_SETTINGS_ENABLE_PUSH, false},

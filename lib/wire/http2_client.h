@@ -6,7 +6,7 @@
 
 // As td_http2_create. It offers large windows, so its owner must take all data as it comes.
 TD_MUST_USE td_code td_http2_create_client(td_allocator *const *allocator,
-                                           const td_http2_events *events, td_bytes *output,
+                                           const td_http2_events *events, td_outbox *output,
                                            td_http2 **out_http2, td_error *error);
 
 // Whether the server has said how many streams it takes.

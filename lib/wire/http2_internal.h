@@ -14,7 +14,9 @@ struct td_http2 {
   nghttp2_session *session;
   const td_http2_events *events;
   void *context;
-  td_bytes *output;
+  td_outbox *output;
+  td_stream *lender; // Whose outbox starts with the `loan` bytes that were lent to the output.
+  size_t loan;
   int32_t last_id; // Of the streams that are taken.
   bool is_broken;
   bool is_greeted;  // The peer's first SETTINGS has come.
@@ -44,7 +46,7 @@ typedef struct td_http2_role {
 
 TD_MUST_USE td_code td_http2_create_as(const td_http2_role *role, td_allocator *const *allocator,
                                        const td_http2_events *events, void *context,
-                                       td_bytes *output, td_http2 **out_http2, td_error *error);
+                                       td_outbox *output, td_http2 **out_http2, td_error *error);
 
 // Each allocation is from whatever `*allocator` is at the time.
 nghttp2_mem td_http2_memory(td_allocator *const *allocator);

@@ -1,5 +1,5 @@
-// A stream's data is copied once, from where it lies into the connection's output. Most clients
-// take frames of only 16 KiB, and to lend each to the socket would cost a system call.
+// For a peer that takes large frames, a tensor's data is lent to the socket a frame at a time.
+// Other data is copied into the connection's output, since to lend 16 KiB would cost a system call.
 #include <stdio.h>
 
 #include "base/numbers.h"
@@ -7,8 +7,9 @@
 #include "wire/http2_internal.h"
 
 enum {
-  FRAME_HEADER_SIZE = 9,
-  DATA_FRAME_SIZE = 16 << 10, // The largest that nghttp2 writes.
+  DATA_FRAME_SIZE = 16 << 10, // The largest that every peer takes.
+  SMALLEST_LOAN = 64 << 10,
+  LARGEST_LOAN = 256 << 10, // nghttp2 keeps a buffer for its largest frame, even if it is not used.
   FULL_SIZE = 128 << 10,
 };
 
@@ -65,27 +66,59 @@ static void append(td_bytes *output, td_span bytes) {
   output->size += bytes.size;
 }
 
+// nghttp2 keeps it within the windows, and the peer's limit.
+static ssize_t choose_frame_size(nghttp2_session *session, uint8_t type, int32_t id,
+                                 int32_t connection_window, int32_t stream_window, uint32_t limit,
+                                 void *http2) {
+  (void)type, (void)connection_window, (void)stream_window, (void)http2;
+  const td_stream *stream = nghttp2_session_get_stream_user_data(session, id);
+  bool lends = stream && !stream->is_paused && stream->outbox.lent.size >= SMALLEST_LOAN;
+  return lends && limit >= SMALLEST_LOAN ? LARGEST_LOAN : DATA_FRAME_SIZE;
+}
+
+static bool has_room(const td_http2 *self) {
+  return !self->is_broken && !self->lender && self->output->bytes.size < FULL_SIZE;
+}
+
+static void note_sent(td_http2 *self, td_stream *stream, size_t size) {
+  td_outbox_drop(&stream->outbox, size);
+  self->events->sent(stream);
+}
+
 static int write_data(nghttp2_session *session, nghttp2_frame *frame, const uint8_t *frame_header,
                       size_t size, nghttp2_data_source *source, void *http2) {
   (void)session;
   (void)frame;
   td_http2 *self = http2;
   td_stream *stream = source->ptr;
-  td_bytes *output = self->output;
-  // Ahead of a run of whole frames, grow once.
-  size_t more = size == DATA_FRAME_SIZE ? FULL_SIZE - td_min(output->size, FULL_SIZE) : 0;
-  if (td_bytes_reserve(output, FRAME_HEADER_SIZE + size + more, NULL))
-    return NGHTTP2_ERR_CALLBACK_FAILURE;
-
   td_span spans[TD_OUTBOX_SPANS];
   td_outbox_peek(&stream->outbox, spans);
   size_t own = td_min(size, spans[0].size);
-  append(output, (td_span){frame_header, FRAME_HEADER_SIZE});
+  size_t loan = size - own >= SMALLEST_LOAN ? size - own : 0;
+
+  td_bytes *output = &self->output->bytes;
+  // Ahead of a run of whole frames, grow once.
+  size_t more = size == DATA_FRAME_SIZE ? FULL_SIZE - td_min(output->size, FULL_SIZE) : 0;
+  if (td_bytes_reserve(output, TD_HTTP2_HEADER_SIZE + size - loan + more, NULL))
+    return NGHTTP2_ERR_CALLBACK_FAILURE;
+  append(output, (td_span){frame_header, TD_HTTP2_HEADER_SIZE});
   append(output, (td_span){spans[0].data, own});
-  append(output, (td_span){spans[1].data, size - own});
-  td_outbox_drop(&stream->outbox, size);
-  self->events->sent(stream);
-  return output->size < FULL_SIZE ? 0 : NGHTTP2_ERR_PAUSE;
+  append(output, (td_span){spans[1].data, size - own - loan});
+  note_sent(self, stream, size - loan);
+  if (loan) {
+    self->output->lent = (td_span){spans[1].data, loan};
+    self->lender = stream;
+    self->loan = loan;
+  }
+  return has_room(self) ? 0 : NGHTTP2_ERR_PAUSE;
+}
+
+void td_http2_end_loan(td_http2 *http2, const td_stream *stream) {
+  if (http2->lender != stream) return;
+  td_span rest = http2->output->lent;
+  http2->output->lent = (td_span){0};
+  http2->lender = NULL;
+  if (td_bytes_append(&http2->output->bytes, rest.data, rest.size, NULL)) http2->is_broken = true;
 }
 
 // A peer that has its whole answer is told to send no more of its request.
@@ -101,18 +134,23 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
 
 void td_http2_set_write_callbacks(nghttp2_session_callbacks *callbacks) {
   nghttp2_session_callbacks_set_send_data_callback(callbacks, write_data);
+  nghttp2_session_callbacks_set_data_source_read_length_callback(callbacks, choose_frame_size);
   nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
 }
 
 bool td_http2_write(td_http2 *http2) {
-  while (!http2->is_broken && http2->output->size < FULL_SIZE) {
+  if (http2->lender && http2->output->lent.size == 0) {
+    note_sent(http2, http2->lender, http2->loan);
+    http2->lender = NULL;
+  }
+  while (has_room(http2)) {
     const uint8_t *data;
     ssize_t size = nghttp2_session_mem_send(http2->session, &data);
     if (size == 0) break;
-    if (size < 0 || td_bytes_append(http2->output, data, (size_t)size, NULL))
+    if (size < 0 || td_bytes_append(&http2->output->bytes, data, (size_t)size, NULL))
       http2->is_broken = true;
   }
-  return !http2->is_broken && http2->output->size < FULL_SIZE;
+  return has_room(http2);
 }
 
 nghttp2_data_provider td_http2_body(td_stream *stream) {
@@ -163,5 +201,6 @@ void td_http2_respond(td_http2 *http2, td_stream *stream, const td_http_response
 
 void td_http2_cancel(td_http2 *http2, td_stream *stream) {
   stream->is_paused = true;
+  td_http2_end_loan(http2, stream);
   td_http2_check(http2, nghttp2_submit_rst_stream(http2->session, 0, stream->id, NGHTTP2_CANCEL));
 }

@@ -465,6 +465,31 @@ def test_a_fetch_that_is_not_read_lets_its_bundle_go(impatient, fault):
         assert link.streams[stream].headers.get("grpc-status") != "0"
 
 
+@pytest.mark.parametrize("end", ["reset", "deadline", "half-close"])
+def test_a_large_frame_stays_whole_when_its_call_ends_under_it(daemon, peer, link, end):
+    """The frame is being written from the bundle, whose memory is then used again."""
+    content = bytes(range(251)) * (128 << 10)
+    peer.ask(op(blob(content)))
+    link.put(SettingsFrame(settings={SettingsFrame.MAX_FRAME_SIZE: 4 * MIB}))
+    stream = link.call(
+        store("Fetch"), FETCH_7, {"grpc-timeout": "2S" if end == "deadline" else None}
+    )
+    link.until(lambda: len(link.streams[stream].data) > 64 << 10)
+    peer.ask(request(remove={"name": "7"}))
+    if end == "reset":
+        link.cancel(stream)
+    elif end == "half-close":
+        link.socket.shutdown(socket.SHUT_WR)
+    eventually(lambda: daemon.memory_used() < 2 * MIB)
+    peer.ask(op(blob(bytes(len(content)))))
+    link.drain() if end == "half-close" else link.sync()
+    answer = link.streams[stream]
+    whole = answer.messages()
+    cut = answer.data[sum(5 + len(each) for each in whole) + 16 :]
+    assert content.startswith(b"".join(Reply.FromString(each).data for each in whole))
+    assert cut in content
+
+
 def test_fetches_that_are_not_read_share_their_bundle(daemon, peer):
     peer.ask(op(blob(bytes(16 * MIB))))
     with Connection(daemon.address, window=1) as link:

@@ -381,6 +381,7 @@ void td_exchanges_drain(td_exchanges *exchanges) {
 void td_exchanges_close(td_exchanges *exchanges) {
   for (td_exchange *self = LIST_FIRST(&exchanges->all), *next; self; self = next) {
     next = LIST_NEXT(self, link);
+    td_http2_end_loan(exchanges->http2, &self->stream);
     on_close(&self->stream);
   }
   exchanges->next_check = UINT64_MAX;

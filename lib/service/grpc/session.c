@@ -105,7 +105,7 @@ td_code td_grpc_create(const td_service *service, td_peer *peer, td_session **ou
                         .allocator = allocator};
   td_exchanges_init(&self->exchanges, service, peer);
   td_code code = td_http2_create(&peer->allocator, &td_exchange_events, &self->exchanges,
-                                 &self->session.outbox.bytes, &self->exchanges.http2, error);
+                                 &self->session.outbox, &self->exchanges.http2, error);
   if (code)
     destroy(&self->session);
   else

@@ -166,8 +166,8 @@ td_code td_pull_channel_init(td_channel *channel, const td_service *service,
   TAILQ_INIT(&channel->waiting);
   TAILQ_INIT(&channel->open);
   TAILQ_INIT(&channel->slow);
-  return td_http2_create_client(&channel->allocator, &td_channel_events,
-                                &channel->session.outbox.bytes, &channel->http2, error);
+  return td_http2_create_client(&channel->allocator, &td_channel_events, &channel->session.outbox,
+                                &channel->http2, error);
 }
 
 // The peer owes its greeting.
