@@ -18,12 +18,16 @@ THEIRS = {
         "framework/tensor",
         "framework/tensor_shape",
         "framework/types",
+        "protobuf/cluster",
         "protobuf/remote_tensor_handle",
         "protobuf/tensorflow_server",
     ],
 }
-# It has no descriptor there. Its one method is called in test_worker.py.
-UNDESCRIBED = {"tensorflow.WorkerService.GetStatus"}
+# It has no descriptor there. Its methods are called in test_worker.py and test_scenarios.py.
+UNDESCRIBED = {"tensorflow.WorkerService.GetStatus", "tensorflow.WorkerService.RecvTensor"}
+# We declare a map as its entries, and these messages as bytes. On the wire they are the same.
+ENTRIES = {"Operation.AttrsEntry": "Operation.Attr", "JobDef.TasksEntry": "JobDef.Task"}
+OPAQUE = {".tensorflow.AttrValue", ".tensorflow.FunctionDef", ".tensorflow.FunctionDefLibrary"}
 
 
 def read_varint(data, offset):
@@ -45,16 +49,28 @@ def embedded(library, name):
     return FileDescriptorProto.FromString(library[start:end])
 
 
+def our_name(name):
+    for entry, ours in ENTRIES.items():
+        name = name.replace(entry, ours)
+    return name
+
+
+def type_of(each):
+    if each.type_name in OPAQUE:
+        return each.TYPE_BYTES, ""
+    return each.type, our_name(each.type_name)
+
+
 def types_in(scope, messages, enums):
     for enum in enums:
         for value in enum.value:
             yield f"{scope}.{enum.name}.{value.name}", value.number
     for message in messages:
-        name = f"{scope}.{message.name}"
+        name = our_name(f"{scope}.{message.name}")
         yield name, "message"
         for each in message.field:
             oneof = each.HasField("oneof_index") and message.oneof_decl[each.oneof_index].name
-            yield f"{name}.{each.name}", (each.number, each.label, each.type, each.type_name, oneof)
+            yield f"{name}.{each.name}", (each.number, each.label, *type_of(each), oneof)
         yield from types_in(name, message.nested_type, message.enum_type)
 
 
