@@ -103,9 +103,11 @@ class Report:
             yield f'<rect y="{y}" width="{WIDTH}" height="{ROW_HEIGHT}" fill="#f3f3f3"/>'
         for tick in TICKS:
             x, colour = position(tick), "#000" if tick == 1 else "#ccc"
-            name = {1.0: "tensord", TICKS[-1]: f"{tick}× or more"}.get(tick, f"{tick:g}×")
+            name = {TICKS[0]: f"≤ {tick}×", 1: "tensord", TICKS[-1]: f"≥ {tick}×"}.get(
+                tick, f"{tick:g}×"
+            )
             yield f'<path d="M{x:.1f},{TOP - 9}V{bottom}" stroke="{colour}"/>'
-            yield label(x - 12 * (tick == TICKS[-1]), TOP - 18, name, "middle")
+            yield label(x, TOP - 18, name, "middle")
         for i, row in enumerate(self.rows):
             y = TOP + ROW_HEIGHT * i
             yield label(LEFT - 12, y, row.title, "end")
