@@ -10,7 +10,8 @@
 #include "daemon/connection_internal.h"
 
 enum {
-  TURN_SIZE = 4 << 20, // What one connection may read, and write, before the others have a turn.
+  TURN_SIZE = 1 << 20, // What one connection may read, and write, before the others have a turn.
+  LONE_TURN_SIZE = 4 << 20, // With no others, fewer system calls are worth more.
   // After a large tensor there is likely another, and what we read ahead of its head gets copied.
   READ_AHEAD_SIZE = 4 << 10,
   GRACE_SIZE = 8 << 20,  // More than can have been waiting in a socket when a drain began.
@@ -81,6 +82,11 @@ static bool wants(const td_connection *self, unsigned what) {
   return !self->is_closing && self->session && (td_session_wants(self->session) & what);
 }
 
+static size_t turn_size(const td_connection *self) {
+  bool is_alone = LIST_FIRST(&self->group->open) == self && !LIST_NEXT(self, open_link);
+  return is_alone ? LONE_TURN_SIZE : TURN_SIZE;
+}
+
 // Returns how much the link moved, and closes the connection if it failed for good.
 static size_t moved(td_connection *self, ssize_t result, td_counter *counter) {
   if (result == TD_LINK_BROKEN) close_connection(self);
@@ -108,6 +114,7 @@ static size_t read_shared(td_connection *self) {
 static size_t read_once(td_connection *self) {
   struct iovec parts[2] = {{0}, {self->group->input, sizeof self->group->input}};
   parts[0].iov_base = td_session_window(self->session, &parts[0].iov_len);
+  parts[0].iov_len = td_min(parts[0].iov_len, turn_size(self));
   bool is_large = parts[0].iov_len > sizeof self->group->input / 4;
   if (is_large || self->was_large) parts[1].iov_len = READ_AHEAD_SIZE;
   if (is_large || parts[0].iov_len == 0) self->was_large = is_large;
@@ -124,14 +131,14 @@ static size_t write_once(td_connection *self) {
   td_span spans[TD_OUTBOX_SPANS];
   td_session_output(self->session, spans);
   struct iovec parts[] = {{(void *)spans[0].data, spans[0].size},
-                          {(void *)spans[1].data, td_min(spans[1].size, TURN_SIZE)}};
+                          {(void *)spans[1].data, td_min(spans[1].size, turn_size(self))}};
   size_t size = moved(self, td_link_write(&self->link, parts), &self->peer.meter->bytes_sent);
   if (size > 0) td_session_wrote(self->session, size);
   return size == parts[0].iov_len + parts[1].iov_len ? size : 0;
 }
 
 static void take_turn(td_connection *self, unsigned want, size_t (*move_once)(td_connection *)) {
-  for (size_t total = 0, size = 1; size > 0 && total < TURN_SIZE && wants(self, want);
+  for (size_t total = 0, size = 1; size > 0 && total < turn_size(self) && wants(self, want);
        total += size)
     size = move_once(self);
 }
