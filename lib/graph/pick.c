@@ -62,10 +62,12 @@ void *td_pick_allocate(td_picker *picker, size_t *count, size_t item_size) {
 
 void *td_pick_array(td_picker *picker, td_span message, uint32_t number, size_t item_size,
                     size_t *out_count) {
+  static max_align_t nothing;
   *out_count = 0;
   for (td_span item; td_pick_next(picker, &message, number, &item);)
     ++*out_count;
-  return td_pick_allocate(picker, out_count, item_size);
+  void *items = td_pick_allocate(picker, out_count, item_size);
+  return items ? items : &nothing;
 }
 
 static int compare_entries(const void *a, const void *b) {

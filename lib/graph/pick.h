@@ -33,7 +33,8 @@ const char *td_pick_copy(td_picker *picker, td_span text);
 // Zeroed room for `*count` items. A failure sets that to 0.
 void *td_pick_allocate(td_picker *picker, size_t *count, size_t item_size);
 
-// The same, with an item for each string or message of that number.
+// The same, with an item for each string or message of that number. It is never NULL, so its end
+// may be computed.
 void *td_pick_array(td_picker *picker, td_span message, uint32_t number, size_t item_size,
                     size_t *out_count);
 

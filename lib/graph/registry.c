@@ -169,8 +169,8 @@ bool td_registry_is_plain(const td_registry *registry, const char *op) {
 }
 
 static td_code check_fits(const td_kernel_def *def, td_attrs attrs, td_error *error) {
-  for (const td_type_constraint *at = def->constraints;
-       at < def->constraints + def->constraint_count; at++) {
+  for (size_t index = 0; index < def->constraint_count; index++) {
+    const td_type_constraint *at = &def->constraints[index];
     const td_attr *attr = td_attrs_find(attrs, at->attr);
     if (!attr || attr->kind != TD_ATTR_TYPE)
       return td_fail(error, TD_NOT_FOUND,
