@@ -6,7 +6,12 @@
 #include "base/pool.h"
 #include "service/functions/table.h"
 
-enum { MOST_HEARD = 16 << 10, PATIENCE = 2, PAUSE_MILLISECONDS = 2, HOUR_IN_MILLISECONDS = 3600000 };
+enum {
+  MOST_HEARD = 16 << 10,
+  PATIENCE = 2,
+  PAUSE_MILLISECONDS = 2,
+  HOUR_IN_MILLISECONDS = 3600000
+};
 
 // The peer
 
