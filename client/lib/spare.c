@@ -1,6 +1,6 @@
 #include "client/lib/spare.h"
 
-#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,38 +10,27 @@
 #include "base/numbers.h"
 #include "base/units.h"
 
+// Nobody waits for it, since a fork may have left it busy for good.
 struct td_spare {
-  pthread_mutex_t lock;
-  size_t references; // The client's, and one for each block that is out.
-  bool is_closed;
+  atomic_size_t references; // The client's, and one for each block that is out.
+  atomic_bool is_closed;
+  atomic_bool is_busy;
   td_block kept;
 };
 
-// Gives up a reference, and leaves `block` in place of what was kept.
-static void release(td_spare *spare, td_block block, bool closes) {
-  pthread_mutex_lock(&spare->lock);
-  spare->is_closed |= closes;
-  void *unwanted = block.data;
-  if (closes || !spare->is_closed) {
-    unwanted = spare->kept.data;
-    spare->kept = block;
-  }
-  bool is_last = --spare->references == 0;
-  pthread_mutex_unlock(&spare->lock);
-  free(unwanted);
-  if (!is_last) return;
-  pthread_mutex_destroy(&spare->lock);
-  td_deallocate(NULL, spare, sizeof *spare);
+// Gives what was kept in return for the block; or, if that cannot be done now, the same block.
+static td_block exchange(td_spare *spare, td_block block) {
+  if (atomic_exchange(&spare->is_busy, true)) return block;
+  td_block kept = spare->kept;
+  spare->kept = block;
+  spare->is_busy = false;
+  return kept;
 }
 
-// Takes a reference, and whatever was kept.
-static td_block take(td_spare *spare) {
-  pthread_mutex_lock(&spare->lock);
-  td_block block = {spare->kept.data, spare->kept.capacity, spare};
-  spare->kept = (td_block){0};
-  spare->references++;
-  pthread_mutex_unlock(&spare->lock);
-  return block;
+static void release(td_spare *spare) {
+  if (--spare->references > 0) return;
+  free(spare->kept.data);
+  td_deallocate(NULL, spare, sizeof *spare);
 }
 
 static td_code allocate(td_block *block, size_t alignment, uint64_t size, td_error *error) {
@@ -58,9 +47,11 @@ td_code td_block_init(td_block *block, td_spare **spare, uint64_t size, td_error
   if (!*spare) {
     *spare = td_allocate(NULL, sizeof **spare, error);
     if (!*spare) return TD_RESOURCE_EXHAUSTED;
-    **spare = (td_spare){.lock = PTHREAD_MUTEX_INITIALIZER, .references = 1};
+    **spare = (td_spare){.references = 1};
   }
-  *block = take(*spare);
+  *block = exchange(*spare, (td_block){0});
+  block->home = *spare;
+  block->home->references++;
   if (size <= block->capacity && size >= block->capacity / 2) return TD_OK;
   free(block->data);
   TD_TRY(allocate(block, TD_HUGE_PAGE_SIZE, size, error));
@@ -71,16 +62,20 @@ td_code td_block_init(td_block *block, td_spare **spare, uint64_t size, td_error
 }
 
 void td_block_fini(td_block *block) {
-  if (block->home) {
+  td_spare *home = block->home;
+  if (home && block->data && !home->is_closed) {
     // The kernel may take the pages back if it runs short before they are written again.
-    if (block->data) madvise(block->data, block->capacity, MADV_FREE);
-    release(block->home, *block, false);
-  } else {
-    free(block->data);
+    madvise(block->data, block->capacity, MADV_FREE);
+    *block = exchange(home, *block);
   }
+  free(block->data);
   *block = (td_block){0};
+  if (home) release(home);
 }
 
 void td_spare_close(td_spare *spare) {
-  if (spare) release(spare, (td_block){0}, true);
+  if (!spare) return;
+  spare->is_closed = true;
+  free(exchange(spare, (td_block){0}).data);
+  release(spare);
 }
