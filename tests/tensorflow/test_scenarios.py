@@ -41,7 +41,8 @@ def test_parameter_servers(python, start, tmp_path, count):
 def test_errors_and_functions_across_tasks(python, start, mode, is_streaming):
     daemons = [start("--cpu-devices=2") for _ in range(2)]
     env = os.environ | {"TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": str(is_streaming).lower()}
-    classes = "Failing", "Lacking", "Working"
+    # With asynchronous execution, a failure can hang TensorFlow, against its own server too.
+    classes = ["Working"] if mode == "async" else ["Failing", "Lacking", "Working"]
     run(python, PROGRAMS / "remote_device.py", mode, joined(daemons), *classes, env=env)
     eventually(lambda: [gauges(daemon)["context_sends"] for daemon in daemons] == [0, 0])
 

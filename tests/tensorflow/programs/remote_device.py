@@ -9,11 +9,10 @@ import os
 import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import suppress
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, executor
 from tensorflow.python.framework.ops import pack_eager_tensors
 
 REMOTE, OTHER = (f"/job:worker/replica:0/task:{task}/device:CPU:0" for task in (0, 1))
@@ -36,12 +35,12 @@ class Case(unittest.TestCase):
     def fails(self, kind, cause, work):
         """The error comes by the time that the result is read, and harms nothing older.
 
-        An asynchronous executor keeps its error, and to clear that can crash TensorFlow whatever
-        the server. So there each failure has an executor of its own.
+        Whatever the server, TensorFlow may write its next op to the stream that has failed.
         """
-        scope = context.executor_scope(executor.new_executor(True))
-        with self.assertRaisesRegex(kind, cause), scope if context.is_async() else nullcontext():
+        with self.assertRaisesRegex(kind, cause):
             np.asarray(work())
+        with suppress(kind), tf.device(REMOTE):
+            (self.handle + self.variable).numpy()
         with tf.device(REMOTE):
             equal(self.handle + self.variable, [7, 10])
 
@@ -227,7 +226,6 @@ class Order(unittest.TestCase):
 
 if __name__ == "__main__":
     mode, addresses = sys.argv[1], sys.argv[2].split(",")
-    sys.unraisablehook = lambda _: None  # A failed executor raises its error again when freed.
     tf.config.experimental.set_synchronous_execution(mode == "sync")
     cluster = tf.train.ClusterSpec({"worker": addresses})
     tf.config.experimental_connect_to_cluster(cluster, make_master_device_default=False)
