@@ -31,7 +31,8 @@ class Lost(Exception):
 
 def fail(code, message):
     require("damaged" not in message, message)
-    raise (Lost if code in DOUBTFUL else Refused)(code, message)
+    is_lost = code in DOUBTFUL or "the connection was lost" in message
+    raise (Lost if is_lost else Refused)(code, message)
 
 
 def sight_of(info, data=None):

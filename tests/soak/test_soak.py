@@ -12,7 +12,7 @@ import pytest
 from kinds import Frames
 from model import Entry, Violation, arrays_of
 from soak import Soak, check_flat
-from wire import Peer, blob, send
+from wire import Peer, blob, request, send
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 600))
 SEED = int(os.environ.get("SOAK_SEED", 0))
@@ -81,7 +81,9 @@ def test_the_model_notices(soak, sabotage, complaint):
 def test_growth_is_noticed(soak):
     with Peer(soak.daemon.address) as peer:
         before = soak.footprint(peer)
-        with Peer(soak.daemon.address) as other:
+        # Two, since the one that registered the function may not have been closed yet.
+        with Peer(soak.daemon.address) as other, Peer(soak.daemon.address) as another:
+            another.ask(request(status={}))
             other.ask(send("hidden", "CPU:0", blob(bytes(8 << 20))))
             after = soak.footprint(peer)
     for key, complaint in (
