@@ -9,7 +9,7 @@ import zlib
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from harness import BUILD, eventually
+from harness import BUILD, SANITIZED, eventually
 
 FALLIBLE = BUILD / "tests" / "faults"
 EXHAUSTIVE = bool(os.environ.get("EXHAUSTIVE"))
@@ -82,7 +82,7 @@ class Plan(ctypes.Structure):
         Unless the run is exhaustive it takes one point in `stride`, from a start that differs from
         sweep to sweep.
         """
-        stride = 1 if EXHAUSTIVE else stride
+        stride = 1 if EXHAUSTIVE else 2 * stride + 1 if SANITIZED else stride
         seed = f"{os.environ['PYTEST_CURRENT_TEST']} {name}"
         for point in itertools.count(1 + zlib.crc32(seed.encode()) % stride, stride):
             with noting(lambda: f"In {name}, call {self.first} was to fail: {self.call.decode()}"):

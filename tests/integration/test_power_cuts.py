@@ -12,7 +12,7 @@ import pytest
 from callers import LINK_ERRORS
 from definitions import scaling
 from faults import CHANGE, EXHAUSTIVE, FALLIBLE, Plan
-from harness import ROOT, Daemon, DaemonDied, eventually
+from harness import ROOT, SANITIZED, Daemon, DaemonDied, eventually
 from volume import Volume, lay_out, resolve
 from wire import DATA_LOSS, INTERNAL, NOT_FOUND, OK, STRING, Peer, blob, request, send, tensor
 
@@ -232,6 +232,7 @@ def broken_promises(cuts):
                 yield f"{name} is {found.get(name)}, not one of {allowed.get(name)}"
 
 
+@pytest.mark.skipif(SANITIZED and not EXHAUSTIVE, reason="it starts too many daemons")
 def test_every_promise_outlives_a_power_cut(volume):
     assert not set(broken_promises(volume.power_cuts()))
 

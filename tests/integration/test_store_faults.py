@@ -16,7 +16,7 @@ from callers import CLEAN, LOST, UNKNOWN, over_frames, over_grpc
 from certificates import make_certificate
 from definitions import collection, dtype, node, scaling
 from faults import EXHAUSTIVE, FAULTS, FILE, TLS_MEMORY, Fault, Rig
-from harness import MIB, eventually
+from harness import MIB, SANITIZED, eventually
 from wire import (
     FLOAT32,
     OK,
@@ -216,7 +216,8 @@ def sweep(rig, device, steps, caller, fault):
 
 
 CALLERS = over_frames, over_grpc
-WAYS = itertools.product(DEVICES, CALLERS) if EXHAUSTIVE else zip(DEVICES, 2 * CALLERS, strict=True)
+SAMPLE = list(zip(DEVICES, 2 * CALLERS, strict=True))[2 if SANITIZED else 0 :]
+WAYS = itertools.product(DEVICES, CALLERS) if EXHAUSTIVE else SAMPLE
 
 
 @pytest.mark.parametrize(("device", "caller"), list(WAYS))

@@ -4,13 +4,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/daemon.h"
 #include "tests/support/unit.h"
 
-enum { LARGE = 2 << 20, TIMEOUT_MS = 60000 };
+enum { SIZE = 70000, LARGE = 2 << 20, TIMEOUT_MS = 60000 };
 
 // Placeholder p, and its Neg n.
 #define GRAPH                                                                                      \
@@ -21,7 +22,7 @@ static td_test_daemon server;
 static td_client *witness; // It is used only while nothing fails.
 static uint8_t content[LARGE];
 static const td_view tensors[] = {{"x", TD_FLOAT32, 0, NULL, &(float){2}, 4},
-                                  {"y", TD_UINT8, 1, (int64_t[]){LARGE}, content, LARGE}};
+                                  {"y", TD_UINT8, 1, (int64_t[]){SIZE}, content, SIZE}};
 static const td_fetch fetch_a = {.struct_size = sizeof fetch_a, .name = "a"};
 
 static td_send send_of(const char *name, size_t count) {
@@ -84,19 +85,29 @@ static td_code fetch(td_client *client) {
   return check_and_free(td_client_fetch(client, &fetch_a, &info, &last_error), &info);
 }
 
+// A client keeps a block of this size for its next fetch.
+static td_code fetch_large(td_client *client) {
+  td_fetch request = {.struct_size = sizeof request, .name = "large"};
+  td_bundle_info *info;
+  TD_TRY(td_client_fetch(client, &request, &info, &last_error));
+  assert_true(memcmp(info->tensors[0].data, content, LARGE) == 0);
+  td_bundle_info_free(info);
+  return TD_OK;
+}
+
 static td_code map(td_client *client) {
   td_bundle_info *info;
   return check_and_free(td_client_map(client, &fetch_a, &info, &last_error), &info);
 }
 
 static td_code stream(td_client *client) {
-  static uint8_t data[4 + LARGE];
+  static uint8_t data[4 + SIZE];
   td_bundle_info *info;
   memset(data, 0, sizeof data);
   TD_TRY(td_client_fetch_begin(client, &fetch_a, &info, &last_error));
   td_bundle_info_free(info);
   TD_TRY(td_client_fetch_read(client, data, sizeof data, &last_error));
-  assert_true(memcmp(data + 4, content, LARGE) == 0);
+  assert_true(memcmp(data + 4, content, SIZE) == 0);
   return TD_OK;
 }
 
@@ -143,7 +154,7 @@ static size_t count_descriptors(void) {
 
 // Returns whether the bundle "new" was there.
 static bool remove_new(void) {
-  for (uint64_t connections = 2; connections > 1;) {
+  for (uint64_t connections = 2; connections > 1; sched_yield()) {
     td_daemon_status *status;
     assert_ok(td_client_status(witness, &status, &last_error));
     connections = status->connections;
@@ -172,12 +183,13 @@ static void attempt(scene *play, bool makes_new, long kinds) {
 }
 
 static void sweep(long kinds, int errnum, bool lasts) {
-  static scene *const scenes[] = {send, post, copy, import_and_call, fetch, map, stream, describe};
+  static scene *const scenes[] = {send, post,   copy,     import_and_call, fetch,
+                                  map,  stream, describe, fetch_large};
   fault_plan *plan = faults_plan();
   size_t descriptors = count_descriptors();
   long blocks = plan->blocks;
   long struck = 0;
-  for (size_t i = 0; i < TD_COUNT_OF(scenes); i++) {
+  for (size_t i = 0; i < TD_COUNT_OF(scenes) - (kinds != FAULT_MEMORY); i++) {
     plan->first = 0;
     do {
       plan->first++;
@@ -220,6 +232,10 @@ static int setup(void **state) {
   server = td_test_daemon_start((const char *[]){"--shm-dir", folder, "--no-gpu", NULL});
   witness = td_test_daemon_connect(&server);
   td_send request = send_of("a", 2);
+  assert_ok(td_client_send(witness, &request, NULL, &last_error));
+  request.name = "large";
+  request.tensors = &(td_view){"", TD_UINT8, 1, (int64_t[]){LARGE}, content, LARGE};
+  request.count = 1;
   assert_ok(td_client_send(witness, &request, NULL, &last_error));
   remove_new();
   return 0;
