@@ -14,7 +14,7 @@ from pathlib import Path
 CORPUS = Path(__file__).parent / "corpus"
 WORK = Path("build/fuzz")  # What the runs have learnt, and the inputs that failed.
 LIMITS = ["-max_len=4096", "-timeout=30", "-rss_limit_mb=4096"]
-KEPT_SIZE = 24 << 10  # Of a target's inputs in the repository, beside those with a comment.
+KEPT_SIZE = 64 << 10  # Of a target's inputs in the repository, beside those with a comment.
 TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -71,7 +71,7 @@ def edges_by_input(control: str) -> dict[str, set[str]]:
     """Reads the control file of a merge: a count, a count, the paths, and then their findings."""
     lines = control.splitlines()
     paths = lines[2 : 2 + int(lines[0])]
-    findings = (line.split() for line in lines if line.startswith("COV "))
+    findings = (line.split() for line in lines if line.startswith("FT "))
     return {paths[int(index)]: set(edges) for _, index, *edges in findings}
 
 
@@ -79,7 +79,7 @@ def keep(fuzzer: Path, scratch: str) -> bool:
     """Rewrites a corpus with the inputs that reach the most new edges for their size."""
     control, merged = Path(scratch) / "control", Path(scratch) / "merged"
     merged.mkdir()
-    flags = "-set_cover_merge=1", f"-merge_control_file={control}"
+    flags = "-set_cover_merge=1", "-use_counters=0", f"-merge_control_file={control}"
     log = WORK / f"{fuzzer.name}.log"
     if start(fuzzer, scratch, log, *flags, merged, unpack(fuzzer.name)).wait():
         return False
