@@ -110,4 +110,9 @@ __attribute__((constructor)) static void enlist_libraries(void) {
   json_set_alloc_funcs(allocate_for_json, __wrap_free);
   CRYPTO_set_mem_functions(allocate_for_tls, reallocate_for_tls, free_for_tls);
 }
+
+// gcov allocates after this, as it writes its counts, and would crash.
+__attribute__((destructor)) static void stop_failing(void) {
+  faults_plan()->kinds = 0;
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
