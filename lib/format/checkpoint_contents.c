@@ -138,6 +138,8 @@ static td_code read_loaded(td_checkpoint_reader *self, size_t index, uint64_t of
     td_region whole = td_region_whole(&self->views[index]);
     td_tensor_release(self->loaded);
     self->loaded = NULL;
+    // This memory has no budget, so the index alone must not decide how much is taken.
+    TD_TRY(td_kept_check_files(&self->sources[index].kept, error));
     TD_TRY(td_pieces_assemble(&self->sources[index].kept.pieces, &whole, &(td_effort){0}, &tensor,
                               error));
     self->loaded = tensor;

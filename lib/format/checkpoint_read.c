@@ -120,6 +120,13 @@ uint64_t td_kept_size(const td_kept *kept, size_t piece) {
   return kept->pieces.dtype == TD_STRING ? size - td_min(size, sizeof(uint32_t)) : size;
 }
 
+td_code td_kept_check_files(const td_kept *kept, td_error *error) {
+  for (size_t i = 0; i < kept->pieces.count; i++) {
+    if (kept->entries[i].size > 0) TD_TRY(open_file(kept->checkpoint, &kept->entries[i], error));
+  }
+  return TD_OK;
+}
+
 static td_code find_slice(const td_index *index, td_span name, const td_region *region,
                           td_arena *arena, td_entry *out_entry, td_error *error) {
   td_span key;

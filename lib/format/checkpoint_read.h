@@ -31,6 +31,9 @@ typedef struct td_kept {
 TD_MUST_USE td_code td_checkpoint_describe(td_checkpoint *checkpoint, const td_row *row,
                                            td_arena *arena, td_kept *out_kept, td_error *error);
 
+// Fails with TD_DATA_LOSS unless the data files are long enough for all its pieces.
+TD_MUST_USE td_code td_kept_check_files(const td_kept *kept, td_error *error);
+
 // The size of a piece's data as a tensor has it.
 uint64_t td_kept_size(const td_kept *kept, size_t piece);
 
