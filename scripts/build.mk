@@ -4,8 +4,12 @@ PYTHON_SOURCES = $(wildcard examples/*.py scripts/*.py tests/bench/*.py tests/be
   $(wildcard client/python/*.py tests/fuzz/*.py) client/python/tensord
 LINT_TOOLS := $(VENV)/lint-requirements.installed
 
-.PHONY: lint lint-format lint-layers lint-python format
+.PHONY: lint lint-format lint-layers lint-python format test-setup
 lint: lint-format lint-layers lint-python $(C_SOURCES:%.c=build/tidy/%.ok)
+
+# What the goals of the tests and of lint share, so that they can then run at the same time.
+test-setup: all examples python $(call objects,$(C_SOURCES)) $(DOUBLES) $(PLUGINS) $(LINT_TOOLS) \
+  $(VENV)/requirements.installed
 
 lint-format: | packages
 	@clang-format --dry-run --Werror $(C_SOURCES) $(C_HEADERS)
