@@ -8,8 +8,8 @@ LINT_TOOLS := $(VENV)/lint-requirements.installed
 lint: lint-format lint-layers lint-python $(C_SOURCES:%.c=build/tidy/%.ok)
 
 # What the goals of the tests and of lint share, so that they can then run at the same time.
-test-setup: all examples python $(call objects,$(C_SOURCES)) $(DOUBLES) $(PLUGINS) $(LINT_TOOLS) \
-  $(VENV)/requirements.installed
+test-setup: $(VENV)/requirements.installed $(LINT_TOOLS) all examples python $(DOUBLES) $(PLUGINS) \
+  $(call objects,$(C_SOURCES))
 
 lint-format: | packages
 	@clang-format --dry-run --Werror $(C_SOURCES) $(C_HEADERS)
@@ -22,9 +22,13 @@ lint-python: $(LINT_TOOLS) $(VENV)/requirements.installed
 	$(VENV)/bin/ruff format --quiet --check
 	$(VENV)/bin/mypy $(PYTHON_SOURCES)
 
+# How far the analyzer explores one function. Its own 225000 takes over twice as long.
+ANALYZER_NODES ?= 50000
+
 # The object stands for the file and every header that it includes.
 build/tidy/%.ok: $(BUILD)/obj/%.o .clang-tidy
-	$(call say,TIDY) clang-tidy --quiet $*.c -- $(TD_CPPFLAGS) -fno-caret-diagnostics && touch $@
+	$(call say,TIDY) clang-tidy --quiet $*.c -- $(TD_CPPFLAGS) -fno-caret-diagnostics \
+	  -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES) && touch $@
 
 # The suites run one after another, since some tests time out on a crowded machine.
 .PHONY: coverage

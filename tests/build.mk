@@ -65,11 +65,16 @@ bench: $(BUILD)/tests/bench/bench $(BUILD)/tests/bench/loopback.pem $(BUILD)/bin
 TENSORFLOW := build/tensorflow
 ISOLATED := tests/tensorflow/isolated.sh
 
+# $(call compile_imports,ENVIRONMENT,MODULES). pip would compile ten times as much, and the tests
+# write no bytecode.
+compile_imports = env -u PYTHONDONTWRITEBYTECODE $(1)/bin/python -c 'import $(2)' 2>/dev/null
+
 # tf-keras would bring the full tensorflow package, on top of tensorflow-cpu.
 $(TENSORFLOW)/installed: tests/tensorflow-requirements.txt tests/keras-requirements.txt | packages
 	$(call say,PIP) python3 -m venv $(@D) && \
 	  $(@D)/bin/pip install --quiet --no-compile --requirement $< && \
-	  $(@D)/bin/pip install --quiet --no-compile --no-deps --requirement $(word 2,$^) && touch $@
+	  $(@D)/bin/pip install --quiet --no-compile --no-deps --requirement $(word 2,$^) && \
+	  $(call compile_imports,$(@D),tensorflow$(comma) tf_keras) && touch $@
 
 bench-grpc: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 tests/bench/beside_tensorflow.py $< $(TENSORFLOW)/bin/python $(BENCH)
@@ -92,5 +97,6 @@ $(BUILD)/tests/tensorflow/list_ops: $(BUILD)/obj/tests/tensorflow/list_ops.o $(C
 	$(call say,LD) $(LINK) $^ $(CORE_LIBS) -o $@
 
 test-tensorflow: $(BUILD)/tests/tensorflow/list_ops $(PLUGINS)
+test-tensorflow: PYTEST_FLAGS ?= --numprocesses=2 --dist=loadfile
 test-tensorflow: all $(VENV)/requirements.installed $(TENSORFLOW)/installed
 	@$(ISOLATED) env $(RUN_INTEGRATION_TESTS) -o pythonpath=tests/integration tests/tensorflow

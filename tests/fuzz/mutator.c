@@ -36,6 +36,7 @@ static bool choose(td_span message, uint64_t *seed, choice *out_choice) {
 static void mutate_blindly(td_span old, td_bytes *out) {
   size_t capacity = old.size + MAX_GROWTH;
   uint8_t *copy = malloc(capacity);
+  if (!copy) abort();
   if (old.data) memcpy(copy, old.data, old.size);
   append(out, copy, LLVMFuzzerMutate(copy, old.size, capacity));
   free(copy);

@@ -356,7 +356,9 @@ def test_a_stop_ends_the_calls_that_are_running_and_stores_nothing(start):
     daemon = start("--state-dir=state", "--no-gpu", "--stop-timeout=1h")
     with Peer(daemon.address) as peer, Client(daemon.address) as client:
         prepare_to_spin(peer)
+        client.names()
         future = client.store.Call.future(SPIN)
+        client.names()  # The call has arrived, since it came first on the same connection.
         await_threads(daemon, busy=True)
         peer.write(request(call=SPIN) + call("Neg", "x"))
         daemon.stop()

@@ -40,7 +40,8 @@ CREATE_FRAMEWORKS = $(if $(shell command -v micromamba), \
 
 $(FRAMEWORKS)/installed: tests/frameworks-requirements.txt | packages
 	$(call say,PIP) rm -rf $(@D) && $(CREATE_FRAMEWORKS) && \
-	  $(@D)/bin/pip install --quiet --no-compile --root-user-action=ignore --requirement $< && touch $@
+	  $(@D)/bin/pip install --quiet --no-compile --root-user-action=ignore --requirement $< && \
+	  $(call compile_imports,$(@D),torch$(comma) jax) && touch $@
 
 test-frameworks: python $(FRAMEWORKS)/installed
 	@$(call test_package,$(FRAMEWORKS)/bin/python,$(BUILD)/python,tests/frameworks) $(PYTEST_FLAGS)
