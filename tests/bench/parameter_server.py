@@ -50,10 +50,13 @@ def table_batch() -> Any:
     return tf.random.uniform([BATCH, IDS], 0, ROWS, "int32")
 
 
+# tf-keras's SGD visits every row of a table at each step, and its Adagrad only those of the batch.
+TABLE = table_layers, table_batch
 MODELS = {
     "dense": Model("dense, 50 MB, SGD", dense_layers, dense_batch, keras.optimizers.SGD),
     "adam": Model("dense, 50 MB, Adam", dense_layers, dense_batch, keras.optimizers.Adam),
-    "table": Model("a million rows of 64, SGD", table_layers, table_batch, keras.optimizers.SGD),
+    "table": Model("a million rows of 64, SGD", *TABLE, keras.optimizers.SGD),
+    "sparse": Model("a million rows of 64, Adagrad", *TABLE, keras.optimizers.Adagrad),
 }
 
 
@@ -112,7 +115,7 @@ def measure(model: Model, worker: Task, ps: list[Task], options: argparse.Namesp
         f"tensord {ours:.1f} MiB, which is {ours / theirs:.1%}",
         flush=True,
     )
-    if model is MODELS["table"] and options.steps:
+    if model is MODELS["sparse"] and options.steps:
         watch_memory(sides[1], options.steps)
 
 
