@@ -4,6 +4,7 @@
 
 #include "base/allocator.h"
 #include "base/numbers.h"
+#include "base/poison.h"
 
 // For a multiple of TD_ALIGNMENT the system's allocator would take its slow way.
 enum { FIRST_CHUNK_SIZE = 1008, LARGEST_CHUNK_SIZE = 1 << 20 };
@@ -13,6 +14,11 @@ struct td_arena_chunk {
   size_t size; // With this header.
 };
 
+static void empty_newest(td_arena *arena) {
+  arena->used = sizeof(struct td_arena_chunk);
+  TD_POISON(arena->chunk + 1, arena->chunk->size - arena->used);
+}
+
 static bool add_chunk(td_arena *arena, uint64_t needed, td_error *error) {
   uint64_t usual =
       arena->chunk ? td_min(arena->chunk->size * 2, LARGEST_CHUNK_SIZE) : FIRST_CHUNK_SIZE;
@@ -21,16 +27,18 @@ static bool add_chunk(td_arena *arena, uint64_t needed, td_error *error) {
   if (!added) return false;
   *added = (struct td_arena_chunk){.older = arena->chunk, .size = size};
   arena->chunk = added;
-  arena->used = sizeof(struct td_arena_chunk);
+  empty_newest(arena);
   return true;
 }
 
 void *td_arena_allocate(td_arena *arena, uint64_t count, size_t item_size, td_error *error) {
-  uint64_t size = td_round_up(td_multiply(count, item_size), sizeof(uint64_t));
+  uint64_t wanted = td_multiply(count, item_size);
+  uint64_t size = td_round_up(td_add(wanted, TD_RED_ZONE), sizeof(uint64_t));
   bool fits = arena->chunk && size <= arena->chunk->size - arena->used;
   if (!fits && !add_chunk(arena, size, error)) return NULL;
   void *memory = (char *)arena->chunk + arena->used;
   arena->used += size;
+  TD_UNPOISON(memory, wanted);
   return memory;
 }
 
@@ -44,13 +52,14 @@ void *td_arena_copy(td_arena *arena, const void *data, size_t size, td_error *er
 
 void td_arena_clear(td_arena *arena) {
   if (arena->chunk && arena->chunk->size > FIRST_CHUNK_SIZE) td_arena_fini(arena);
-  arena->used = sizeof(struct td_arena_chunk);
+  if (arena->chunk) empty_newest(arena);
 }
 
 void td_arena_fini(td_arena *arena) {
   while (arena->chunk) {
     struct td_arena_chunk *newest = arena->chunk;
     arena->chunk = newest->older;
+    TD_UNPOISON(newest, newest->size);
     td_deallocate(arena->allocator, newest, newest->size);
   }
 }

@@ -8,6 +8,7 @@
 #include "base/allocator.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/poison.h"
 #include "base/units.h"
 
 enum {

@@ -4,23 +4,6 @@
 
 #include <stddef.h>
 
-// Clang has its own way to say that AddressSanitizer is on.
-#ifdef __has_feature
-#define TD_HAS_FEATURE(name) __has_feature(name)
-#else
-#define TD_HAS_FEATURE(name) 0
-#endif
-
-// The pool recycles memory out of AddressSanitizer's sight, so it says what may be touched.
-#if defined(__SANITIZE_ADDRESS__) || TD_HAS_FEATURE(address_sanitizer)
-#include <sanitizer/asan_interface.h>
-#define TD_POISON(memory, size) __asan_poison_memory_region(memory, size)
-#define TD_UNPOISON(memory, size) __asan_unpoison_memory_region(memory, size)
-#else
-#define TD_POISON(memory, size) ((void)(memory), (void)(size))
-#define TD_UNPOISON(memory, size) ((void)(memory), (void)(size))
-#endif
-
 // Classes go up by 16 bytes to 256, and from there in eight steps to each doubling. A size that is
 // a multiple of 64 falls in a class that is one too.
 enum { TD_SIZE_CLASSES = 16 + 8 * (64 - 8) };

@@ -3,6 +3,7 @@
 #include <stdalign.h>
 
 #include "base/allocator.h"
+#include "base/poison.h"
 
 struct free_slot {
   struct free_slot *next;
