@@ -28,6 +28,10 @@ typedef td_code td_bundle_adopter(void *context, td_bundle *bundle, td_error *er
 TD_MUST_USE td_code td_file_device_recover(td_device *device, td_bundle_adopter *adopt,
                                            void *context, td_error *error);
 
+// Marks the bundle as damaged and sets its file aside. `cause` says what is wrong with the file,
+// and becomes the whole report.
+td_code td_file_condemn(const td_bundle *bundle, td_error *cause);
+
 // Durably removes the files of the sound bundles, which must all have been released.
 TD_MUST_USE td_code td_file_device_clear(td_device *device, td_error *error);
 

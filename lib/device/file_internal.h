@@ -55,10 +55,6 @@ static inline const td_folder *td_file_folder(const td_file *file) {
   return file->is_set_aside ? &td_file_device_of(file)->damaged : &td_file_device_of(file)->folder;
 }
 
-// Marks the bundle as damaged and sets its file aside. `cause` says what is wrong with the file,
-// and becomes the whole report.
-td_code td_file_condemn(const td_bundle *bundle, td_error *cause);
-
 // The device's `read` and `check`.
 td_code td_file_read(const td_bundle *bundle, uint64_t offset, void *data, size_t size,
                      td_error *error);

@@ -9,6 +9,7 @@
 #include "format/stored.h"
 #include "tensor/content.h"
 #include "tensor/tensor.h"
+#include "tensor/view.h"
 
 enum { LEAST_TO_WRITE_BEHIND = 4 * TD_CHUNK_SIZE };
 
@@ -68,25 +69,6 @@ td_code td_bundle_read(const td_bundle *bundle, size_t index, uint64_t offset, v
   return TD_OK;
 }
 
-// Kernels trust a tensor's content, and what is on SHM or a GPU has no checksum to vouch for it.
-td_code td_bundle_load(const td_bundle *bundle, size_t index, td_allocator *allocator,
-                       td_tensor **out_tensor, td_error *error) {
-  if (!bundle->storage) {
-    *out_tensor = td_tensor_retain(bundle->slots[index].tensor);
-    return TD_OK;
-  }
-  td_view view = td_bundle_view(bundle, index);
-  if (view.size == 0) return td_tensor_adopt(allocator, &view, NULL, out_tensor, error);
-  void *data = td_data_allocate(allocator, view.size, error);
-  if (!data) return TD_RESOURCE_EXHAUSTED;
-  view.data = data;
-  td_code code = td_bundle_read(bundle, index, 0, data, view.size, error);
-  if (code == TD_OK && td_content_check_all(&view, error)) code = TD_DATA_LOSS;
-  if (code == TD_OK) return td_tensor_adopt(allocator, &view, data, out_tensor, error);
-  td_data_deallocate(allocator, data, view.size);
-  return code;
-}
-
 // Reads a bundle's stream in order. From a device it takes a chunk at a time, however small the
 // tensors, since each read may have a whole block to check.
 struct download {
@@ -121,22 +103,37 @@ static td_code download(struct download *self, uint8_t *data, size_t size, td_er
   return TD_OK;
 }
 
-static td_code load_tensor(struct download *from, const td_view *view, td_allocator *allocator,
-                           td_tensor **out_tensor, td_error *error) {
-  void *data = view->size ? td_data_allocate(allocator, view->size, error) : NULL;
-  if (view->size && !data) return TD_RESOURCE_EXHAUSTED;
-  td_code code = download(from, data, view->size, error);
-  if (code == TD_OK) return td_tensor_adopt(allocator, view, data, out_tensor, error);
-  td_data_deallocate(allocator, data, view->size);
+// Kernels trust a tensor's content, and what has been on SHM or a GPU has no checksum to vouch for
+// it. With no download under way, it reads just this tensor.
+static td_code load_tensor(const td_bundle *bundle, size_t index, struct download *from,
+                           td_allocator *allocator, td_tensor **out_tensor, td_error *error) {
+  if (!bundle->storage) {
+    *out_tensor = td_tensor_retain(bundle->slots[index].tensor);
+    return TD_OK;
+  }
+  td_view view = td_bundle_view(bundle, index);
+  if (view.size == 0) return td_tensor_adopt(allocator, &view, NULL, out_tensor, error);
+  void *data = td_data_allocate(allocator, view.size, error);
+  if (!data) return TD_RESOURCE_EXHAUSTED;
+  view.data = data;
+  td_code code = from ? download(from, data, view.size, error)
+                      : td_bundle_read(bundle, index, 0, data, view.size, error);
+  if (code == TD_OK && td_content_check_all(&view, error))
+    code = td_wrap(error, TD_DATA_LOSS, "%s", td_tensor_label(view.name, index).text);
+  if (code == TD_OK) return td_tensor_adopt(allocator, &view, data, out_tensor, error);
+  td_data_deallocate(allocator, data, view.size);
   return code;
 }
 
+td_code td_bundle_load(const td_bundle *bundle, size_t index, td_allocator *allocator,
+                       td_tensor **out_tensor, td_error *error) {
+  return load_tensor(bundle, index, NULL, allocator, out_tensor, error);
+}
+
 static td_code copy_to_host(struct download *from, td_bundle *copy, td_error *error) {
-  const td_bundle *source = from->source;
-  for (size_t i = 0; i < source->count; i++) {
-    td_view view = td_bundle_view(source, i);
-    td_tensor *tensor = source->storage ? NULL : td_tensor_retain(source->slots[i].tensor);
-    if (!tensor) TD_TRY(load_tensor(from, &view, copy->allocator, &tensor, error));
+  for (size_t i = 0; i < copy->count; i++) {
+    td_tensor *tensor;
+    TD_TRY(load_tensor(from->source, i, from, copy->allocator, &tensor, error));
     td_bundle_fill_slot(copy, i, tensor);
   }
   return TD_OK;

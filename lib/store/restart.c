@@ -28,7 +28,12 @@ static td_code restore(void *context, td_bundle *saved, td_error *error) {
   td_bundle *bundle;
   td_code code =
       td_bundle_copy(saved, store->devices.items[index], td_bundle_name(saved), &bundle, error);
-  if (code == TD_DATA_LOSS) return td_store_adopt(store, saved, error);
+  if (code == TD_DATA_LOSS) {
+    // Bad content under good checksums is not yet set aside, and would go with the sound files.
+    td_error cause = {"a tensor's content is not valid"};
+    td_file_condemn(saved, &cause);
+    return td_store_adopt(store, saved, error);
+  }
   TD_TRY(code);
   bundle->version = saved->version;
   code = td_store_adopt(store, bundle, error);

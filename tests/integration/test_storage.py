@@ -17,6 +17,7 @@ import safetensors.numpy
 import xxhash
 from harness import MIB, ROOT, SANITIZED, TENSORD, eventually, run
 from wire import (
+    BOOL,
     DATA,
     DATA_LOSS,
     FLOAT32,
@@ -266,6 +267,32 @@ def test_a_flipped_bit_on_disk_is_never_served(daemon, peer, first):
     peer.ask(send("a", "DISK:0", blob(b"again")))
     assert peer.fetch("a")[1] == b"again"
     assert len(list(Path("state/disk/damaged").iterdir())) == 1
+
+
+@pytest.mark.parametrize("way", [["CPU:0"], ["DISK:0", "CPU:0"]], ids=["direct", "by DISK"])
+@pytest.mark.parametrize("dtype, content", [(STRING, b"\1a"), (BOOL, b"\1\0")])
+def test_content_that_was_spoilt_on_shm_never_reaches_a_kernel(daemon, peer, way, dtype, content):
+    shape = [1] if dtype == STRING else [2]
+    peer.ask(send("a", "SHM:0", tensor(dtype, shape, tensor_content=content)))
+    overwrite(daemon.json("stat", "a")["path"], -2, b"\x7f")
+    for device in way[:-1]:
+        daemon.ctl("mv", "a", "--device", device)
+    daemon.ctl("call", "Identity", "--arg", "a", "--into", "b", status=8)
+    assert "tensor 0" in daemon.ctl("cp", "a", "b", "--device", way[-1], status=8).stderr
+    assert [row["name"] for row in daemon.json("ls")] == ["a"]
+
+
+def test_a_saved_bundle_with_bad_content_under_good_checksums_is_kept(start_with_devices):
+    daemon = start_with_devices()
+    with Peer(daemon.address) as peer:
+        peer.ask(send("a", "SHM:0", tensor(STRING, [1], tensor_content=b"\1a")))
+    overwrite(daemon.json("stat", "a")["path"], -2, b"\x7f")
+    daemon.ctl("mv", "a", "--device", "DISK:0")
+    path = Path(daemon.json("stat", "a")["path"])
+    daemon.stop()
+    path.rename(Path("state/cpu-0", path.name))
+    start_with_devices().ctl("stat", "a", status=8)
+    assert [kept.name for kept in Path("state/cpu-0/damaged").iterdir()] == [path.name]
 
 
 def test_a_damaged_saved_bundle_is_reported_and_kept(start_with_devices):
