@@ -30,8 +30,9 @@ WHEEL := build/wheel
 wheel: $(WHEEL)/built
 	@ls $(WHEEL)/*.whl
 
-$(WHEEL)/built: $(PYTHON_FILES) pyproject.toml client/python/build_hook.py client/python/README.md \
+$(WHEEL)/built: $(PYTHON_FILES) pyproject.toml $(wildcard client/python/*.py) client/python/README.md \
     $(VENV)/wheel-requirements.installed
 	$(call say,WHEEL) rm -rf $(@D) && export PATH='$(abspath $(VENV))/bin':"$$PATH" && \
 	  pip wheel --quiet --no-deps --wheel-dir $(@D)/local . && \
-	  { auditwheel repair --wheel-dir $(@D) $(@D)/local/*.whl 2>$(@D)/log || ! cat $(@D)/log; } && touch $@
+	  { auditwheel repair --wheel-dir $(@D) $(@D)/local/*.whl 2>$(@D)/log || ! cat $(@D)/log; } && \
+	  python client/python/add_licences.py $(@D)/*.whl && touch $@

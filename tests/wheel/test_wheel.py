@@ -1,5 +1,8 @@
 """Installing the package, and what it must not clash with."""
 
+import base64
+import csv
+import hashlib
 import os
 import re
 import sys
@@ -50,6 +53,24 @@ def test_the_wheel_needs_only_libraries_that_every_linux_has():
         found = re.findall(r"(\S+) => (\S+)", run("ldd", package / binary).stdout.decode())
         outside = {name for name, path in found if not path.startswith(str(package))}
         assert {"libc.so.6"} <= outside <= {"libc.so.6", "libm.so.6", "libz.so.1"}
+
+
+def test_the_wheel_has_the_terms_of_the_libraries_in_it():
+    (wheel,) = BUILD.glob("wheel/*.whl")
+    (folder,) = BUILD.glob("wheel/site/*.dist-info/licenses/bundled")
+    for source in "openssl", "libuv1", "systemd", "libgpg-error", "nanopb", "xxhash", "libbsd":
+        assert f"\n{source}=" in (folder / "README").read_text()
+        assert "Copyright" in (folder / f"{source}.copyright").read_text()
+    assert "LESSER GENERAL PUBLIC" in (folder / "common-licenses/LGPL-2.1").read_text()
+
+    # pip does not check the record, but stricter installers do.
+    with zipfile.ZipFile(wheel) as archive:
+        *rows, (record, _, _) = csv.reader((folder.parents[1] / "RECORD").read_text().splitlines())
+        assert [row[0] for row in rows] + [record] == archive.namelist()
+        for name, digest, size in rows:
+            data = archive.read(name)
+            assert base64.urlsafe_b64decode(digest[7:] + "=") == hashlib.sha256(data).digest()
+            assert int(size) == len(data)
 
 
 def test_the_extension_exports_one_symbol():
