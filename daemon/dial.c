@@ -18,7 +18,7 @@ struct attempt {
   td_link link;
 };
 
-struct td_dial {
+struct td_dialer {
   td_daemon *daemon;
   td_dial_request request; // `done` is NULL once it is over.
   int references;          // The timer, and the look-up under way.
@@ -35,11 +35,11 @@ struct td_dial {
   td_error cause;
 };
 
-static void try_next(td_dial *self);
+static void try_next(td_dialer *self);
 
 // Ending
 
-static void release(td_dial *self) {
+static void release(td_dialer *self) {
   if (--self->references == 0) td_deallocate(NULL, self, sizeof *self);
 }
 
@@ -51,21 +51,21 @@ static void on_poll_closed(uv_handle_t *poll) {
   td_deallocate(NULL, poll, sizeof(struct attempt));
 }
 
-static td_link end_attempt(td_dial *self) {
+static td_link end_attempt(td_dialer *self) {
   struct attempt *attempt = self->attempt;
   self->attempt = NULL;
   uv_close((uv_handle_t *)&attempt->poll, on_poll_closed);
   return attempt->link;
 }
 
-void td_dial_abandon(td_dial *dial) {
+void td_dial_abandon(td_dialer *dial) {
   dial->request.done = NULL;
   if (dial->is_looking_up) uv_cancel((uv_req_t *)&dial->lookup);
   if (dial->attempt) close(end_attempt(dial).socket);
   uv_close((uv_handle_t *)&dial->timer, on_timer_closed);
 }
 
-static void finish(td_dial *self, td_code code, td_link link) {
+static void finish(td_dialer *self, td_code code, td_link link) {
   td_dial_request request = self->request;
   td_dial_abandon(self);
   request.done(request.subject, code, link, &self->cause);
@@ -74,13 +74,13 @@ static void finish(td_dial *self, td_code code, td_link link) {
 // Connecting
 
 // Only a peer's own absence is TD_UNAVAILABLE, which has TensorFlow give it up.
-static void note_failure(td_dial *self, const td_link *link, int errnum) {
+static void note_failure(td_dialer *self, const td_link *link, int errnum) {
   bool is_ours = errnum == EMFILE || errnum == ENFILE || errnum == ENOMEM || errnum == ENOBUFS;
   td_error_set_errno(&self->cause, errnum, "cannot connect to %s", td_link_name(link).text);
   self->code = is_ours ? TD_RESOURCE_EXHAUSTED : TD_UNAVAILABLE;
 }
 
-static void give_up_attempt(td_dial *self, int errnum) {
+static void give_up_attempt(td_dialer *self, int errnum) {
   td_link link = end_attempt(self);
   note_failure(self, &link, errnum);
   td_link_fini(&link);
@@ -89,7 +89,7 @@ static void give_up_attempt(td_dial *self, int errnum) {
 
 static void on_connected(uv_poll_t *poll, int status, int events) {
   (void)events;
-  td_dial *self = poll->data;
+  td_dialer *self = poll->data;
   int errnum = 0;
   getsockopt(self->attempt->link.socket, SOL_SOCKET, SO_ERROR, &errnum,
              &(socklen_t){sizeof errnum});
@@ -100,7 +100,7 @@ static void on_connected(uv_poll_t *poll, int status, int events) {
 }
 
 static void on_timeout(uv_timer_t *timer) {
-  td_dial *self = timer->data;
+  td_dialer *self = timer->data;
   if (self->attempt)
     give_up_attempt(self, ETIMEDOUT);
   else
@@ -124,7 +124,7 @@ static int start_connecting(td_link *link) {
   return status == 0 || errno == EINPROGRESS ? 0 : errno;
 }
 
-static bool start_attempt(td_dial *self, td_ip ip) {
+static bool start_attempt(td_dialer *self, td_ip ip) {
   td_link link = {.socket = -1, .ip = ip, .port = self->port};
   struct attempt *attempt = td_allocate(NULL, sizeof *attempt, NULL);
   int errnum = attempt ? start_connecting(&link) : ENOMEM;
@@ -143,7 +143,7 @@ static bool start_attempt(td_dial *self, td_ip ip) {
   return true;
 }
 
-static td_code check(const td_dial *self, td_ip ip, td_error *error) {
+static td_code check(const td_dialer *self, td_ip ip, td_error *error) {
   if (self->request.origin.size == 0 || !td_ip_is_loopback(ip))
     return td_gate_check_callee(&self->daemon->gate, ip, error);
   return td_fail(
@@ -154,7 +154,7 @@ static td_code check(const td_dial *self, td_ip ip, td_error *error) {
 }
 
 // What an allowed address has to tell outranks the refusal of another.
-static void try_next(td_dial *self) {
+static void try_next(td_dialer *self) {
   while (self->next < self->count) {
     td_ip ip = self->ips[self->next++];
     td_code code = check(self, ip, self->code ? NULL : &self->cause);
@@ -181,7 +181,7 @@ static bool is_same_everywhere(const char *host) {
          inet_pton(AF_INET6, host, &unused) == 1;
 }
 
-static void add_address(td_dial *self, td_ip ip) {
+static void add_address(td_dialer *self, td_ip ip) {
   if (self->request.origin.size > 0 && td_ip_is_loopback(ip) && self->loopback_is_origin)
     ip = self->request.origin;
   for (size_t i = 0; i < self->count; i++) {
@@ -191,7 +191,7 @@ static void add_address(td_dial *self, td_ip ip) {
 }
 
 static void on_found(uv_getaddrinfo_t *lookup, int status, struct addrinfo *found) {
-  td_dial *self = lookup->data;
+  td_dialer *self = lookup->data;
   self->is_looking_up = false;
   for (const struct addrinfo *each = found; each; each = each->ai_next) {
     td_ip ip = td_ip_of(each->ai_addr);
@@ -206,19 +206,19 @@ static void on_found(uv_getaddrinfo_t *lookup, int status, struct addrinfo *foun
 }
 
 td_code td_dial_start(td_daemon *daemon, uv_loop_t *loop, const td_dial_request *request,
-                      td_dial **out_dial, td_error *error) {
+                      td_dialer **out_dial, td_error *error) {
   td_address address;
   TD_TRY(td_address_parse(request->address, &address, error));
   if (address.is_unix || address.is_tls)
     return td_fail(error, TD_INVALID_ARGUMENT, "a task's address must be HOST:PORT");
-  td_dial *self = td_allocate(NULL, sizeof *self, error);
+  td_dialer *self = td_allocate(NULL, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
-  *self = (td_dial){.daemon = daemon,
-                    .request = *request,
-                    .references = 2,
-                    .is_looking_up = true,
-                    .loopback_is_origin = is_same_everywhere(address.host),
-                    .port = (uint16_t)strtoul(address.port, NULL, 10)};
+  *self = (td_dialer){.daemon = daemon,
+                      .request = *request,
+                      .references = 2,
+                      .is_looking_up = true,
+                      .loopback_is_origin = is_same_everywhere(address.host),
+                      .port = (uint16_t)strtoul(address.port, NULL, 10)};
   int status = uv_getaddrinfo(loop, &self->lookup, on_found, address.host, NULL,
                               &(struct addrinfo){.ai_socktype = SOCK_STREAM});
   if (status != 0) {

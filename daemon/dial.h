@@ -7,7 +7,7 @@
 
 #include "daemon/daemon.h"
 
-typedef struct td_dial td_dial;
+typedef struct td_dialer td_dialer;
 
 // After a success the link is the callee's. The dial is over.
 typedef void td_dial_callback(void *subject, td_code code, td_link link, const td_error *cause);
@@ -23,10 +23,10 @@ typedef struct td_dial_request {
 
 // Either fails at once, or calls `done` later, exactly once.
 TD_MUST_USE td_code td_dial_start(td_daemon *daemon, uv_loop_t *loop,
-                                  const td_dial_request *request, td_dial **out_dial,
+                                  const td_dial_request *request, td_dialer **out_dial,
                                   td_error *error);
 
 // Ends it with no call of `done`. A look-up that is under way keeps the loop running until it ends.
-void td_dial_abandon(td_dial *dial);
+void td_dial_abandon(td_dialer *dial);
 
 #endif

@@ -10,12 +10,12 @@ enum { MAX_ROUTES = 4096 }; // Of all the loops together.
 
 // It lasts as long as its channel, which is the connection's once there is one.
 typedef struct td_route {
-  td_channel channel;
+  td_pull_channel channel;
   td_routes *group;
   LIST_ENTRY(td_route) link;
-  td_dial *dial; // NULL once that is over.
-  td_ip ip;      // What it connected to.
-  bool is_due;   // Its channel has changed, and is to be resumed.
+  td_dialer *dial; // NULL once that is over.
+  td_ip ip;        // What it connected to.
+  bool is_due;     // Its channel has changed, and is to be resumed.
   td_ip origin;
   uint64_t address_hash;
   char address[];
@@ -25,7 +25,7 @@ static size_t size_of(const char *address) {
   return sizeof(td_route) + strlen(address) + 1;
 }
 
-static void on_destroyed(td_channel *channel) {
+static void on_destroyed(td_pull_channel *channel) {
   td_route *self = (td_route *)channel;
   if (self->dial) td_dial_abandon(self->dial);
   LIST_REMOVE(self, link);
@@ -39,12 +39,12 @@ static void resume(td_route *self) {
   self->is_due = false;
   if (self->channel.peer)
     td_connection_resume(self->channel.peer);
-  else if (td_channel_is_idle(&self->channel))
+  else if (td_pull_channel_is_idle(&self->channel))
     td_session_destroy(&self->channel.session);
 }
 
 static void fail(td_route *self, td_code code, const td_error *cause) {
-  td_channel_fail(&self->channel, code, cause);
+  td_pull_channel_fail(&self->channel, code, cause);
   resume(self);
 }
 
@@ -55,7 +55,7 @@ static td_code take_link(td_route *self, td_link link, td_error *error) {
   td_peer *peer = td_connection_adopt(connections, link, &self->channel.session);
   if (!peer) return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory for a connection");
   self->ip = link.ip;
-  td_channel_connect(&self->channel, peer);
+  td_pull_channel_connect(&self->channel, peer);
   return TD_OK;
 }
 
@@ -87,11 +87,11 @@ static td_code start(td_route *self, td_error *error) {
 }
 
 // All the clients on this host mean the same by an address, and so share its connection.
-static td_ip origin_of(const td_pull *pull) {
+static td_ip origin_of(const td_tensor_pull *pull) {
   return td_ip_is_loopback(pull->request.origin) ? (td_ip){0} : pull->request.origin;
 }
 
-static td_code create(td_routes *group, td_pull *pull, td_route **out_route) {
+static td_code create(td_routes *group, td_tensor_pull *pull, td_route **out_route) {
   const char *address = pull->request.address;
   td_route *self = td_allocate(NULL, size_of(address), &pull->error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
@@ -106,30 +106,30 @@ static td_code create(td_routes *group, td_pull *pull, td_route **out_route) {
   return code;
 }
 
-static bool serves(const td_route *self, const td_pull *pull) {
+static bool serves(const td_route *self, const td_tensor_pull *pull) {
   if (self->address_hash != pull->address_hash) return false;
   td_ip origin = origin_of(pull);
   return strcmp(self->address, pull->request.address) == 0 && origin.size == self->origin.size &&
          memcmp(origin.bytes, self->origin.bytes, origin.size) == 0 &&
-         td_channel_takes_pulls(&self->channel);
+         td_pull_channel_takes_pulls(&self->channel);
 }
 
-static td_code place(td_routes *group, td_pull *pull) {
+static td_code place(td_routes *group, td_tensor_pull *pull) {
   if (pull->is_cancelled) return td_fail_cancelled(&pull->error);
   td_route *route = LIST_FIRST(&group->all);
   while (route && !serves(route, pull))
     route = LIST_NEXT(route, link);
   if (!route) TD_TRY(create(group, pull, &route));
   route->is_due = true;
-  td_channel_add(&route->channel, pull);
+  td_pull_channel_add(&route->channel, pull);
   return TD_OK;
 }
 
-static void take(td_routes *group, td_pull *pull) {
+static void take(td_routes *group, td_tensor_pull *pull) {
   if (pull->channel) {
     if (!pull->is_cancelled) return;
     ((td_route *)pull->channel)->is_due = true;
-    td_channel_cancel(pull);
+    td_pull_channel_cancel(pull);
     return;
   }
   td_code code = place(group, pull);
@@ -163,7 +163,7 @@ void td_routes_run(td_routes *routes) {
   review(routes);
   size_t count = td_inbox_count(routes->inbox);
   if (count == 0) return;
-  for (td_pull *pull; count > 0 && (pull = td_inbox_take(routes->inbox)); count--)
+  for (td_tensor_pull *pull; count > 0 && (pull = td_inbox_take(routes->inbox)); count--)
     take(routes, pull);
   for (td_route *self = LIST_FIRST(&routes->all), *next; self; self = next) {
     next = LIST_NEXT(self, link);
@@ -179,7 +179,7 @@ void td_routes_close(td_routes *routes) {
     next = LIST_NEXT(self, link);
     fail(self, code, &cause);
   }
-  for (td_pull *pull; (pull = td_inbox_take(routes->inbox));) {
+  for (td_tensor_pull *pull; (pull = td_inbox_take(routes->inbox));) {
     if (!pull->channel) td_pull_end(pull, td_fail_stopping(&pull->error));
   }
 }

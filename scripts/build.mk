@@ -16,6 +16,7 @@ lint-format: | packages
 
 lint-layers: | packages
 	python3 scripts/check_layers.py
+	python3 scripts/check_names.py
 
 lint-python: $(LINT_TOOLS) $(VENV)/requirements.installed
 	$(VENV)/bin/ruff check --quiet

@@ -21,7 +21,7 @@ static const struct {
 struct getting {
   td_client *client;
   td_bundle_info *info;
-  td_output output;
+  td_output_file output;
   td_progress progress;
   bool has_fetch_failed;
 };
@@ -71,7 +71,7 @@ static td_code describe_file(td_cli *cli, const td_fetch *fetch, const td_bundle
 
 // What is taken cannot be put back. So first we see that the format and the disk can hold it, and
 // then we take that very version.
-static td_code rehearse(td_cli *cli, td_output *output, td_fetch *fetch, td_format format,
+static td_code rehearse(td_cli *cli, td_output_file *output, td_fetch *fetch, td_format format,
                         td_error *error) {
   td_fetch look = *fetch;
   look.take = false;
@@ -82,7 +82,7 @@ static td_code rehearse(td_cli *cli, td_output *output, td_fetch *fetch, td_form
   td_contents contents;
   td_code code = describe_file(cli, fetch, info, &format, &contents, error);
   if (code == TD_OK) code = td_file_check(format, &contents, error);
-  if (code == TD_OK) code = td_output_reserve(output, info->size, error);
+  if (code == TD_OK) code = td_output_file_reserve(output, info->size, error);
   td_bundle_info_free(info);
   return code;
 }
@@ -107,7 +107,7 @@ static td_code blame_output(const td_cli *cli, td_code code, td_error *error) {
 
 static td_code get(td_cli *cli, struct getting *self, td_fetch *fetch, td_format format,
                    td_error *error) {
-  TD_TRY(blame_output(cli, td_output_open(&self->output, cli->output, error), error));
+  TD_TRY(blame_output(cli, td_output_file_open(&self->output, cli->output, error), error));
   TD_TRY(begin(cli, self, fetch, format, error));
   td_contents contents;
   TD_TRY(describe_file(cli, fetch, self->info, &format, &contents, error));
@@ -115,7 +115,7 @@ static td_code get(td_cli *cli, struct getting *self, td_fetch *fetch, td_format
   td_code code = td_file_write(self->output.fd, format, &contents, pull, self, error);
   td_progress_end(&self->progress);
   if (self->has_fetch_failed) return code;
-  return blame_output(cli, code ? code : td_output_commit(&self->output, error), error);
+  return blame_output(cli, code ? code : td_output_file_commit(&self->output, error), error);
 }
 
 static void confirm(const td_cli *cli, const td_bundle_info *info) {
@@ -140,7 +140,7 @@ static td_code run(td_cli *cli, td_error *error) {
 
   struct getting self = {.client = cli->client};
   td_code code = get(cli, &self, &fetch, format, error);
-  td_output_close(&self.output);
+  td_output_file_close(&self.output);
   if (code && cli->take && self.info) td_error_prefix(error, "the bundle was taken, and is lost");
   if (code == TD_OK && !self.output.is_stdout) confirm(cli, self.info);
   td_bundle_info_free(self.info);

@@ -34,7 +34,7 @@ static void remove_on_signals(const char *path) {
   }
 }
 
-static void open_beside(td_output *output) {
+static void open_beside(td_output_file *output) {
   const char *slash = strrchr(output->path, '/');
   int length = slash ? (int)(slash - output->path) + 1 : 0;
   snprintf(output->temporary, sizeof output->temporary, "%.*s.", length, output->path);
@@ -48,8 +48,8 @@ static void open_beside(td_output *output) {
   output->is_named = output->fd >= 0;
 }
 
-td_code td_output_open(td_output *output, const char *path, td_error *error) {
-  *output = (td_output){.fd = -1};
+td_code td_output_file_open(td_output_file *output, const char *path, td_error *error) {
+  *output = (td_output_file){.fd = -1};
   bool is_stdout = strcmp(path, "-") == 0;
   struct stat status;
   bool exists = !is_stdout && stat(path, &status) == 0;
@@ -74,7 +74,7 @@ td_code td_output_open(td_output *output, const char *path, td_error *error) {
   return TD_OK;
 }
 
-td_code td_output_reserve(td_output *output, uint64_t size, td_error *error) {
+td_code td_output_file_reserve(td_output_file *output, uint64_t size, td_error *error) {
   if (output->is_direct || size == 0) return TD_OK;
   if (ftruncate(output->fd, 0) == 0 &&
       (fallocate(output->fd, 0, 0, (off_t)size) == 0 || errno == EOPNOTSUPP))
@@ -82,7 +82,7 @@ td_code td_output_reserve(td_output *output, uint64_t size, td_error *error) {
   return td_fail_errno(error, errno, "cannot make room for the file");
 }
 
-td_code td_output_commit(td_output *output, td_error *error) {
+td_code td_output_file_commit(td_output_file *output, td_error *error) {
   if (output->is_direct) return TD_OK;
   if (ftruncate(output->fd, lseek(output->fd, 0, SEEK_CUR)) != 0) // More may have been reserved.
     return td_fail_errno(error, errno, "cannot write");
@@ -99,7 +99,7 @@ td_code td_output_commit(td_output *output, td_error *error) {
   return TD_OK;
 }
 
-void td_output_close(td_output *output) {
+void td_output_file_close(td_output_file *output) {
   td_close(output->fd);
   if (output->is_named) unlink(output->temporary);
   doomed = NULL;

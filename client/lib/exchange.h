@@ -7,7 +7,7 @@
 
 // Queues a send. It is called once for each attempt, as is the listener.
 typedef td_code td_speaker(td_client *client, const void *subject, td_error *error);
-typedef td_code td_listener(td_client *client, void *answer, td_error *error);
+typedef td_code td_reply_listener(td_client *client, void *answer, td_error *error);
 
 typedef struct td_exchange {
   // Either a Request's field and its body, or what writes a send.
@@ -17,7 +17,7 @@ typedef struct td_exchange {
   const void *subject;
   bool is_unrepeatable; // It can be written only once.
   int64_t *wait_ms;     // The request's wait, if it can have one. Each attempt gets what is left.
-  td_listener *listen;  // NULL for a post, whose answer is read later.
+  td_reply_listener *listen; // NULL for a post, whose answer is read later.
   void *answer;
 } td_exchange;
 
@@ -31,7 +31,7 @@ TD_MUST_USE td_code td_client_continue(td_client *client, const td_exchange *exc
 bool td_client_may_retry(const td_client *client, td_code code);
 
 // Reads a Reply that has at most a version. `answer` is a uint64_t, or NULL.
-td_listener td_listen_for_version;
+td_reply_listener td_listen_for_version;
 
 // The error for a change that was written whole and not answered. It wraps the cause.
 #define td_fail_unknown(error) td_wrap(error, TD_UNKNOWN, "the outcome is unknown")

@@ -112,8 +112,8 @@ static td_code listen_for_whole(td_client *client, void *answer, td_error *error
   return read_tensors(client, &self->fetch, self->info, error);
 }
 
-static td_code ask(td_client *client, uint32_t kind, td_listener *listen, struct getting *self,
-                   td_error *error) {
+static td_code ask(td_client *client, uint32_t kind, td_reply_listener *listen,
+                   struct getting *self, td_error *error) {
   if (self->fetch.take && kind != tensord_v1_Request_fetch_tag)
     return td_fail(error, TD_INVALID_ARGUMENT, "only a fetch can take");
   td_exchange exchange = {.kind = self->fetch.take ? tensord_v1_Request_take_tag : kind,

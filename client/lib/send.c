@@ -42,8 +42,8 @@ static td_code write_send(td_client *client, const void *send, td_error *error) 
 }
 
 // Writes a send that has none ahead of it, and so may go on another connection.
-static td_code send_alone(td_client *client, const td_send *send, td_listener *listen, void *answer,
-                          td_error *error) {
+static td_code send_alone(td_client *client, const td_send *send, td_reply_listener *listen,
+                          void *answer, td_error *error) {
   td_send known;
   TD_TRY(td_options_copy(send, &known, sizeof known, error));
   td_exchange exchange = {.speak = write_send,

@@ -75,7 +75,7 @@ static td_code write_stream(td_bundle *bundle, uint64_t offset, const void *data
     file->checksums[(offset + done) / TD_BLOCK_SIZE] =
         td_hash(bytes + done, td_min(size - done, TD_BLOCK_SIZE), 0);
   for (size_t done = 0; done < size;) {
-    td_run run = td_placement_run(&file->placement, offset + done, size - done);
+    td_device_run run = td_placement_run(&file->placement, offset + done, size - done);
     TD_TRY(blame_device(file, td_write_fully(file->fd, run.place, bytes + done, run.size, error),
                         error));
     // The disk can start on this while the rest is still arriving.

@@ -76,7 +76,7 @@ struct reading {
 
 static td_code read_raw(struct reading *self, uint64_t offset, uint8_t *data, size_t size) {
   for (size_t done = 0, got; done < size; done += got) {
-    td_run run = td_placement_run(td_placement_of(self->bundle), offset + done, size - done);
+    td_device_run run = td_placement_run(td_placement_of(self->bundle), offset + done, size - done);
     TD_TRY(td_read_fully(self->fd, run.place, data + done, run.size, &got, &self->cause));
     if (got < run.size) return td_fail(&self->cause, TD_DATA_LOSS, "its file is cut short");
   }

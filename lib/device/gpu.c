@@ -139,8 +139,9 @@ static int copy_through(const td_cuda *cuda, struct lane lane, const struct copy
                         size_t start, size_t size) {
   int result = 0;
   for (size_t done = 0; done < size && !result;) {
-    td_run piece = td_placement_run(&copy->allocation->placement, copy->offset + start + done,
-                                    td_min(size - done, copy->from ? PIECE_SIZE : LANE_SIZE));
+    td_device_run piece =
+        td_placement_run(&copy->allocation->placement, copy->offset + start + done,
+                         td_min(size - done, copy->from ? PIECE_SIZE : LANE_SIZE));
     td_gpu_address address = copy->allocation->address + piece.place;
     uint8_t *pinned = lane.pinned + done;
     if (copy->from) memcpy(pinned, copy->from + start + done, piece.size);

@@ -62,7 +62,7 @@ void td_placement_count(td_placement *placement, uint64_t room) {
   placement->room = room;
 }
 
-td_run td_placement_run(const td_placement *placement, uint64_t offset, size_t size) {
+td_device_run td_placement_run(const td_placement *placement, uint64_t offset, size_t size) {
   const uint64_t *starts = placement->starts;
   size_t index = 0;
   for (size_t end = placement->count; end - index > 1;) {
@@ -76,5 +76,5 @@ td_run td_placement_run(const td_placement *placement, uint64_t offset, size_t s
   while (starts[++index] < offset + size && index < placement->count &&
          placement->places[index] == place + (starts[index] - offset)) {
   }
-  return (td_run){place, td_min(size, starts[index] - offset)};
+  return (td_device_run){place, td_min(size, starts[index] - offset)};
 }

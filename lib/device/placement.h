@@ -30,12 +30,12 @@ TD_MUST_USE td_code td_placement_claim(td_placement *placement, uint64_t room, t
 void td_placement_count(td_placement *placement, uint64_t room);
 
 // A part of the stream that is in one piece on the device.
-typedef struct td_run {
+typedef struct td_device_run {
   uint64_t place;
   size_t size;
-} td_run;
+} td_device_run;
 
 // Returns the longest run of at most `size` bytes at `offset`, which is inside the stream.
-td_run td_placement_run(const td_placement *placement, uint64_t offset, size_t size);
+td_device_run td_placement_run(const td_placement *placement, uint64_t offset, size_t size);
 
 #endif

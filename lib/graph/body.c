@@ -170,8 +170,8 @@ static td_code add_edge(struct resolver *self, size_t from, size_t output, size_
       return td_fail(self->error, TD_INVALID_ARGUMENT, "input %zu must be %s, not %s", slot,
                      td_dtype_text(wanted).text, td_dtype_text(given).text);
   }
-  return td_bytes_append(&self->body->edges, &(td_edge){from, output, to, slot}, sizeof(td_edge),
-                         self->error);
+  return td_bytes_append(&self->body->edges, &(td_plan_edge){from, output, to, slot},
+                         sizeof(td_plan_edge), self->error);
 }
 
 // The arguments count as one step.

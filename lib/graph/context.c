@@ -144,7 +144,7 @@ td_code td_kernel_set_output(td_kernel_context *context, size_t index, td_tensor
 bool td_kernel_may_defer(const td_kernel_context *context) {
   const td_step *reader = NULL;
   for (size_t i = 0; i < context->step->edge_count; i++) {
-    const td_edge *edge = &context->step->edges[i];
+    const td_plan_edge *edge = &context->step->edges[i];
     if (edge->output == TD_CONTROL) continue;
     if (reader) return false;
     reader = &context->run->flow.plan->steps[edge->to];

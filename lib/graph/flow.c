@@ -29,7 +29,7 @@ static void offer(td_flow *flow, size_t index, td_tasks *ready) {
 }
 
 // A Merge takes its first live input, and no notice of dead control inputs.
-static void deliver(td_flow *flow, const td_edge *edge, td_tensor *tensor, bool is_dead,
+static void deliver(td_flow *flow, const td_plan_edge *edge, td_tensor *tensor, bool is_dead,
                     td_tasks *ready) {
   td_step_state *state = &flow->steps[edge->to];
   bool is_merge = flow->plan->steps[edge->to].role == TD_ROLE_MERGE;
@@ -46,7 +46,7 @@ static void deliver(td_flow *flow, const td_edge *edge, td_tensor *tensor, bool 
 static void pass_on(td_flow *flow, size_t index, td_tensor *const *outputs, td_tasks *ready) {
   const td_step *step = &flow->plan->steps[index];
   for (size_t i = step->edge_count; i-- > 0;) {
-    const td_edge *edge = &step->edges[i];
+    const td_plan_edge *edge = &step->edges[i];
     td_tensor *tensor = outputs && edge->output != TD_CONTROL ? outputs[edge->output] : NULL;
     deliver(flow, edge, tensor, edge->output == TD_CONTROL ? !outputs : !tensor, ready);
   }

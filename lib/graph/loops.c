@@ -13,7 +13,7 @@ static bool is_enter(const td_step *step) {
   return step->role == TD_ROLE_ENTER || step->role == TD_ROLE_CONSTANT_ENTER;
 }
 
-static bool is_back_edge(const td_plan *plan, const td_edge *edge) {
+static bool is_back_edge(const td_plan *plan, const td_plan_edge *edge) {
   return plan->steps[edge->from].role == TD_ROLE_NEXT_ITERATION &&
          plan->steps[edge->to].role == TD_ROLE_MERGE && edge->output != TD_CONTROL;
 }
@@ -80,7 +80,7 @@ static td_code fail_cycle(const td_plan *plan, const size_t *pending, size_t *ea
 static void count_inputs(td_plan *plan, size_t *pending) {
   for (td_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
     step->frame = UNKNOWN;
-    for (const td_edge *edge = step->edges; edge < step->edges + step->edge_count; edge++)
+    for (const td_plan_edge *edge = step->edges; edge < step->edges + step->edge_count; edge++)
       ++*(is_back_edge(plan, edge) ? &plan->steps[edge->to].back_edge_count : &pending[edge->to]);
   }
 }
@@ -94,7 +94,7 @@ static td_code walk(td_plan *plan, size_t *pending, size_t *order, td_error *err
   for (size_t i = 0, frame = 0; i < reached; i++) {
     const td_step *step = &plan->steps[order[i]];
     TD_TRY(place(plan, order[i], &frame, error));
-    for (const td_edge *edge = step->edges; edge < step->edges + step->edge_count; edge++) {
+    for (const td_plan_edge *edge = step->edges; edge < step->edges + step->edge_count; edge++) {
       td_step *to = &plan->steps[edge->to];
       if (to->frame != UNKNOWN && to->frame != frame)
         return fail_at(to, "its inputs are in different loops", error);

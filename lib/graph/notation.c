@@ -13,24 +13,24 @@
 #include "graph/signature.h"
 #include "tensor/dtype.h"
 
-static void skip_spaces(td_scanner *scanner) {
+static void skip_spaces(td_text_scanner *scanner) {
   while (isspace((unsigned char)*scanner->at))
     scanner->at++;
 }
 
-bool td_scan(td_scanner *scanner, const char *text) {
+bool td_scan(td_text_scanner *scanner, const char *text) {
   skip_spaces(scanner);
   if (!td_starts_with(scanner->at, text)) return false;
   scanner->at += strlen(text);
   return true;
 }
 
-bool td_scan_is_at_end(td_scanner *scanner) {
+bool td_scan_is_at_end(td_text_scanner *scanner) {
   skip_spaces(scanner);
   return *scanner->at == '\0';
 }
 
-td_span td_scan_word(td_scanner *scanner) {
+td_span td_scan_word(td_text_scanner *scanner) {
   skip_spaces(scanner);
   td_span word = {(const uint8_t *)scanner->at, 0};
   while (isalnum(word.data[word.size]) || word.data[word.size] == '_')
@@ -39,12 +39,12 @@ td_span td_scan_word(td_scanner *scanner) {
   return word;
 }
 
-td_code td_scan_fail(td_scanner *scanner, const char *expected) {
+td_code td_scan_fail(td_text_scanner *scanner, const char *expected) {
   return td_fail(scanner->error, TD_INVALID_ARGUMENT, "expected %s at %s", expected,
                  td_scan_is_at_end(scanner) ? "the end" : td_quote(scanner->at).text);
 }
 
-td_code td_scan_expect(td_scanner *scanner, const char *text) {
+td_code td_scan_expect(td_text_scanner *scanner, const char *text) {
   return td_scan(scanner, text) ? TD_OK : td_scan_fail(scanner, td_quote(text).text);
 }
 
@@ -74,7 +74,7 @@ td_dtype td_dtype_of_word(td_span word) {
 }
 
 // With no quotes, it goes up to what could follow it in a list or a signature.
-static td_code scan_string(td_scanner *scanner, td_attr_value *value) {
+static td_code scan_string(td_text_scanner *scanner, td_attr_value *value) {
   bool is_quoted = td_scan(scanner, "'") || td_scan(scanner, "\"");
   const char *quote = !is_quoted ? "" : scanner->at[-1] == '"' ? "\"" : "'";
   size_t size = strcspn(scanner->at, is_quoted ? quote : ",;]} ");
@@ -85,7 +85,7 @@ static td_code scan_string(td_scanner *scanner, td_attr_value *value) {
   return value->string.data ? td_scan_expect(scanner, quote) : TD_RESOURCE_EXHAUSTED;
 }
 
-static td_code scan_int(td_scanner *scanner, td_attr_value *value) {
+static td_code scan_int(td_text_scanner *scanner, td_attr_value *value) {
   char *end;
   errno = 0;
   value->integer = strtoll(scanner->at, &end, 10);
@@ -94,7 +94,7 @@ static td_code scan_int(td_scanner *scanner, td_attr_value *value) {
   return TD_OK;
 }
 
-static td_code scan_float(td_scanner *scanner, td_attr_value *value) {
+static td_code scan_float(td_text_scanner *scanner, td_attr_value *value) {
   // The program's own locale might take a comma for the point.
   locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
   if (!plain) return td_fail(scanner->error, TD_RESOURCE_EXHAUSTED, "out of memory");
@@ -106,21 +106,21 @@ static td_code scan_float(td_scanner *scanner, td_attr_value *value) {
   return TD_OK;
 }
 
-static td_code scan_bool(td_scanner *scanner, td_attr_value *value) {
+static td_code scan_bool(td_text_scanner *scanner, td_attr_value *value) {
   value->boolean = td_scan(scanner, "true") || td_scan(scanner, "True");
   bool is_bool = value->boolean || td_scan(scanner, "false") || td_scan(scanner, "False");
   return is_bool ? TD_OK : td_scan_fail(scanner, "true or false");
 }
 
-static td_code scan_type(td_scanner *scanner, td_attr_value *value) {
-  td_scanner before = *scanner;
+static td_code scan_type(td_text_scanner *scanner, td_attr_value *value) {
+  td_text_scanner before = *scanner;
   td_span word = td_scan_word(scanner);
   value->type = td_dtype_of_word(word);
   return value->type || td_span_is(word, "DT_INVALID") ? TD_OK : td_scan_fail(&before, "a dtype");
 }
 
 // Either `[2, -1]`, or as protobuf's text: `{ dim { size: 2 } }`, `{ unknown_rank: true }`.
-static td_code scan_shape(td_scanner *scanner, td_attr_value *value) {
+static td_code scan_shape(td_text_scanner *scanner, td_attr_value *value) {
   bool is_proto = td_scan(scanner, "{");
   if (!is_proto) TD_TRY(td_scan_expect(scanner, "["));
   *value =
@@ -142,15 +142,15 @@ static td_code scan_shape(td_scanner *scanner, td_attr_value *value) {
   return value->shape.dims ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
-static td_code scan_func(td_scanner *scanner, td_attr_value *value) {
+static td_code scan_func(td_text_scanner *scanner, td_attr_value *value) {
   td_attr_value name;
   TD_TRY(scan_string(scanner, &name));
   *value = (td_attr_value){.func.name = name.string.data};
   return TD_OK;
 }
 
-td_code td_scan_value(td_scanner *scanner, td_attr_kind kind, td_attr_value *out_value) {
-  static td_code (*const scans[TD_ATTR_PLACEHOLDER + 1])(td_scanner *, td_attr_value *) = {
+td_code td_scan_value(td_text_scanner *scanner, td_attr_kind kind, td_attr_value *out_value) {
+  static td_code (*const scans[TD_ATTR_PLACEHOLDER + 1])(td_text_scanner *, td_attr_value *) = {
       [TD_ATTR_STRING] = scan_string, [TD_ATTR_INT] = scan_int,   [TD_ATTR_FLOAT] = scan_float,
       [TD_ATTR_BOOL] = scan_bool,     [TD_ATTR_TYPE] = scan_type, [TD_ATTR_SHAPE] = scan_shape,
       [TD_ATTR_FUNC] = scan_func};
@@ -158,14 +158,14 @@ td_code td_scan_value(td_scanner *scanner, td_attr_kind kind, td_attr_value *out
   return td_fail(scanner->error, TD_INVALID_ARGUMENT, "a tensor cannot be written as text");
 }
 
-static td_attr_value *allocate_list(td_scanner *scanner) {
+static td_attr_value *allocate_list(td_text_scanner *scanner) {
   size_t count = 1;
   for (const char *at = scanner->at; *at; at++)
     count += *at == ',';
   return td_arena_allocate(scanner->arena, count, sizeof(td_attr_value), scanner->error);
 }
 
-td_code td_scan_attr(td_scanner *scanner, const td_attr_def *def, td_attr *out_attr) {
+td_code td_scan_attr(td_text_scanner *scanner, const td_attr_def *def, td_attr *out_attr) {
   td_attr_value *values =
       def->is_list ? allocate_list(scanner)
                    : td_arena_allocate(scanner->arena, 1, sizeof *values, scanner->error);
@@ -181,7 +181,7 @@ td_code td_scan_attr(td_scanner *scanner, const td_attr_def *def, td_attr *out_a
 
 td_code td_attr_parse(const td_attr_def *def, const char *text, td_arena *arena, td_attr *out_attr,
                       td_error *error) {
-  td_scanner scanner = {text, arena, error};
+  td_text_scanner scanner = {text, arena, error};
   td_code code = td_scan_attr(&scanner, def, out_attr);
   if (code == TD_OK && !td_scan_is_at_end(&scanner)) code = td_scan_fail(&scanner, "no more");
   return code ? td_wrap(error, code, "attr %s", td_quote(def->name).text) : TD_OK;

@@ -6,31 +6,33 @@
 #include "base/span.h"
 #include "graph/def.h"
 
-typedef struct td_scanner {
+typedef struct td_text_scanner {
   const char *at;
   td_arena *arena;
   td_error *error;
-} td_scanner;
+} td_text_scanner;
 
 // Takes `text` if it comes next.
-bool td_scan(td_scanner *scanner, const char *text);
+bool td_scan(td_text_scanner *scanner, const char *text);
 
-bool td_scan_is_at_end(td_scanner *scanner);
+bool td_scan_is_at_end(td_text_scanner *scanner);
 
 // Letters, digits and underscores; perhaps none.
-td_span td_scan_word(td_scanner *scanner);
+td_span td_scan_word(td_text_scanner *scanner);
 
 // Fails, saying what should have come next.
-TD_MUST_USE td_code td_scan_fail(td_scanner *scanner, const char *expected);
+TD_MUST_USE td_code td_scan_fail(td_text_scanner *scanner, const char *expected);
 
-TD_MUST_USE td_code td_scan_expect(td_scanner *scanner, const char *text);
+TD_MUST_USE td_code td_scan_expect(td_text_scanner *scanner, const char *text);
 
 // In any of the spellings of td_attr_parse. Returns TD_NO_DTYPE for another word.
 td_dtype td_dtype_of_word(td_span word);
 
-TD_MUST_USE td_code td_scan_value(td_scanner *scanner, td_attr_kind kind, td_attr_value *out_value);
+TD_MUST_USE td_code td_scan_value(td_text_scanner *scanner, td_attr_kind kind,
+                                  td_attr_value *out_value);
 
 // A value, or a list of them, of the attribute's type.
-TD_MUST_USE td_code td_scan_attr(td_scanner *scanner, const td_attr_def *def, td_attr *out_attr);
+TD_MUST_USE td_code td_scan_attr(td_text_scanner *scanner, const td_attr_def *def,
+                                 td_attr *out_attr);
 
 #endif

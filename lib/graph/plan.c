@@ -12,15 +12,15 @@ td_code td_blame_node(const char *name, const char *op, td_code code, td_error *
   return td_wrap(error, code, "node %s (%s)", td_quote(name).text, shown);
 }
 
-static const td_edge *edges_of(const td_resolved_body *body, size_t *out_count) {
-  *out_count = body->edges.size / sizeof(td_edge);
-  return (const td_edge *)body->edges.data;
+static const td_plan_edge *edges_of(const td_resolved_body *body, size_t *out_count) {
+  *out_count = body->edges.size / sizeof(td_plan_edge);
+  return (const td_plan_edge *)body->edges.data;
 }
 
 // Spreads `must_run` to all that those steps depend on.
 static td_code prune(td_resolved_body *body, td_arena *scratch, td_error *error) {
   size_t count;
-  const td_edge *edges = edges_of(body, &count);
+  const td_plan_edge *edges = edges_of(body, &count);
   size_t *first_edges = td_arena_allocate(scratch, body->step_count + 1, sizeof(size_t), error);
   size_t *stack = td_arena_allocate(scratch, body->step_count, sizeof *stack, error);
   if (!first_edges || !stack) return TD_RESOURCE_EXHAUSTED;
@@ -62,8 +62,8 @@ static td_code keep_steps(td_plan *plan, const td_resolved_body *body, size_t *p
 static td_code keep_edges(td_plan *plan, const td_resolved_body *body, const size_t *places,
                           td_error *error) {
   size_t count;
-  const td_edge *edges = edges_of(body, &count);
-  td_edge *kept = td_arena_allocate(&plan->arena, count, sizeof *kept, error);
+  const td_plan_edge *edges = edges_of(body, &count);
+  td_plan_edge *kept = td_arena_allocate(&plan->arena, count, sizeof *kept, error);
   if (!kept) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < count; i++) {
     if (body->must_run[edges[i].to]) plan->steps[places[edges[i].from]].edge_count++;
@@ -75,12 +75,13 @@ static td_code keep_edges(td_plan *plan, const td_resolved_body *body, const siz
   }
   for (size_t i = 0; i < count; i++) {
     if (!body->must_run[edges[i].to]) continue;
-    td_edge edge = {places[edges[i].from], edges[i].output, places[edges[i].to], edges[i].slot};
+    td_plan_edge edge = {places[edges[i].from], edges[i].output, places[edges[i].to],
+                         edges[i].slot};
     td_step *from = &plan->steps[edge.from];
     td_step *to = &plan->steps[edge.to];
     edge.slot += to->first_slot;
     to->control_count += edge.output == TD_CONTROL;
-    ((td_edge *)from->edges)[from->edge_count++] = edge;
+    ((td_plan_edge *)from->edges)[from->edge_count++] = edge;
   }
   return TD_OK;
 }

@@ -22,12 +22,12 @@ typedef enum td_role {
 
 #define TD_CONTROL SIZE_MAX
 
-typedef struct td_edge {
+typedef struct td_plan_edge {
   size_t from;
   size_t output; // Or TD_CONTROL.
   size_t to;
   size_t slot; // Among the inputs of all steps.
-} td_edge;
+} td_plan_edge;
 
 typedef struct td_step {
   const char *name;
@@ -41,8 +41,8 @@ typedef struct td_step {
   bool takes_deferred;
   size_t first_slot;
   size_t control_count;
-  size_t back_edge_count; // Of a Merge's inputs, those that come from a NextIteration.
-  const td_edge *edges;   // Those that leave it.
+  size_t back_edge_count;    // Of a Merge's inputs, those that come from a NextIteration.
+  const td_plan_edge *edges; // Those that leave it.
   size_t edge_count;
   size_t frame;       // The loop that it runs in; 0 for none.
   size_t inner_frame; // Of an Enter: the loop that it leads into.

@@ -26,8 +26,8 @@ static uint64_t dtypes_of(td_span word) {
   return dtype ? TD_DTYPE_BIT(dtype) : 0;
 }
 
-static td_code scan_name(td_scanner *scanner, const char **out_name) {
-  td_scanner before = *scanner;
+static td_code scan_name(td_text_scanner *scanner, const char **out_name) {
+  td_text_scanner before = *scanner;
   td_span word = td_scan_word(scanner);
   if (word.size == 0 || isdigit(word.data[0])) return td_scan_fail(&before, "a name");
   *out_name = td_arena_copy(scanner->arena, word.data, word.size, scanner->error);
@@ -36,7 +36,7 @@ static td_code scan_name(td_scanner *scanner, const char **out_name) {
 
 // Attributes
 
-static td_code set_allowed(td_scanner *scanner, td_attr_def *def, td_attr_kind kind,
+static td_code set_allowed(td_text_scanner *scanner, td_attr_def *def, td_attr_kind kind,
                            const td_attr_value *values, size_t count) {
   def->kind = kind;
   def->allowed = td_arena_copy(scanner->arena, &(td_attr){def->name, kind, true, count, values},
@@ -44,10 +44,10 @@ static td_code set_allowed(td_scanner *scanner, td_attr_def *def, td_attr_kind k
   return def->allowed ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
-static td_code scan_allowed_types(td_scanner *scanner, td_attr_def *def, bool has_braces) {
+static td_code scan_allowed_types(td_text_scanner *scanner, td_attr_def *def, bool has_braces) {
   uint64_t allowed = 0;
   do {
-    td_scanner before = *scanner;
+    td_text_scanner before = *scanner;
     uint64_t dtypes = dtypes_of(td_scan_word(scanner));
     if (!dtypes) return td_scan_fail(&before, has_braces ? "a dtype" : "an attr's type");
     allowed |= dtypes;
@@ -62,20 +62,20 @@ static td_code scan_allowed_types(td_scanner *scanner, td_attr_def *def, bool ha
   return set_allowed(scanner, def, TD_ATTR_TYPE, values, count);
 }
 
-static td_code scan_allowed_strings(td_scanner *scanner, td_attr_def *def) {
+static td_code scan_allowed_strings(td_text_scanner *scanner, td_attr_def *def) {
   td_attr strings;
   TD_TRY(td_scan_attr(scanner, &(td_attr_def){.kind = TD_ATTR_STRING, .is_list = true}, &strings));
   return set_allowed(scanner, def, TD_ATTR_STRING, strings.values, strings.count);
 }
 
-static td_code scan_kind(td_scanner *scanner, td_attr_def *def) {
+static td_code scan_kind(td_text_scanner *scanner, td_attr_def *def) {
   if (td_scan(scanner, "{")) {
-    td_scanner ahead = *scanner;
+    td_text_scanner ahead = *scanner;
     bool is_text = td_scan(&ahead, "'") || td_scan(&ahead, "\"");
     TD_TRY(is_text ? scan_allowed_strings(scanner, def) : scan_allowed_types(scanner, def, true));
     return td_scan_expect(scanner, "}");
   }
-  td_scanner before = *scanner;
+  td_text_scanner before = *scanner;
   td_span word = td_scan_word(scanner);
   for (def->kind = TD_ATTR_STRING; def->kind <= TD_ATTR_FUNC; def->kind++) {
     if (td_span_is(word, td_attr_type_name(def->kind, false).text)) return TD_OK;
@@ -84,7 +84,7 @@ static td_code scan_kind(td_scanner *scanner, td_attr_def *def) {
   return scan_allowed_types(scanner, def, false);
 }
 
-static td_code scan_attr_def(td_scanner *scanner, const td_op_def *op, void *item) {
+static td_code scan_attr_def(td_text_scanner *scanner, const td_op_def *op, void *item) {
   td_attr_def *def = item;
   *def = (td_attr_def){0};
   TD_TRY(scan_name(scanner, &def->name));
@@ -116,7 +116,7 @@ static const char *use_as_length(const td_attr_def *found) {
   return def->name;
 }
 
-static td_code scan_arg_def(td_scanner *scanner, const td_op_def *op, void *item) {
+static td_code scan_arg_def(td_text_scanner *scanner, const td_op_def *op, void *item) {
   td_arg_def *arg = item;
   *arg = (td_arg_def){0};
   const char *word = "";
@@ -140,9 +140,9 @@ static td_code scan_arg_def(td_scanner *scanner, const td_op_def *op, void *item
                  "%s is neither a dtype nor an attr that gives one", word);
 }
 
-typedef td_code entry_scanner(td_scanner *scanner, const td_op_def *op, void *item);
+typedef td_code entry_scanner(td_text_scanner *scanner, const td_op_def *op, void *item);
 
-static void *allocate_entries(td_scanner *scanner, const char *text, size_t item_size) {
+static void *allocate_entries(td_text_scanner *scanner, const char *text, size_t item_size) {
   scanner->at = text ? text : "";
   size_t count = 1;
   for (const char *at = scanner->at; *at; at++)
@@ -150,7 +150,7 @@ static void *allocate_entries(td_scanner *scanner, const char *text, size_t item
   return td_arena_allocate(scanner->arena, count, item_size, scanner->error);
 }
 
-static td_code scan_entries(td_scanner *scanner, const td_op_def *op, entry_scanner *scan,
+static td_code scan_entries(td_text_scanner *scanner, const td_op_def *op, entry_scanner *scan,
                             char *items, size_t item_size, size_t *count) {
   if (!items) return TD_RESOURCE_EXHAUSTED;
   for (; !td_scan_is_at_end(scanner); ++*count) {
@@ -160,7 +160,7 @@ static td_code scan_entries(td_scanner *scanner, const td_op_def *op, entry_scan
   return TD_OK;
 }
 
-static td_code scan_args(td_scanner *scanner, const td_op_def *op, const char *text,
+static td_code scan_args(td_text_scanner *scanner, const td_op_def *op, const char *text,
                          td_arg_defs *args) {
   void *items = allocate_entries(scanner, text, sizeof(td_arg_def));
   args->items = items;
@@ -182,7 +182,7 @@ td_code td_signature_parse(const td_signature *signature, td_arena *arena, td_op
   *out_def = (td_op_def){.name = td_arena_copy(arena, name, strlen(name), error),
                          .is_stateful = signature->is_stateful};
   if (!out_def->name) return TD_RESOURCE_EXHAUSTED;
-  td_scanner scanner = {.arena = arena, .error = error};
+  td_text_scanner scanner = {.arena = arena, .error = error};
   void *attrs = allocate_entries(&scanner, signature->attrs, sizeof(td_attr_def));
   out_def->attrs = attrs;
   td_code code = scan_entries(&scanner, out_def, scan_attr_def, attrs, sizeof(td_attr_def),

@@ -26,7 +26,7 @@ static td_code check_value(td_kernel_context *context, const td_variable *variab
 }
 
 td_code td_kernel_read_variable(td_kernel_context *context, size_t input, td_dtype dtype,
-                                td_reader *read) {
+                                td_variable_reader *read) {
   td_variable *variable;
   TD_TRY(td_kernel_find_variable(context, input, TD_NO_DTYPE, &variable));
   pthread_rwlock_rdlock(&variable->lock);

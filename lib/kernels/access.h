@@ -7,11 +7,11 @@
 #include "kernels/handle.h"
 
 // The value does not change while this runs; nor afterwards, if this retains it.
-typedef td_code td_reader(td_kernel_context *context, size_t input, td_tensor *value);
+typedef td_code td_variable_reader(td_kernel_context *context, size_t input, td_tensor *value);
 
 // TD_NO_DTYPE accepts any.
 TD_MUST_USE td_code td_kernel_read_variable(td_kernel_context *context, size_t input,
-                                            td_dtype dtype, td_reader *read);
+                                            td_dtype dtype, td_variable_reader *read);
 
 TD_MUST_USE td_code td_kernel_check_variable_dtype(td_kernel_context *context,
                                                    const td_variable *variable, td_dtype dtype);

@@ -16,7 +16,7 @@ static td_code compute_transpose(void *kernel, td_kernel_context *context) {
 
   bool is_taken[TD_MAX_RANK] = {0};
   td_shape shape = {.rank = input.rank};
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   for (size_t i = input.rank; i-- > 0;) {
     size_t axis;
     TD_TRY(td_kernel_axis(context, perm.dims[i], input.rank, &axis));
@@ -36,7 +36,7 @@ static td_code compute_tile(void *kernel, td_kernel_context *context) {
   td_shape multiples;
   TD_TRY(td_kernel_read_per_axis(context, 1, "multiples", &multiples));
   td_shape shape = {.rank = input.rank};
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   uint64_t stride = 1;
   for (size_t i = input.rank; i-- > 0;) {
     if (multiples.dims[i] < 0)
@@ -63,7 +63,7 @@ static td_code compute_broadcast_to(void *kernel, td_kernel_context *context) {
   if (!fits)
     return td_kernel_refuse(context, "shape %s cannot be broadcast to %s",
                             td_view_shape_text(&input).text, td_shape_text(&shape).text);
-  td_copy copy;
+  td_copy_plan copy;
   td_copy_init_broadcast(&copy, &input, &shape);
   return td_kernel_rearrange(context, &shape, &copy);
 }
@@ -77,7 +77,7 @@ struct box {
 // The items fill the box in their order. With none, it is zeroed.
 static td_code fill_box(td_kernel_context *context, const td_output *output, const struct box *box,
                         const void *items) {
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   uint64_t from_stride = items ? 1 : 0;
   uint64_t to_stride = 1;
   for (size_t i = output->shape->rank; i-- > 0;) {

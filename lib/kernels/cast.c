@@ -106,7 +106,7 @@ static td_code compute_bitcast(void *kernel, td_kernel_context *context) {
     return td_kernel_refuse(context, "the last axis of %s does not make one %s",
                             td_view_type_text(&input).text, td_dtype_text(dtype).text);
   void *out;
-  td_copy bytes = {0};
+  td_copy_plan bytes = {0};
   td_copy_add_dense_axis(&bytes, input.size, 1);
   TD_TRY(td_kernel_allocate_output(context, 0, shape.rank, shape.dims, &out));
   return td_copy_run(context, &bytes, input.data, out, 1);

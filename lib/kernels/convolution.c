@@ -37,7 +37,8 @@ static td_code clear(const convolution *conv, uint64_t channels) {
 // Conv2D is a product with the filter. The other matrix has a row for each pixel of the output,
 // which holds all that is under the window there. `image` is moved to the first channel of the
 // group.
-static void gather_patches(const void *source, const char *image, td_block block, char *out) {
+static void gather_patches(const void *source, const char *image, td_matrix_block block,
+                           char *out) {
   const convolution *conv = source;
   const td_window *window = &conv->window;
   int64_t first_tap = (int64_t)(block.column / conv->inputs);

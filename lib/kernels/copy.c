@@ -13,7 +13,8 @@ enum {
   RANGE_SIZE = 256 << 10, // What a thread takes at a time.
 };
 
-void td_copy_add_axis(td_copy *copy, uint64_t length, uint64_t from_stride, uint64_t to_stride) {
+void td_copy_add_axis(td_copy_plan *copy, uint64_t length, uint64_t from_stride,
+                      uint64_t to_stride) {
   copy->is_empty |= length == 0;
   if (length <= 1 || copy->rank == TD_MAX_COPY_RANK) return;
   td_copy_axis *last = copy->rank ? &copy->axes[copy->rank - 1] : NULL;
@@ -23,13 +24,13 @@ void td_copy_add_axis(td_copy *copy, uint64_t length, uint64_t from_stride, uint
     copy->axes[copy->rank++] = (td_copy_axis){length, from_stride, to_stride};
 }
 
-void td_copy_add_dense_axis(td_copy *copy, uint64_t length, uint64_t from_stride) {
+void td_copy_add_dense_axis(td_copy_plan *copy, uint64_t length, uint64_t from_stride) {
   const td_copy_axis *last = copy->rank ? &copy->axes[copy->rank - 1] : NULL;
   td_copy_add_axis(copy, length, from_stride, last ? last->to * last->length : 1);
 }
 
-void td_copy_init_broadcast(td_copy *copy, const td_view *view, const td_shape *shape) {
-  *copy = (td_copy){0};
+void td_copy_init_broadcast(td_copy_plan *copy, const td_view *view, const td_shape *shape) {
+  *copy = (td_copy_plan){0};
   uint64_t stride = 1;
   for (size_t back = 1; back <= shape->rank; back++) {
     uint64_t own = back <= view->rank ? (uint64_t)view->dims[view->rank - back] : 1;
@@ -38,7 +39,7 @@ void td_copy_init_broadcast(td_copy *copy, const td_view *view, const td_shape *
   }
 }
 
-bool td_copy_is_whole(const td_copy *copy, uint64_t count) {
+bool td_copy_is_whole(const td_copy_plan *copy, uint64_t count) {
   if (copy->is_empty) return count == 0;
   if (copy->rank == 0) return count == 1;
   return copy->rank == 1 && copy->axes[0].from == 1 && copy->axes[0].length == count;
@@ -145,7 +146,7 @@ static void move_blocks(void *argument, uint64_t begin, uint64_t end) {
     (plan->has_rows ? move_by_rows : move_by_items)(find_block(plan, number), plan->item_size);
 }
 
-static void take_axes(struct plan *plan, const td_copy *copy, size_t size) {
+static void take_axes(struct plan *plan, const td_copy_plan *copy, size_t size) {
   const td_copy_axis *axis = copy->axes;
   plan->item_size = size;
   if (copy->rank && axis->from == 1 && axis->to == 1 && axis->length * size <= LONGEST_ITEM)
@@ -188,7 +189,7 @@ static void cut_plane(struct plan *plan) {
 }
 
 // Returns the number of blocks.
-static uint64_t make_plan(struct plan *plan, const td_copy *copy, const void *from, void *to,
+static uint64_t make_plan(struct plan *plan, const td_copy_plan *copy, const void *from, void *to,
                           size_t item_size) {
   plan->from = (const uint8_t *)from + copy->from * item_size;
   plan->to = (uint8_t *)to + copy->to * item_size;
@@ -204,16 +205,16 @@ static uint64_t grain_of(const struct plan *plan) {
   return td_max(RANGE_SIZE / (plan->sides[0] * plan->sides[1] * plan->item_size), 1);
 }
 
-td_code td_copy_run(td_kernel_context *context, const td_copy *copy, const void *from, void *to,
-                    size_t item_size) {
+td_code td_copy_run(td_kernel_context *context, const td_copy_plan *copy, const void *from,
+                    void *to, size_t item_size) {
   if (copy->is_empty) return TD_OK;
   struct plan plan;
   uint64_t count = make_plan(&plan, copy, from, to, item_size);
   return td_kernel_parallel_for(context, count, grain_of(&plan), move_blocks, &plan);
 }
 
-void td_copy_run_all(td_kernel_context *context, const td_copy *copy, const void *from, void *to,
-                     size_t item_size) {
+void td_copy_run_all(td_kernel_context *context, const td_copy_plan *copy, const void *from,
+                     void *to, size_t item_size) {
   if (copy->is_empty) return;
   struct plan plan;
   uint64_t count = make_plan(&plan, copy, from, to, item_size);
@@ -222,7 +223,7 @@ void td_copy_run_all(td_kernel_context *context, const td_copy *copy, const void
 
 td_code td_fill(td_kernel_context *context, const void *item, void *to, size_t item_size,
                 uint64_t count) {
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   td_copy_add_dense_axis(&copy, count, 0);
   return td_copy_run(context, &copy, item, to, item_size);
 }

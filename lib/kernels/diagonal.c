@@ -55,8 +55,8 @@ static td_code write_band(td_kernel_context *context, size_t input, struct band 
     int64_t length = length_of((struct band){k, k}, sides);
     if (length <= 0) continue;
     int64_t start = (band.highest - k) * room + (is_on_the_left(context, k) ? 0 : room - length);
-    td_copy copy = {(uint64_t)start,
-                    .to = (uint64_t)(rows_above(k) * sides[1] + columns_before(k))};
+    td_copy_plan copy = {(uint64_t)start,
+                         .to = (uint64_t)(rows_above(k) * sides[1] + columns_before(k))};
     td_copy_add_axis(&copy, (uint64_t)length, 1, (uint64_t)sides[1] + 1);
     td_copy_add_axis(&copy, output->count / area,
                      (uint64_t)((band.highest - band.lowest + 1) * room), area);
@@ -142,7 +142,7 @@ static td_code compute_set_diag(void *kernel, td_kernel_context *context) {
   td_output output;
   TD_TRY(td_kernel_input_items(context, 0, &items));
   TD_TRY(td_output_begin(context, 0, &shape, &output));
-  td_copy all = {0};
+  td_copy_plan all = {0};
   td_copy_add_dense_axis(&all, output.count, 1);
   TD_TRY(td_copy_run(context, &all, items, output.items, output.item_size));
   return write_band(context, 1, band, &output);
@@ -159,7 +159,7 @@ static td_code compute_diag_part(void *kernel, td_kernel_context *context) {
                             td_view_shape_text(&input).text);
   td_shape shape;
   td_shape_init(&shape, &half);
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   td_copy_add_dense_axis(&copy, td_view_count(&half), td_view_count(&half) + 1);
   return td_kernel_rearrange(context, &shape, &copy);
 }

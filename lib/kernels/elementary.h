@@ -65,7 +65,7 @@ TD_INLINE float td_tanh(float x) {
   return copysignf(growth / (growth + 2), x);
 }
 
-TD_INLINE float td_log(float x) {
+TD_INLINE float td_logarithm(float x) {
   // x = m 2^n, with m between the square roots of 1/2 and 2.
   uint32_t root = td_bits_of((float)M_SQRT1_2);
   uint32_t bits = td_bits_of(x < FLT_MIN ? x * 0x1p23F : x) + (td_bits_of(1) - root);

@@ -78,7 +78,7 @@ td_code td_output_end(td_kernel_context *context, const td_output *output) {
 }
 
 td_code td_output_copy(td_kernel_context *context, size_t index, const td_shape *shape,
-                       const td_copy *copy, const void *items) {
+                       const td_copy_plan *copy, const void *items) {
   td_output output;
   TD_TRY(td_output_begin(context, index, shape, &output));
   TD_TRY(td_copy_run(context, copy, items, output.items, output.item_size));
@@ -86,7 +86,7 @@ td_code td_output_copy(td_kernel_context *context, size_t index, const td_shape 
 }
 
 td_code td_kernel_rearrange(td_kernel_context *context, const td_shape *shape,
-                            const td_copy *copy) {
+                            const td_copy_plan *copy) {
   td_view input = td_kernel_input(context, 0);
   uint64_t count = td_view_count(&input);
   if (td_dims_count(shape->rank, shape->dims) == count && td_copy_is_whole(copy, count))

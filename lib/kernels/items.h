@@ -41,10 +41,10 @@ TD_MUST_USE td_code td_output_end(td_kernel_context *context, const td_output *o
 
 // Makes an output by one copy from these items.
 TD_MUST_USE td_code td_output_copy(td_kernel_context *context, size_t index, const td_shape *shape,
-                                   const td_copy *copy, const void *items);
+                                   const td_copy_plan *copy, const void *items);
 
 // The same for the first input and the first output, which share their data if they can.
 TD_MUST_USE td_code td_kernel_rearrange(td_kernel_context *context, const td_shape *shape,
-                                        const td_copy *copy);
+                                        const td_copy_plan *copy);
 
 #endif

@@ -20,7 +20,7 @@ static td_code join(td_kernel_context *context, size_t count, const td_shape *sh
   for (size_t i = 0; i < count; i++) {
     td_view part = td_kernel_input(context, i);
     uint64_t width = count_from(part.rank, part.dims, axis);
-    td_copy copy = {.to = column};
+    td_copy_plan copy = {.to = column};
     td_copy_add_axis(&copy, width, 1, 1);
     td_copy_add_axis(&copy, rows, width, columns);
     const void *items;
@@ -38,7 +38,7 @@ static td_code split(td_kernel_context *context, size_t input, const td_shape *p
   const void *items;
   TD_TRY(td_kernel_input_items(context, input, &items));
   uint64_t width = count_from(part->rank, part->dims, axis);
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   td_copy_add_dense_axis(&copy, width, 1);
   td_copy_add_dense_axis(&copy, td_dims_count(axis, part->dims), width * count);
   for (size_t i = 0; i < count; i++, copy.from += width)

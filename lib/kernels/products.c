@@ -86,7 +86,7 @@ static void multiply_tile(const job *work, uint64_t index, char *scratch) {
   p.depth = td_min(work->tile.depth, p.depth - work->depth_done);
   p.a.data += place.offsets[0];
   if (scratch) {
-    td_block block = {row, p.rows, work->depth_done, p.depth};
+    td_matrix_block block = {row, p.rows, work->depth_done, p.depth};
     products->gather(products->source, p.a.data, block, scratch);
     p.a = (td_matrix){.data = scratch, .stride = p.depth};
   } else {

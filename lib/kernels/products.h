@@ -6,10 +6,10 @@
 #include "kernels/grid.h"
 
 // A part of a matrix.
-typedef struct td_block {
+typedef struct td_matrix_block {
   uint64_t row, rows;
   uint64_t column, columns;
-} td_block;
+} td_matrix_block;
 
 typedef struct td_products {
   td_product first; // No size may be 0.
@@ -17,7 +17,7 @@ typedef struct td_products {
   uint64_t c_step;  // And each `c` from the one before.
   // Optional, for an `a` that is nowhere in memory: writes a block of it, row after row. `data` is
   // what its data would be.
-  void (*gather)(const void *source, const char *data, td_block block, char *out);
+  void (*gather)(const void *source, const char *data, td_matrix_block block, char *out);
   const void *source;
 } td_products;
 

@@ -171,7 +171,7 @@ static td_code compute_into_copy(void *op, td_kernel_context *context) {
   TD_TRY(prepare(context, op, &table, 1, &work));
   TD_TRY(td_kernel_items(context, &table, &items));
   TD_TRY(td_output_begin(context, 0, &shape, &output));
-  td_copy whole = {0};
+  td_copy_plan whole = {0};
   td_copy_add_dense_axis(&whole, output.count, 1);
   TD_TRY(td_copy_run(context, &whole, items, output.items, output.item_size));
   return finish_output(context, &work, &output);

@@ -59,7 +59,7 @@ static td_code spread(td_kernel_context *context, size_t input, const td_view *v
   void *spread_items = td_kernel_scratch(context, output->count, size);
   if (!spread_items) return TD_RESOURCE_EXHAUSTED;
   out_operand->items = spread_items;
-  td_copy copy;
+  td_copy_plan copy;
   td_copy_init_broadcast(&copy, view, output->shape);
   return td_copy_run(context, &copy, items, spread_items, size);
 }

@@ -16,7 +16,7 @@ struct cut {
 
 static td_code take_cuts(td_kernel_context *context, const struct cut *cuts, const td_view *input,
                          const td_shape *shape) {
-  td_copy copy = {0};
+  td_copy_plan copy = {0};
   uint64_t stride = 1;
   for (size_t i = input->rank; i-- > 0; stride *= (uint64_t)input->dims[i]) {
     copy.from += (uint64_t)cuts[i].start * stride;
@@ -181,8 +181,8 @@ static td_code compute_strided_slice(void *kernel, td_kernel_context *context) {
 enum { VALUE = 4 }; // The input that is written.
 
 // The axes of the slice that are longer than 1 are those of the cuts that are, in the same order.
-static td_copy copy_into_cuts(const struct slicer *slicer, const td_view *value) {
-  td_copy copy = {.is_empty = td_dims_count(slicer->shape.rank, slicer->shape.dims) == 0};
+static td_copy_plan copy_into_cuts(const struct slicer *slicer, const td_view *value) {
+  td_copy_plan copy = {.is_empty = td_dims_count(slicer->shape.rank, slicer->shape.dims) == 0};
   uint64_t from = 1;
   uint64_t to = 1;
   size_t back = 0; // Counts the slice's axes from its last.
@@ -215,7 +215,7 @@ static td_code refuse_value(const struct slicer *slicer, const td_view *value) {
 }
 
 // Strings lie end to end, so the whole value is made again.
-static td_code assign_strings(td_update *update, const td_copy *copy, const void *given) {
+static td_code assign_strings(td_update *update, const td_copy_plan *copy, const void *given) {
   const void *strings;
   TD_TRY(td_kernel_items(update->context, &update->old[0], &strings));
   TD_TRY(td_copy_run(update->context, copy, given, (void *)strings, sizeof(td_string)));
@@ -229,7 +229,7 @@ static td_code assign(td_update *update, const void *argument) {
   struct slicer slicer = {context, .input = update->old[0]};
   TD_TRY(find_cuts(&slicer));
   if (!broadcasts_to(&value, &slicer.shape)) return refuse_value(&slicer, &value);
-  td_copy copy = copy_into_cuts(&slicer, &value);
+  td_copy_plan copy = copy_into_cuts(&slicer, &value);
   if (copy.is_empty) return TD_OK;
   const void *items;
   TD_TRY(td_kernel_items(context, &value, &items));
@@ -255,7 +255,7 @@ static td_code compute_gradient(void *kernel, td_kernel_context *context) {
   TD_TRY(find_cuts(&slicer));
   if (!td_view_same_shape(&value, &(td_view){.rank = slicer.shape.rank, .dims = slicer.shape.dims}))
     return refuse_value(&slicer, &value);
-  td_copy copy = copy_into_cuts(&slicer, &value);
+  td_copy_plan copy = copy_into_cuts(&slicer, &value);
   const void *items;
   TD_TRY(td_kernel_items(context, &value, &items));
   TD_TRY(td_fill(context, td_zero_item, output.items, output.item_size, output.count));

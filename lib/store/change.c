@@ -39,7 +39,7 @@ static td_code claim_name(td_store *store, struct td_claim *claim, bool is_slow,
     if (!may_block) return TD_WOULD_BLOCK;
     pthread_cond_wait(&store->claim_ended, &store->lock);
   }
-  claim->current = td_index_find(&store->index, claim->name);
+  claim->current = td_bundle_index_find(&store->index, claim->name);
   if (!is_slow && !has_file(claim->current)) return TD_OK;
   if (!may_block) return TD_WOULD_BLOCK;
   LIST_INSERT_HEAD(&store->claims, claim, link);
@@ -96,7 +96,7 @@ static void count_out(td_store *store, td_bundle *bundle) {
 static td_code install(td_store *store, td_bundle *bundle, td_bundle **out_replaced,
                        td_error *error) {
   TD_TRY(td_expiry_add(&store->expiry, bundle, error));
-  td_code code = td_index_put(&store->index, bundle, out_replaced, error);
+  td_code code = td_bundle_index_put(&store->index, bundle, out_replaced, error);
   if (code) {
     td_expiry_remove(&store->expiry, bundle);
     return code;
@@ -112,7 +112,7 @@ static td_code install(td_store *store, td_bundle *bundle, td_bundle **out_repla
 static td_bundle *uninstall(td_store *store, td_bundle *bundle) {
   td_watchers_announce(&store->watchers, bundle, true);
   count_out(store, bundle);
-  return td_index_remove(&store->index, td_bundle_name(bundle));
+  return td_bundle_index_remove(&store->index, td_bundle_name(bundle));
 }
 
 // The new version is safe before the old one's file goes, and both happen before the caller hears.
@@ -166,7 +166,7 @@ static td_code move(td_store *store, struct td_claim *from, struct td_claim *to,
 static td_code adopt(td_store *store, td_bundle *bundle, td_bundle **out_replaced,
                      td_error *error) {
   td_versions_pass(&store->versions, bundle->version);
-  const td_bundle *rival = td_index_find(&store->index, td_bundle_name(bundle));
+  const td_bundle *rival = td_bundle_index_find(&store->index, td_bundle_name(bundle));
   // Damaged files are found first, so a sound copy that has been put back takes over from its twin.
   if (rival && rival->version > bundle->version) return erase(store, bundle, NULL, error);
   TD_TRY(install(store, bundle, out_replaced, error));
@@ -238,14 +238,14 @@ bool td_store_keeps(td_store *store, const td_bundle *bundle) {
   pthread_mutex_lock(&store->lock);
   for (const struct td_claim *claim; (claim = find_claim(store, name)) && claim->is_removal;)
     pthread_cond_wait(&store->claim_ended, &store->lock);
-  bool is_current = td_index_find(&store->index, name) == bundle;
+  bool is_current = td_bundle_index_find(&store->index, name) == bundle;
   pthread_mutex_unlock(&store->lock);
   return is_current;
 }
 
 td_code td_store_check_terms(td_store *store, const char *name, td_terms terms, td_error *error) {
   pthread_mutex_lock(&store->lock);
-  td_code code = check_terms(td_index_find(&store->index, name), name, terms, error);
+  td_code code = check_terms(td_bundle_index_find(&store->index, name), name, terms, error);
   pthread_mutex_unlock(&store->lock);
   return code;
 }

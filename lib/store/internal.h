@@ -12,7 +12,7 @@
 struct td_store {
   td_devices devices;
   pthread_mutex_t lock; // Guards the rest. A bundle is made before it is taken, and freed after.
-  td_index index;
+  td_bundle_index index;
   td_versions versions;
   td_watchers watchers;
   td_expiry expiry;

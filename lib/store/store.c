@@ -16,7 +16,7 @@ td_code td_store_create(const td_store_options *options, td_store **out_store, t
   if (!store) return TD_RESOURCE_EXHAUSTED;
   pthread_mutex_init(&store->lock, NULL);
   pthread_cond_init(&store->claim_ended, NULL);
-  td_index_init(&store->index, td_pool_allocator(known.pool));
+  td_bundle_index_init(&store->index, td_pool_allocator(known.pool));
   td_versions_init(&store->versions);
   td_expiry_init(&store->expiry, store);
 
@@ -34,7 +34,7 @@ td_code td_store_create(const td_store_options *options, td_store **out_store, t
 void td_store_destroy(td_store *store) {
   if (!store) return;
   td_expiry_fini(&store->expiry);
-  td_index_fini(&store->index);
+  td_bundle_index_fini(&store->index);
   td_versions_fini(&store->versions);
   td_devices_fini(&store->devices);
   pthread_cond_destroy(&store->claim_ended);
@@ -81,7 +81,7 @@ td_code td_store_fail_absent(const char *name, td_error *error) {
 
 td_code td_store_find(td_store *store, const char *name, td_bundle **out_bundle, td_error *error) {
   pthread_mutex_lock(&store->lock);
-  td_bundle *bundle = td_index_find(&store->index, name);
+  td_bundle *bundle = td_bundle_index_find(&store->index, name);
   *out_bundle = bundle && !td_bundle_has_expired(bundle) ? td_bundle_retain(bundle) : NULL;
   pthread_mutex_unlock(&store->lock);
   return *out_bundle ? TD_OK : td_store_fail_absent(name, error);
@@ -103,8 +103,8 @@ td_code td_store_remove(td_store *store, const char *name, td_error *error) {
 size_t td_store_list(td_store *store, const char *prefix, const char *after,
                      td_bundle **out_bundles, size_t capacity) {
   pthread_mutex_lock(&store->lock);
-  size_t count =
-      td_index_list(&store->index, prefix ? prefix : "", after ? after : "", out_bundles, capacity);
+  size_t count = td_bundle_index_list(&store->index, prefix ? prefix : "", after ? after : "",
+                                      out_bundles, capacity);
   pthread_mutex_unlock(&store->lock);
   return count;
 }

@@ -20,7 +20,7 @@ struct td_watcher {
   uint64_t newer_than;
   bool is_armed;
   bool has_missed;
-  td_index unseen;
+  td_bundle_index unseen;
   char name[TD_MAX_NAME_SIZE + 1];
   // Taking goes round the names, so that a busy one cannot starve the rest.
   char last_taken[TD_MAX_NAME_SIZE + 1];
@@ -33,9 +33,9 @@ static struct td_watcher_list *bucket_of(td_watchers *watchers, const char *name
 static void tell(td_watcher *watcher, td_bundle *bundle, bool is_removed) {
   td_bundle *displaced = NULL;
   if (is_removed) {
-    displaced = td_index_remove(&watcher->unseen, td_bundle_name(bundle));
+    displaced = td_bundle_index_remove(&watcher->unseen, td_bundle_name(bundle));
   } else if (bundle->version > watcher->newer_than) {
-    if (td_index_put(&watcher->unseen, bundle, &displaced, NULL) == TD_OK)
+    if (td_bundle_index_put(&watcher->unseen, bundle, &displaced, NULL) == TD_OK)
       td_bundle_retain(bundle);
     else
       watcher->has_missed = true;
@@ -64,8 +64,8 @@ static void add_current_versions(td_watcher *watcher) {
   for (size_t count = PAGE_SIZE; count == PAGE_SIZE;) {
     td_bundle *page[PAGE_SIZE];
     pthread_mutex_lock(&store->lock);
-    count = td_index_list(&store->index, watcher->name, after, page,
-                          watcher->is_prefix ? PAGE_SIZE : 1);
+    count = td_bundle_index_list(&store->index, watcher->name, after, page,
+                                 watcher->is_prefix ? PAGE_SIZE : 1);
     for (size_t i = 0; i < count; i++) {
       snprintf(after, sizeof after, "%s", td_bundle_name(page[i]));
       if (watcher->is_prefix || strcmp(after, watcher->name) == 0) tell(watcher, page[i], false);
@@ -87,7 +87,7 @@ td_code td_watcher_create(td_store *store, const char *name, bool is_prefix, uin
   *watcher = (td_watcher){
       .store = store, .waker = waker, .is_prefix = is_prefix, .newer_than = newer_than};
   memcpy(watcher->name, name, strlen(name));
-  td_index_init(&watcher->unseen, allocator);
+  td_bundle_index_init(&watcher->unseen, allocator);
 
   pthread_mutex_lock(&store->lock);
   struct td_watcher_list *list =
@@ -107,7 +107,7 @@ void td_watcher_destroy(td_watcher *watcher) {
   LIST_REMOVE(watcher, link);
   store->watchers.count--;
   pthread_mutex_unlock(&store->lock);
-  td_index_fini(&watcher->unseen);
+  td_bundle_index_fini(&watcher->unseen);
   td_deallocate(watcher->unseen.allocator, watcher, sizeof *watcher);
 }
 
@@ -116,9 +116,10 @@ static int compare_versions(const void *a, const void *b) {
 }
 
 static size_t take_page(td_watcher *watcher, td_bundle **out_bundles, size_t capacity) {
-  size_t count = td_index_list(&watcher->unseen, "", watcher->last_taken, out_bundles, capacity);
+  size_t count =
+      td_bundle_index_list(&watcher->unseen, "", watcher->last_taken, out_bundles, capacity);
   for (size_t i = 0; i < count; i++)
-    td_bundle_release(td_index_remove(&watcher->unseen, td_bundle_name(out_bundles[i])));
+    td_bundle_release(td_bundle_index_remove(&watcher->unseen, td_bundle_name(out_bundles[i])));
   snprintf(watcher->last_taken, sizeof watcher->last_taken, "%s",
            count == capacity ? td_bundle_name(out_bundles[count - 1]) : "");
   return count;
@@ -139,7 +140,7 @@ td_code td_watcher_take(td_watcher *watcher, td_bundle **out_bundles, size_t cap
 bool td_watcher_arm(td_watcher *watcher) {
   pthread_mutex_lock(&watcher->store->lock);
   td_bundle *unseen = NULL; // A version that has expired does not count.
-  td_index_list(&watcher->unseen, "", "", &unseen, 1);
+  td_bundle_index_list(&watcher->unseen, "", "", &unseen, 1);
   bool is_armed = watcher->is_armed = !unseen && !watcher->has_missed;
   td_bundle_release(unseen);
   pthread_mutex_unlock(&watcher->store->lock);

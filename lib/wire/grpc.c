@@ -91,7 +91,7 @@ td_code td_grpc_code_of_http(td_span status) {
   return TD_UNKNOWN;
 }
 
-td_code td_grpc_parse_encoding(td_span value, td_encoding *out_encoding, td_error *error) {
+td_code td_grpc_parse_encoding(td_span value, td_grpc_encoding *out_encoding, td_error *error) {
   *out_encoding = td_span_is(value, "gzip")      ? TD_GZIP
                   : td_span_is(value, "deflate") ? TD_DEFLATE
                                                  : TD_IDENTITY;
@@ -118,8 +118,8 @@ static td_code inflate_all(z_stream *stream, td_inflate_sink *sink, void *contex
                  stream->msg ? stream->msg : "it does not end where its data does");
 }
 
-td_code td_grpc_inflate(td_span message, td_encoding encoding, td_inflate_sink *sink, void *context,
-                        td_error *error) {
+td_code td_grpc_inflate(td_span message, td_grpc_encoding encoding, td_inflate_sink *sink,
+                        void *context, td_error *error) {
   z_stream stream = {.next_in = message.data, .avail_in = (uInt)message.size};
   if (inflateInit2(&stream, MAX_WBITS + (encoding == TD_GZIP ? GZIP_WRAPPER : 0)) != Z_OK)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory to inflate");

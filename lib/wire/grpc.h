@@ -25,16 +25,16 @@ td_code td_grpc_code_of_http(td_span status);
 
 #define TD_GRPC_ENCODINGS "identity,deflate,gzip"
 
-typedef enum td_encoding { TD_IDENTITY, TD_DEFLATE, TD_GZIP } td_encoding;
+typedef enum td_grpc_encoding { TD_IDENTITY, TD_DEFLATE, TD_GZIP } td_grpc_encoding;
 
 // Reads grpc-encoding, which may be empty. Fails with TD_UNIMPLEMENTED.
-TD_MUST_USE td_code td_grpc_parse_encoding(td_span value, td_encoding *out_encoding,
+TD_MUST_USE td_code td_grpc_parse_encoding(td_span value, td_grpc_encoding *out_encoding,
                                            td_error *error);
 
 typedef td_code td_inflate_sink(void *context, td_span piece);
 
 // Passes on a compressed message a piece at a time, and stops if the sink fails.
-TD_MUST_USE td_code td_grpc_inflate(td_span message, td_encoding encoding, td_inflate_sink *sink,
-                                    void *context, td_error *error);
+TD_MUST_USE td_code td_grpc_inflate(td_span message, td_grpc_encoding encoding,
+                                    td_inflate_sink *sink, void *context, td_error *error);
 
 #endif

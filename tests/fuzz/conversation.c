@@ -64,7 +64,7 @@ static void hear(conversation *self) {
 // Does one thing that needs no input, and returns false if there is none.
 static bool step(conversation *self) {
   unsigned wants = td_session_wants(self->session);
-  td_pull *pull;
+  td_tensor_pull *pull;
   if (wants & TD_WANTS_OUTPUT && !(self->mood & MOOD_DEAF)) {
     hear(self);
     return true;
@@ -164,7 +164,7 @@ void conversation_play(conversation *self, td_span input, part_player *play) {
 
 // The service
 
-static void refuse_pull(conversation *self, td_pull *pull) {
+static void refuse_pull(conversation *self, td_tensor_pull *pull) {
   (void)self;
   td_pull_end(pull, td_fail(&pull->error, TD_UNAVAILABLE, "there is no network"));
 }
@@ -212,7 +212,7 @@ void conversation_init(conversation *self, td_span input) {
 void conversation_fini(conversation *self) {
   td_inbox_set_waker(self->pullers.inboxes, (td_waker){0});
   td_session_destroy(self->session);
-  for (td_pull *pull; (pull = td_inbox_take(self->pullers.inboxes));)
+  for (td_tensor_pull *pull; (pull = td_inbox_take(self->pullers.inboxes));)
     refuse_pull(self, pull);
   td_functions_destroy(self->service.functions);
   td_contexts_clear(&self->contexts);

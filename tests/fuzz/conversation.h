@@ -36,7 +36,7 @@ struct conversation {
   uint8_t first_byte;
   td_bytes heard; // The start of what the session has said.
   // Takes what was posted to the service's puller, which has no network. By default it is refused.
-  void (*on_pull)(conversation *self, td_pull *pull);
+  void (*on_pull)(conversation *self, td_tensor_pull *pull);
 
   td_metrics metrics;
   td_meter meter;

@@ -107,7 +107,7 @@ static td_code send_packed_handle(td_rpc *rpc, td_context *context, const td_ite
   if (packed->input_count == 0)
     return td_fail(error, TD_INVALID_ARGUMENT, "a packed handle needs at least one part");
   td_tensor *first;
-  TD_TRY(td_input_resolve(&rpc->call, context, packed->inputs, &first));
+  TD_TRY(td_operation_input_resolve(&rpc->call, context, packed->inputs, &first));
   td_code code =
       td_handles_put(&context->handles,
                      &(td_outputs){packed->id, &first, NULL, 1, packed->input_count > 1}, error);

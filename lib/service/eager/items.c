@@ -46,7 +46,7 @@ static void read_step_id(td_picker *picker, td_span message, td_item *item) {
 static void read_packed_handle(td_picker *picker, td_span message, td_item *item) {
   td_operation *packed = &item->operation;
   packed->id = (int64_t)td_pick_varint(picker, message, PACKED_OP_ID);
-  td_input *parts =
+  td_operation_input *parts =
       td_pick_array(picker, message, PACKED_PART, sizeof *parts, &packed->input_count);
   td_span part;
   for (size_t i = 0; i < packed->input_count && td_pick_next(picker, &message, PACKED_PART, &part);

@@ -21,8 +21,8 @@ enum { RESPONSE_SHAPE = 1, RESPONSE_TENSOR = 2 };
 
 enum { NO_HANDLES = -1 }; // As an operation's id: its outputs are sent back instead.
 
-td_input td_pick_handle(td_picker *picker, td_span message) {
-  td_input input = {.device = td_pick_text(picker, message, HANDLE_DEVICE)};
+td_operation_input td_pick_handle(td_picker *picker, td_span message) {
+  td_operation_input input = {.device = td_pick_text(picker, message, HANDLE_DEVICE)};
   input.handle.op_id = (int64_t)td_pick_varint(picker, message, HANDLE_OP_ID);
   input.handle.output = (int32_t)td_pick_varint(picker, message, HANDLE_OUTPUT);
   return input;
@@ -35,7 +35,8 @@ td_operation td_pick_operation(td_picker *picker, td_span message) {
   operation.attrs = td_pick_attrs(picker, message, ATTRS);
   operation.is_component = td_pick_varint(picker, message, IS_COMPONENT) != 0;
   operation.step_id = (int64_t)td_pick_varint(picker, message, STEP_ID);
-  td_input *inputs = td_pick_array(picker, message, INPUTS, sizeof *inputs, &operation.input_count);
+  td_operation_input *inputs =
+      td_pick_array(picker, message, INPUTS, sizeof *inputs, &operation.input_count);
   td_span input;
   for (size_t i = 0; i < operation.input_count && td_pick_next(picker, &message, INPUTS, &input);
        i++) {
@@ -48,7 +49,7 @@ td_operation td_pick_operation(td_picker *picker, td_span message) {
 
 // Starting
 
-static td_code fail_missing(td_context *context, const td_input *input, td_error *error) {
+static td_code fail_missing(td_context *context, const td_operation_input *input, td_error *error) {
   td_device_spec device;
   if (td_device_spec_parse(input->device, &device) &&
       !td_task_may_have(&context->terms.task, &device))
@@ -64,8 +65,8 @@ static td_code fail_missing(td_context *context, const td_input *input, td_error
                  context->has_joined_late ? ", perhaps since the daemon has restarted" : "");
 }
 
-td_code td_input_resolve(td_call *call, td_context *context, const td_input *input,
-                         td_tensor **out_tensor) {
+td_code td_operation_input_resolve(td_call *call, td_context *context,
+                                   const td_operation_input *input, td_tensor **out_tensor) {
   if (input->tensor.data) // A few bytes can ask for a large fill.
     return call->may_block ? td_tensor_decode_any(input->tensor, context->commons->allocator,
                                                   out_tensor, &call->error)
@@ -114,8 +115,8 @@ static td_code start_with(td_call *call, td_context *context, const td_operation
       td_context_find_device(context, call->service->store, operation->device, &cpu, &call->error));
   TD_TRY(find_function(call, context, operation, &plan->function));
   for (; plan->arg_count < operation->input_count; plan->arg_count++)
-    TD_TRY(td_input_resolve(call, context, &operation->inputs[plan->arg_count],
-                            &args[plan->arg_count]));
+    TD_TRY(td_operation_input_resolve(call, context, &operation->inputs[plan->arg_count],
+                                      &args[plan->arg_count]));
   TD_TRY(td_eager_step_create(call->service, context, cpu,
                               operation->is_component ? &operation->step_id : NULL,
                               &plan->environment, &call->error));

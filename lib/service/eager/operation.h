@@ -7,18 +7,18 @@
 #include "service/eager/context.h"
 
 // A RemoteTensorHandle, or else a serialized TensorProto.
-typedef struct td_input {
+typedef struct td_operation_input {
   td_handle_id handle;
   const char *device; // Where the handle is.
   td_span tensor;     // Its data is NULL for a handle.
-} td_input;
+} td_operation_input;
 
 typedef struct td_operation {
   int64_t id;
   const char *name;
   const char *device;
   td_attrs attrs;
-  const td_input *inputs;
+  const td_operation_input *inputs;
   size_t input_count;
   bool is_component;
   int64_t step_id;
@@ -27,13 +27,14 @@ typedef struct td_operation {
 } td_operation;
 
 // The results are in the picker's arena, and point into the message.
-td_input td_pick_handle(td_picker *picker, td_span message);
+td_operation_input td_pick_handle(td_picker *picker, td_span message);
 td_operation td_pick_operation(td_picker *picker, td_span message);
 
 // Decodes the tensor, or finds the handle's. It may return TD_WOULD_BLOCK. The caller releases the
 // result.
-TD_MUST_USE td_code td_input_resolve(td_call *call, td_context *context, const td_input *input,
-                                     td_tensor **out_tensor);
+TD_MUST_USE td_code td_operation_input_resolve(td_call *call, td_context *context,
+                                               const td_operation_input *input,
+                                               td_tensor **out_tensor);
 
 // Whether a client would wait for none of its outputs, even if the op is not one of ours.
 bool td_operation_gives_nothing(const td_service *service, td_context *context,

@@ -43,7 +43,7 @@ static void drop(td_parcels *parcels, struct parcel *parcel) {
   td_deallocate(parcels->allocator, parcel, size_for(parcel->key));
 }
 
-bool td_parcels_withdraw(td_parcels *parcels, td_claim *claim) {
+bool td_parcels_withdraw(td_parcels *parcels, td_parcel_claim *claim) {
   if (!claim->is_waiting) return false;
   RB_REMOVE(td_labels, &parcels->claims, &claim->label);
   claim->is_waiting = false;
@@ -52,7 +52,7 @@ bool td_parcels_withdraw(td_parcels *parcels, td_claim *claim) {
 
 td_code td_parcels_post(td_parcels *parcels, const void *owner, int64_t step_id, const char *key,
                         td_tensor *tensor, td_error *error) {
-  td_claim *claim = first_of(&parcels->claims, step_id, key);
+  td_parcel_claim *claim = first_of(&parcels->claims, step_id, key);
   if (claim) {
     td_parcels_withdraw(parcels, claim);
     claim->arrive(claim->subject, TD_OK, tensor, NULL);
@@ -69,7 +69,7 @@ td_code td_parcels_post(td_parcels *parcels, const void *owner, int64_t step_id,
   return TD_OK;
 }
 
-void td_parcels_claim(td_parcels *parcels, td_claim *claim) {
+void td_parcels_claim(td_parcels *parcels, td_parcel_claim *claim) {
   struct parcel *parcel = first_of(&parcels->parcels, claim->label.step_id, claim->label.key);
   claim->is_waiting = !parcel;
   if (parcel) {
@@ -85,7 +85,7 @@ void td_parcels_end_step(td_parcels *parcels, int64_t step_id, td_code code,
                          const td_error *cause) {
   for (struct parcel *parcel; (parcel = first_of(&parcels->parcels, step_id, NULL));)
     drop(parcels, parcel);
-  for (td_claim *claim; (claim = first_of(&parcels->claims, step_id, NULL));) {
+  for (td_parcel_claim *claim; (claim = first_of(&parcels->claims, step_id, NULL));) {
     td_parcels_withdraw(parcels, claim);
     claim->arrive(claim->subject, code, NULL, cause);
   }

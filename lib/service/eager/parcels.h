@@ -18,12 +18,12 @@ typedef struct td_label {
 
 // It belongs to the receiver, who sets all but `is_waiting`, and keeps it and its key until it has
 // arrived or been withdrawn.
-typedef struct td_claim {
+typedef struct td_parcel_claim {
   td_label label;
   td_arrival *arrive; // It is called under the table's lock.
   void *subject;
   bool is_waiting;
-} td_claim;
+} td_parcel_claim;
 
 typedef struct td_parcels {
   td_allocator *allocator;
@@ -43,10 +43,10 @@ void td_parcels_init(td_parcels *parcels, td_allocator *allocator);
 TD_MUST_USE td_code td_parcels_post(td_parcels *parcels, const void *owner, int64_t step_id,
                                     const char *key, td_tensor *tensor, td_error *error);
 
-void td_parcels_claim(td_parcels *parcels, td_claim *claim);
+void td_parcels_claim(td_parcels *parcels, td_parcel_claim *claim);
 
 // Returns whether it was waiting.
-bool td_parcels_withdraw(td_parcels *parcels, td_claim *claim);
+bool td_parcels_withdraw(td_parcels *parcels, td_parcel_claim *claim);
 
 // Drops the step's tensors, and fails its claims.
 void td_parcels_end_step(td_parcels *parcels, int64_t step_id, td_code code, const td_error *cause);

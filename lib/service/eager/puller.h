@@ -22,15 +22,15 @@ typedef struct td_pull_request {
 } td_pull_request;
 
 typedef struct td_puller td_puller;
-typedef struct td_pull td_pull;
+typedef struct td_tensor_pull td_tensor_pull;
 
 // Neither blocks, or calls `done` itself, so the caller may hold a lock that `done` takes.
 struct td_puller {
   // Either fails at once, or has `done` called exactly once. The pull lasts until that returns.
-  td_code (*start)(td_puller *puller, const td_pull_request *request, td_pull **out_pull,
+  td_code (*start)(td_puller *puller, const td_pull_request *request, td_tensor_pull **out_pull,
                    td_error *error);
   // Has it end soon with TD_CANCELLED, unless it is ending already. It may be repeated.
-  void (*cancel)(td_pull *pull);
+  void (*cancel)(td_tensor_pull *pull);
 };
 
 #endif

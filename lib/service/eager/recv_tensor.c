@@ -12,7 +12,7 @@ enum { RESPONSE_TENSOR = 1, RESPONSE_IS_DEAD = 2 };
 enum { KEY_PARTS = 5 };
 
 struct state {
-  td_claim claim;
+  td_parcel_claim claim;
   bool is_returning; // The handler has given the claim in, and looks at it again by itself.
   bool has_arrived;  // This and the rest are set under the lock of the parcels.
   td_code code;
@@ -89,7 +89,7 @@ static td_code begin(td_rpc *rpc) {
   TD_TRY(td_call_text(&rpc->call, request->rendezvous_key, &key));
   TD_TRY(check_key(&rpc->call, key));
   ((struct state *)rpc->state)->claim =
-      (td_claim){{.step_id = request->step_id, .key = key}, arrive, .subject = rpc};
+      (td_parcel_claim){{.step_id = request->step_id, .key = key}, arrive, .subject = rpc};
   rpc->handle = await;
   return TD_HAS_MORE;
 }

@@ -12,8 +12,8 @@ struct receipt {
   struct td_eager_step *step;
   td_arrival *arrive;
   void *subject;
-  td_pull *pull; // If this is NULL, the sender is in this daemon.
-  td_claim claim;
+  td_tensor_pull *pull; // If this is NULL, the sender is in this daemon.
+  td_parcel_claim claim;
 };
 
 struct td_eager_step {
@@ -104,7 +104,7 @@ static td_code await(struct receipt *receipt, const char *key, td_error *error) 
   bool is_here = td_task_may_have(&step->context->terms.task, &device);
   if (!is_here) TD_TRY(start_pull(receipt, sender, &device, key, error));
   LIST_INSERT_HEAD(&step->receipts, receipt, link);
-  receipt->claim = (td_claim){{.step_id = step->id, .key = key}, settle, .subject = receipt};
+  receipt->claim = (td_parcel_claim){{.step_id = step->id, .key = key}, settle, .subject = receipt};
   if (is_here) td_parcels_claim(parcels_of(step), &receipt->claim);
   return TD_OK;
 }

@@ -14,13 +14,13 @@ enum {
   MAX_WORKING = 8, // So that one connection cannot keep the workers from the others.
 };
 
-typedef struct td_exchange {
+typedef struct td_rpc_exchange {
   td_stream stream;
   td_exchanges *group;
-  LIST_ENTRY(td_exchange) link;
-  TAILQ_ENTRY(td_exchange) ready_link; // This and the next are under the group's lock.
+  LIST_ENTRY(td_rpc_exchange) link;
+  TAILQ_ENTRY(td_rpc_exchange) ready_link; // This and the next are under the group's lock.
   bool is_ready;
-  TAILQ_ENTRY(td_exchange) queued_link;
+  TAILQ_ENTRY(td_rpc_exchange) queued_link;
   bool is_queued;  // For a worker.
   bool is_working; // The rpc and the outbox belong to a worker.
   bool is_closed;  // The stream has gone.
@@ -34,9 +34,9 @@ typedef struct td_exchange {
   size_t allocated;
   td_rpc rpc;
   max_align_t state[];
-} td_exchange;
+} td_rpc_exchange;
 
-static void set_ready(td_exchange *self, bool is_ready) {
+static void set_ready(td_rpc_exchange *self, bool is_ready) {
   td_exchanges *group = self->group;
   pthread_mutex_lock(&group->lock);
   if (is_ready && !self->is_ready) TAILQ_INSERT_TAIL(&group->ready, self, ready_link);
@@ -45,19 +45,19 @@ static void set_ready(td_exchange *self, bool is_ready) {
   pthread_mutex_unlock(&group->lock);
 }
 
-static void set_queued(td_exchange *self, bool is_queued) {
+static void set_queued(td_rpc_exchange *self, bool is_queued) {
   if (is_queued && !self->is_queued) TAILQ_INSERT_TAIL(&self->group->queued, self, queued_link);
   if (!is_queued && self->is_queued) TAILQ_REMOVE(&self->group->queued, self, queued_link);
   self->is_queued = is_queued;
 }
 
 static void wake(void *exchange) {
-  td_exchange *self = exchange;
+  td_rpc_exchange *self = exchange;
   set_ready(self, true);
   self->group->peer->ops->wake(self->group->peer);
 }
 
-static void set_times(td_exchange *self, bool awaits_peer, uint64_t wake_time) {
+static void set_times(td_rpc_exchange *self, bool awaits_peer, uint64_t wake_time) {
   td_exchanges *group = self->group;
   if (!awaits_peer)
     self->stall_time = UINT64_MAX;
@@ -70,12 +70,12 @@ static void set_times(td_exchange *self, bool awaits_peer, uint64_t wake_time) {
 
 // Ending
 
-static bool is_cancelled(const td_exchange *self) {
+static bool is_cancelled(const td_rpc_exchange *self) {
   return self->rpc.call.is_cancelled;
 }
 
 // Frees all that it can; a worker's part follows when the worker is done.
-static void abandon(td_exchange *self, td_code code) {
+static void abandon(td_rpc_exchange *self, td_code code) {
   self->rpc.call.is_cancelled = true;
   self->deadline = self->stall_time = self->wake_time = UINT64_MAX;
   td_queue_fini(&self->stash);
@@ -90,7 +90,7 @@ static void abandon(td_exchange *self, td_code code) {
   td_deallocate(self->allocator, self, self->allocated);
 }
 
-static void finish(td_exchange *self) {
+static void finish(td_rpc_exchange *self) {
   td_queue_fini(&self->stash);
   if (!self->stream.is_finished)
     td_http2_finish(self->group->http2, &self->stream, self->rpc.code,
@@ -99,7 +99,7 @@ static void finish(td_exchange *self) {
 }
 
 // The status cannot overtake replies that the peer is not reading, so then the stream is reset.
-static void fail(td_exchange *self, td_code code, const td_error *cause) {
+static void fail(td_rpc_exchange *self, td_code code, const td_error *cause) {
   if (self->stream.is_finished || self->is_working || !td_outbox_is_empty(&self->stream.outbox)) {
     td_http2_cancel(self->group->http2, &self->stream);
     abandon(self, code);
@@ -113,7 +113,7 @@ static void fail(td_exchange *self, td_code code, const td_error *cause) {
 
 // Going on
 
-static void start_work(td_exchange *self) {
+static void start_work(td_rpc_exchange *self) {
   td_exchanges *group = self->group;
   td_http2_flush(group->http2, &self->stream);
   set_times(self, false, UINT64_MAX);
@@ -129,7 +129,7 @@ static void start_work(td_exchange *self) {
   group->working++;
 }
 
-static void settle(td_exchange *self, td_rpc_need need) {
+static void settle(td_rpc_exchange *self, td_rpc_need need) {
   if (need == TD_NEEDS_REQUEST && self->rpc.method->rest) self->rpc.method->rest(&self->rpc);
   bool is_idle = need == TD_NEEDS_REQUEST || need == TD_NEEDS_WAKING;
   if (is_idle && self->group->is_draining)
@@ -147,14 +147,14 @@ static void settle(td_exchange *self, td_rpc_need need) {
 }
 
 // Returns how much of the input the rpc took.
-static size_t offer(td_exchange *self, td_span input, bool is_last, td_rpc_need *out_need) {
+static size_t offer(td_rpc_exchange *self, td_span input, bool is_last, td_rpc_need *out_need) {
   size_t size = input.size;
   *out_need = td_rpc_advance(&self->rpc, &input, is_last);
   if (size > input.size) td_http2_consume(self->group->http2, &self->stream, size - input.size);
   return size - input.size;
 }
 
-static void drive(td_exchange *self) {
+static void drive(td_rpc_exchange *self) {
   if (self->is_working || is_cancelled(self)) return;
   td_rpc_need need;
   do {
@@ -166,11 +166,11 @@ static void drive(td_exchange *self) {
 }
 
 static void do_work(void *exchange) {
-  td_rpc_work(&((td_exchange *)exchange)->rpc);
+  td_rpc_work(&((td_rpc_exchange *)exchange)->rpc);
 }
 
 static void end_work(void *exchange) {
-  td_exchange *self = exchange;
+  td_rpc_exchange *self = exchange;
   self->is_working = false;
   self->group->working--;
   if (is_cancelled(self)) {
@@ -189,7 +189,7 @@ static void note_admission(td_exchanges *group, bool is_admitted) {
   if (!is_admitted) td_http2_go_away(group->http2);
 }
 
-static void serve_monitor(td_exchange *self, const td_http2_head *head) {
+static void serve_monitor(td_rpc_exchange *self, const td_http2_head *head) {
   td_exchanges *group = self->group;
   td_bytes text = {.allocator = self->allocator};
   bool is_admitted;
@@ -208,7 +208,8 @@ static void serve_monitor(td_exchange *self, const td_http2_head *head) {
   note_admission(group, is_admitted && group->peer->allocator);
 }
 
-static td_code start_rpc(td_exchange *self, const td_http2_head *head, const td_method *method) {
+static td_code start_rpc(td_rpc_exchange *self, const td_http2_head *head,
+                         const td_method *method) {
   td_error *error = &self->rpc.call.error;
   if (head->is_too_large)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "the call's metadata passes the limit of %d bytes",
@@ -223,7 +224,7 @@ static td_code start_rpc(td_exchange *self, const td_http2_head *head, const td_
   return td_rpc_start(&self->rpc, method, head->encoding, self->state);
 }
 
-static void serve_grpc(td_exchange *self, const td_http2_head *head, const td_method *method) {
+static void serve_grpc(td_rpc_exchange *self, const td_http2_head *head, const td_method *method) {
   td_call *call = &self->rpc.call;
   call->waker = (td_waker){wake, self};
   call->pass = call->peer->ops->make_pass(head->request.token);
@@ -249,8 +250,8 @@ static td_stream *on_open(void *exchanges, int32_t id, const td_http2_head *head
   bool is_grpc =
       td_span_is(head->request.method, "POST") && td_grpc_is_content_type(head->content_type);
   const td_method *method = is_grpc ? td_method_find(head->request.path) : NULL;
-  size_t size = sizeof(td_exchange) + (method ? method->state_size : 0);
-  td_exchange *self = td_allocate_zeroed(group->peer->allocator, size, NULL);
+  size_t size = sizeof(td_rpc_exchange) + (method ? method->state_size : 0);
+  td_rpc_exchange *self = td_allocate_zeroed(group->peer->allocator, size, NULL);
   if (!self) return NULL;
   self->stream = (td_stream){.id = id, .outbox.bytes.allocator = group->peer->allocator};
   self->group = group;
@@ -270,7 +271,7 @@ static td_stream *on_open(void *exchanges, int32_t id, const td_http2_head *head
   return &self->stream;
 }
 
-static bool takes_input(td_exchange *self) {
+static bool takes_input(td_rpc_exchange *self) {
   if (self->stream.is_finished || is_cancelled(self)) return false;
   if (!must_give_way(self->group)) return true;
   fail(self, TD_RESOURCE_EXHAUSTED,
@@ -279,7 +280,7 @@ static bool takes_input(td_exchange *self) {
 }
 
 static void on_data(td_stream *stream, td_span data) {
-  td_exchange *self = (td_exchange *)stream;
+  td_rpc_exchange *self = (td_rpc_exchange *)stream;
   if (!takes_input(self)) return;
   if (!self->is_working && self->stash.size == 0) {
     td_rpc_need need;
@@ -295,19 +296,19 @@ static void on_data(td_stream *stream, td_span data) {
 }
 
 static void on_end(td_stream *stream) {
-  td_exchange *self = (td_exchange *)stream;
+  td_rpc_exchange *self = (td_rpc_exchange *)stream;
   self->has_all_input = true;
   if (takes_input(self)) drive(self);
 }
 
 static void on_sent(td_stream *stream) {
-  td_exchange *self = (td_exchange *)stream;
+  td_rpc_exchange *self = (td_rpc_exchange *)stream;
   self->stall_time = UINT64_MAX;
   set_ready(self, true);
 }
 
 static void on_close(td_stream *stream) {
-  td_exchange *self = (td_exchange *)stream;
+  td_rpc_exchange *self = (td_rpc_exchange *)stream;
   self->is_closed = true;
   abandon(self, TD_CANCELLED);
 }
@@ -326,7 +327,7 @@ void td_exchanges_init(td_exchanges *exchanges, const td_service *service, td_pe
   TAILQ_INIT(&exchanges->queued);
 }
 
-static void check_time(td_exchange *self, uint64_t now) {
+static void check_time(td_rpc_exchange *self, uint64_t now) {
   td_exchanges *group = self->group;
   td_error cause;
   if (self->deadline <= now) {
@@ -343,9 +344,9 @@ static void check_time(td_exchange *self, uint64_t now) {
   }
 }
 
-static td_exchange *take_ready(td_exchanges *group) {
+static td_rpc_exchange *take_ready(td_exchanges *group) {
   pthread_mutex_lock(&group->lock);
-  td_exchange *first = TAILQ_FIRST(&group->ready);
+  td_rpc_exchange *first = TAILQ_FIRST(&group->ready);
   pthread_mutex_unlock(&group->lock);
   if (first) set_ready(first, false);
   return first;
@@ -353,12 +354,13 @@ static td_exchange *take_ready(td_exchanges *group) {
 
 bool td_exchanges_run(td_exchanges *exchanges) {
   size_t count = 0;
-  for (td_exchange *self;
+  for (td_rpc_exchange *self;
        exchanges->working < MAX_WORKING && (self = TAILQ_FIRST(&exchanges->queued)); count++) {
     set_queued(self, false);
     drive(self);
   }
-  for (td_exchange *self; count < 2 * exchanges->count && (self = take_ready(exchanges)); count++)
+  for (td_rpc_exchange *self; count < 2 * exchanges->count && (self = take_ready(exchanges));
+       count++)
     drive(self);
   return count > 0;
 }
@@ -367,19 +369,19 @@ void td_exchanges_check_times(td_exchanges *exchanges) {
   uint64_t now = td_steady_now();
   if (now < exchanges->next_check) return;
   exchanges->next_check = UINT64_MAX;
-  for (td_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
+  for (td_rpc_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
     check_time(self, now);
 }
 
 void td_exchanges_drain(td_exchanges *exchanges) {
   exchanges->is_draining = true;
   td_http2_go_away(exchanges->http2);
-  for (td_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
+  for (td_rpc_exchange *self = LIST_FIRST(&exchanges->all); self; self = LIST_NEXT(self, link))
     drive(self);
 }
 
 void td_exchanges_close(td_exchanges *exchanges) {
-  for (td_exchange *self = LIST_FIRST(&exchanges->all), *next; self; self = next) {
+  for (td_rpc_exchange *self = LIST_FIRST(&exchanges->all), *next; self; self = next) {
     next = LIST_NEXT(self, link);
     td_http2_end_loan(exchanges->http2, &self->stream);
     on_close(&self->stream);

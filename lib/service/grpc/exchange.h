@@ -13,17 +13,17 @@ typedef struct td_exchanges {
   const td_service *service;
   td_peer *peer;
   td_http2 *http2;
-  LIST_HEAD(, td_exchange) all;
+  LIST_HEAD(, td_rpc_exchange) all;
   size_t count;
   size_t working;
-  TAILQ_HEAD(, td_exchange) queued;
+  TAILQ_HEAD(, td_rpc_exchange) queued;
   uint64_t next_check;   // No exchange is due before this, on td_steady_now's clock.
   uint64_t message_left; // Of the message that the last data belonged to.
   bool has_admitted;
   bool is_turned_away; // It has refused a peer that it never admitted.
   bool is_draining;
   pthread_mutex_t lock; // Guards `ready`, which a waker adds to from any thread.
-  TAILQ_HEAD(, td_exchange) ready;
+  TAILQ_HEAD(, td_rpc_exchange) ready;
 } td_exchanges;
 
 // For td_http2_create, with the td_exchanges as their context.

@@ -67,7 +67,7 @@ struct td_rpc {
   td_code code; // Once it is over; the cause is in the call.
 
   enum { TD_RPC_PREFIX, TD_RPC_BODY, TD_RPC_INFLATE, TD_RPC_END, TD_RPC_HANDLE, TD_RPC_OVER } step;
-  td_encoding encoding;
+  td_grpc_encoding encoding;
   uint8_t prefix[TD_GRPC_PREFIX_SIZE];
   uint8_t prefix_size;
   bool has_request;

@@ -15,31 +15,31 @@ enum {
   MAX_WORKING = 4, // So that one peer cannot keep the workers from the others.
 };
 
-static void move(td_pull *pull, struct td_pulls *list) {
-  td_channel *channel = pull->channel;
+static void move(td_tensor_pull *pull, struct td_pulls *list) {
+  td_pull_channel *channel = pull->channel;
   if (pull->list) TAILQ_REMOVE(pull->list, pull, link);
   if (pull->list == &channel->open) channel->open_count--;
   pull->list = list;
   if (list) TAILQ_INSERT_TAIL(list, pull, link);
   if (list == &channel->open) channel->open_count++;
-  if (td_channel_is_idle(channel)) channel->used = td_steady_now();
+  if (td_pull_channel_is_idle(channel)) channel->used = td_steady_now();
 }
 
-static void leave_stream(td_pull *pull) {
+static void leave_stream(td_tensor_pull *pull) {
   if (pull->stream.id > 0) td_http2_leave(pull->channel->http2, &pull->stream);
   pull->stream.id = 0;
 }
 
-static void end(td_pull *pull, td_code code) {
+static void end(td_tensor_pull *pull, td_code code) {
   leave_stream(pull);
   move(pull, NULL);
   td_pull_end(pull, code);
 }
 
 // A channel that has served others before it went has made progress, so that is no setback.
-static void pass_on(td_pull *pull) {
-  td_channel *channel = pull->channel;
-  pull->setbacks += !channel->has_served || td_channel_takes_pulls(channel);
+static void pass_on(td_tensor_pull *pull) {
+  td_pull_channel *channel = pull->channel;
+  pull->setbacks += !channel->has_served || td_pull_channel_takes_pulls(channel);
   move(pull, NULL);
   pull->channel = NULL;
   if (pull->setbacks > MAX_SETBACKS || td_pull_repost(pull)) td_pull_end(pull, TD_UNAVAILABLE);
@@ -62,8 +62,8 @@ static td_code write_request(td_bytes *bytes, const td_pull_request *request, td
   return TD_OK;
 }
 
-void td_channel_call_next(td_channel *channel) {
-  td_pull *pull = TAILQ_FIRST(&channel->waiting);
+void td_pull_channel_call_next(td_pull_channel *channel) {
+  td_tensor_pull *pull = TAILQ_FIRST(&channel->waiting);
   td_stream *stream = &pull->stream;
   td_outbox_fini(&stream->outbox);
   *stream = (td_stream){.outbox.bytes.allocator = channel->allocator};
@@ -79,22 +79,23 @@ void td_channel_call_next(td_channel *channel) {
 // Slow decoding
 
 static void decode(void *subject) {
-  td_pull *pull = subject;
+  td_tensor_pull *pull = subject;
   pull->code = td_pull_reply_finish(&pull->reply, &pull->tensor);
 }
 
-static void start_work(td_channel *channel);
+static void start_work(td_pull_channel *channel);
 
 static void end_work(void *subject) {
-  td_pull *pull = subject;
-  td_channel *channel = pull->channel;
+  td_tensor_pull *pull = subject;
+  td_pull_channel *channel = pull->channel;
   channel->working--;
   end(pull, pull->code);
   start_work(channel);
 }
 
-static void start_work(td_channel *channel) {
-  for (td_pull *pull; channel->working < MAX_WORKING && (pull = TAILQ_FIRST(&channel->slow));) {
+static void start_work(td_pull_channel *channel) {
+  for (td_tensor_pull *pull;
+       channel->working < MAX_WORKING && (pull = TAILQ_FIRST(&channel->slow));) {
     move(pull, NULL);
     pull->job = (td_job){decode, end_work, pull};
     td_code code = channel->peer->ops->start_job(channel->peer, &pull->job, &pull->error);
@@ -107,8 +108,8 @@ static void start_work(td_channel *channel) {
 
 // The response
 
-static void succeed(td_pull *pull) {
-  td_channel *channel = pull->channel;
+static void succeed(td_tensor_pull *pull) {
+  td_pull_channel *channel = pull->channel;
   if (!td_pull_reply_is_slow(&pull->reply)) {
     end(pull, td_pull_reply_finish(&pull->reply, &pull->tensor));
     return;
@@ -129,7 +130,7 @@ static td_code check_headers(const td_http2_answer *answer, td_error *error) {
 }
 
 static void on_answer(td_stream *stream, const td_http2_answer *answer) {
-  td_pull *pull = (td_pull *)stream;
+  td_tensor_pull *pull = (td_tensor_pull *)stream;
   bool is_first = !pull->has_headers;
   pull->has_headers = pull->channel->has_served = true;
   pull->has_status = answer->grpc_status.size > 0;
@@ -142,8 +143,8 @@ static void on_answer(td_stream *stream, const td_http2_answer *answer) {
 }
 
 static void on_data(td_stream *stream, td_span data) {
-  td_pull *pull = (td_pull *)stream;
-  td_channel *channel = pull->channel;
+  td_tensor_pull *pull = (td_tensor_pull *)stream;
+  td_pull_channel *channel = pull->channel;
   td_code code = td_pull_reply_feed(&pull->reply, data);
   channel->message_left = code ? 0 : pull->reply.left;
   if (code)
@@ -153,7 +154,7 @@ static void on_data(td_stream *stream, td_span data) {
 }
 
 static void on_end(td_stream *stream) {
-  td_pull *pull = (td_pull *)stream;
+  td_tensor_pull *pull = (td_tensor_pull *)stream;
   if (!pull->has_status)
     end(pull, td_fail(&pull->error, TD_INTERNAL, "the reply has no grpc-status"));
   else if (pull->code)
@@ -168,7 +169,7 @@ static void on_sent(td_stream *stream) {
 
 // A pull leaves its stream at the end of the response, so this one was cut short.
 static void on_close(td_stream *stream) {
-  td_pull *pull = (td_pull *)stream;
+  td_tensor_pull *pull = (td_tensor_pull *)stream;
   stream->id = 0;
   td_code code = td_http2_fail_reset(stream, &pull->error);
   if (td_http2_was_refused(stream) && !pull->has_headers)
@@ -177,22 +178,22 @@ static void on_close(td_stream *stream) {
     end(pull, code);
 }
 
-const td_http2_events td_channel_events = {
+const td_http2_events td_pull_channel_events = {
     .answer = on_answer, .data = on_data, .end = on_end, .sent = on_sent, .close = on_close};
 
 // Coming and going
 
-void td_channel_add(td_channel *channel, td_pull *pull) {
+void td_pull_channel_add(td_pull_channel *channel, td_tensor_pull *pull) {
   pull->channel = channel;
   move(pull, &channel->waiting);
 }
 
-void td_channel_cancel(td_pull *pull) {
+void td_pull_channel_cancel(td_tensor_pull *pull) {
   if (pull->list) end(pull, td_fail_cancelled(&pull->error));
 }
 
-void td_channel_fail_all(struct td_pulls *pulls, td_code code, const td_error *cause) {
-  for (td_pull *pull; (pull = TAILQ_FIRST(pulls));) {
+void td_pull_channel_fail_all(struct td_pulls *pulls, td_code code, const td_error *cause) {
+  for (td_tensor_pull *pull; (pull = TAILQ_FIRST(pulls));) {
     pull->error = *cause;
     end(pull, code);
   }
@@ -206,15 +207,15 @@ static td_code code_of_silence(const char *key) {
   return is_from_worker_to_ps ? TD_CANCELLED : TD_UNAVAILABLE;
 }
 
-void td_channel_fail_silent(struct td_pulls *pulls, const td_error *cause) {
-  for (td_pull *pull; (pull = TAILQ_FIRST(pulls));) {
+void td_pull_channel_fail_silent(struct td_pulls *pulls, const td_error *cause) {
+  for (td_tensor_pull *pull; (pull = TAILQ_FIRST(pulls));) {
     pull->error = *cause;
     end(pull, code_of_silence(pull->request.key));
   }
 }
 
-void td_channel_pass_on(td_channel *channel, const td_error *cause) {
-  for (td_pull *pull; (pull = TAILQ_FIRST(&channel->waiting));) {
+void td_pull_channel_pass_on(td_pull_channel *channel, const td_error *cause) {
+  for (td_tensor_pull *pull; (pull = TAILQ_FIRST(&channel->waiting));) {
     pull->error = *cause;
     pass_on(pull);
   }

@@ -4,15 +4,15 @@
 
 #include "service/pull/channel.h"
 
-extern const td_http2_events td_channel_events;
+extern const td_http2_events td_pull_channel_events;
 
 // Sends the request of the first pull that waits.
-void td_channel_call_next(td_channel *channel);
+void td_pull_channel_call_next(td_pull_channel *channel);
 
 // Each empties one of its lists. The last is for pulls that the peer has not seen, which go round
 // to another channel unless they have done so too often.
-void td_channel_fail_all(struct td_pulls *pulls, td_code code, const td_error *cause);
-void td_channel_fail_silent(struct td_pulls *pulls, const td_error *cause);
-void td_channel_pass_on(td_channel *channel, const td_error *cause);
+void td_pull_channel_fail_all(struct td_pulls *pulls, td_code code, const td_error *cause);
+void td_pull_channel_fail_silent(struct td_pulls *pulls, const td_error *cause);
+void td_pull_channel_pass_on(td_pull_channel *channel, const td_error *cause);
 
 #endif

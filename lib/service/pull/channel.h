@@ -6,12 +6,12 @@
 #include "service/pull/inbox.h"
 #include "service/session.h"
 
-typedef struct td_channel {
+typedef struct td_pull_channel {
   td_session session;
   const td_service *service;
   td_allocator *allocator;
-  void (*on_destroyed)(struct td_channel *channel); // It frees the channel.
-  td_peer *peer;                                    // NULL until it is connected.
+  void (*on_destroyed)(struct td_pull_channel *channel); // It frees the channel.
+  td_peer *peer;                                         // NULL until it is connected.
   td_http2 *http2;
   struct td_pulls waiting; // For a stream.
   struct td_pulls open;
@@ -24,29 +24,29 @@ typedef struct td_channel {
   uint64_t message_left; // Of the message that the last data belonged to.
   bool has_served;       // The peer has answered a call.
   bool is_closing;
-} td_channel;
+} td_pull_channel;
 
 // Whether or not it fails, td_session_destroy ends it. It must not move.
-TD_MUST_USE td_code td_pull_channel_init(td_channel *channel, const td_service *service,
-                                         void (*on_destroyed)(td_channel *channel),
+TD_MUST_USE td_code td_pull_channel_init(td_pull_channel *channel, const td_service *service,
+                                         void (*on_destroyed)(td_pull_channel *channel),
                                          td_error *error);
 
 // After any of the next four, resume the session if it is connected.
 
-void td_channel_connect(td_channel *channel, td_peer *peer);
+void td_pull_channel_connect(td_pull_channel *channel, td_peer *peer);
 
 // Only while it takes pulls.
-void td_channel_add(td_channel *channel, td_pull *pull);
+void td_pull_channel_add(td_pull_channel *channel, td_tensor_pull *pull);
 
 // Ends a pull that has a channel, unless a worker has the pull.
-void td_channel_cancel(td_pull *pull);
+void td_pull_channel_cancel(td_tensor_pull *pull);
 
 // Ends all that no worker has, and has the connection closed.
-void td_channel_fail(td_channel *channel, td_code code, const td_error *cause);
+void td_pull_channel_fail(td_pull_channel *channel, td_code code, const td_error *cause);
 
-bool td_channel_takes_pulls(const td_channel *channel);
+bool td_pull_channel_takes_pulls(const td_pull_channel *channel);
 
 // Whether it has no pull that needs the peer.
-bool td_channel_is_idle(const td_channel *channel);
+bool td_pull_channel_is_idle(const td_pull_channel *channel);
 
 #endif

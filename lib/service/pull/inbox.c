@@ -8,7 +8,7 @@
 enum { MAX_ADDRESS_SIZE = 512 };
 
 // Returns false if the inbox is closed.
-static bool post(td_pull *pull) {
+static bool post(td_tensor_pull *pull) {
   td_inbox *inbox = pull->inbox;
   pthread_mutex_lock(&inbox->lock);
   bool is_open = inbox->waker.wake;
@@ -22,14 +22,14 @@ static bool post(td_pull *pull) {
   return is_open;
 }
 
-static void unpost(td_pull *pull) {
+static void unpost(td_tensor_pull *pull) {
   if (!pull->is_posted) return;
   pull->is_posted = false;
   TAILQ_REMOVE(&pull->inbox->posted, pull, posted_link);
   pull->inbox->count--;
 }
 
-static void destroy(td_pull *pull) {
+static void destroy(td_tensor_pull *pull) {
   td_allocator *allocator = pull->reply.allocator;
   td_counter *count = &pull->inbox->service->metrics->pulls;
   td_pull_reply_fini(&pull->reply);
@@ -46,8 +46,8 @@ static td_code blame(const td_pull_request *request, td_code code, td_error *err
                  td_quote(request->address).text);
 }
 
-static td_code create(td_pullers *pullers, const td_pull_request *request, td_pull **out_pull,
-                      td_error *error) {
+static td_code create(td_pullers *pullers, const td_pull_request *request,
+                      td_tensor_pull **out_pull, td_error *error) {
   size_t address_size = strlen(request->address);
   size_t key_size = strlen(request->key);
   if (address_size > MAX_ADDRESS_SIZE || key_size > TD_MAX_PULL_KEY_SIZE)
@@ -57,15 +57,15 @@ static td_code create(td_pullers *pullers, const td_pull_request *request, td_pu
   uint64_t hash = td_hash(request->address, address_size, 0);
   td_inbox *inbox = &pullers->inboxes[hash % pullers->count];
   td_allocator *allocator = td_pool_allocator(inbox->service->pool);
-  size_t size = sizeof(td_pull) + address_size + 1 + key_size + 1;
-  td_pull *self = td_allocate(allocator, size, error);
+  size_t size = sizeof(td_tensor_pull) + address_size + 1 + key_size + 1;
+  td_tensor_pull *self = td_allocate(allocator, size, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
-  *self = (td_pull){.inbox = inbox,
-                    .request = *request,
-                    .address_hash = hash,
-                    .started = td_steady_now(),
-                    .allocated = size,
-                    .reply = {.allocator = allocator, .error = &self->error}};
+  *self = (td_tensor_pull){.inbox = inbox,
+                           .request = *request,
+                           .address_hash = hash,
+                           .started = td_steady_now(),
+                           .allocated = size,
+                           .reply = {.allocator = allocator, .error = &self->error}};
   self->request.address = memcpy(self->texts, request->address, address_size + 1);
   self->request.key = memcpy(self->texts + address_size + 1, request->key, key_size + 1);
   *out_pull = self; // Once it is posted, it may end at any time.
@@ -81,14 +81,14 @@ static td_code create(td_pullers *pullers, const td_pull_request *request, td_pu
   return code;
 }
 
-static td_code start(td_puller *puller, const td_pull_request *request, td_pull **out_pull,
+static td_code start(td_puller *puller, const td_pull_request *request, td_tensor_pull **out_pull,
                      td_error *error) {
   td_code code = create((td_pullers *)puller, request, out_pull, error);
   return code ? blame(request, code, error) : TD_OK;
 }
 
 // The loop that closes an inbox ends all of its pulls.
-static void cancel(td_pull *pull) {
+static void cancel(td_tensor_pull *pull) {
   if (!atomic_exchange(&pull->is_cancelled, true)) post(pull);
 }
 
@@ -124,19 +124,19 @@ size_t td_inbox_count(td_inbox *inbox) {
   return count;
 }
 
-td_pull *td_inbox_take(td_inbox *inbox) {
+td_tensor_pull *td_inbox_take(td_inbox *inbox) {
   pthread_mutex_lock(&inbox->lock);
-  td_pull *first = TAILQ_FIRST(&inbox->posted);
+  td_tensor_pull *first = TAILQ_FIRST(&inbox->posted);
   if (first) unpost(first);
   pthread_mutex_unlock(&inbox->lock);
   return first;
 }
 
-td_code td_pull_repost(td_pull *pull) {
+td_code td_pull_repost(td_tensor_pull *pull) {
   return post(pull) ? TD_OK : td_fail_stopping(&pull->error);
 }
 
-void td_pull_end(td_pull *pull, td_code code) {
+void td_pull_end(td_tensor_pull *pull, td_code code) {
   td_inbox *inbox = pull->inbox;
   if (code) blame(&pull->request, code, &pull->error);
   td_meter_record(inbox->meter, TD_OP_PULL, code, td_steady_now() - pull->started);

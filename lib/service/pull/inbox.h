@@ -13,7 +13,7 @@
 
 enum { TD_MAX_PULLS = 1 << 16, TD_MAX_PULL_KEY_SIZE = 16 << 10 };
 
-TAILQ_HEAD(td_pulls, td_pull);
+TAILQ_HEAD(td_pulls, td_tensor_pull);
 
 typedef struct td_inbox {
   const td_service *service;
@@ -24,10 +24,10 @@ typedef struct td_inbox {
   td_waker waker; // Empty while no loop serves it.
 } td_inbox;
 
-struct td_pull {
+struct td_tensor_pull {
   td_stream stream;
   td_inbox *inbox;
-  TAILQ_ENTRY(td_pull) posted_link; // This and the next are under the inbox's lock.
+  TAILQ_ENTRY(td_tensor_pull) posted_link; // This and the next are under the inbox's lock.
   bool is_posted;
   atomic_bool is_cancelled;
   td_pull_request request;
@@ -35,9 +35,9 @@ struct td_pull {
   uint64_t started; // On td_steady_now's clock.
   size_t allocated;
   // These are its channel's.
-  struct td_channel *channel; // NULL until it has one.
+  struct td_pull_channel *channel; // NULL until it has one.
   struct td_pulls *list;
-  TAILQ_ENTRY(td_pull) link;
+  TAILQ_ENTRY(td_tensor_pull) link;
   unsigned setbacks;
   bool has_headers;
   bool has_status;
@@ -67,13 +67,13 @@ void td_inbox_set_waker(td_inbox *inbox, td_waker waker);
 size_t td_inbox_count(td_inbox *inbox);
 
 // Gives a pull that has no channel, or has been cancelled; or NULL.
-td_pull *td_inbox_take(td_inbox *inbox);
+td_tensor_pull *td_inbox_take(td_inbox *inbox);
 
 // Sends a pull that has left its channel round again. Fails if the inbox is closed.
-TD_MUST_USE td_code td_pull_repost(td_pull *pull);
+TD_MUST_USE td_code td_pull_repost(td_tensor_pull *pull);
 
 // Reports the outcome, whose cause is in the pull's `error`, and frees the pull.
-void td_pull_end(td_pull *pull, td_code code);
+void td_pull_end(td_tensor_pull *pull, td_code code);
 
 #define td_fail_stopping(error) td_fail(error, TD_UNAVAILABLE, "the daemon is stopping")
 #define td_fail_cancelled(error) td_fail(error, TD_CANCELLED, "the pull was cancelled")

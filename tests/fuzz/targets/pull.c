@@ -8,13 +8,13 @@ enum { PULLS = 3 };
 
 typedef struct task {
   conversation base;
-  td_channel channel;
-  td_pull *pulls[PULLS]; // NULL once it has ended.
+  td_pull_channel channel;
+  td_tensor_pull *pulls[PULLS]; // NULL once it has ended.
   uint32_t stream;
 } task;
 
 static void on_done(void *subject, td_code code, td_tensor *tensor, const td_error *cause) {
-  td_pull **pull = subject;
+  td_tensor_pull **pull = subject;
   assert_non_null(*pull);
   *pull = NULL;
   if (code) last_error = *cause;
@@ -22,17 +22,17 @@ static void on_done(void *subject, td_code code, td_tensor *tensor, const td_err
 }
 
 // As daemon/routes.c, but there is no second connection.
-static void route(conversation *base, td_pull *pull) {
-  td_channel *channel = &((task *)base)->channel;
+static void route(conversation *base, td_tensor_pull *pull) {
+  td_pull_channel *channel = &((task *)base)->channel;
   if (pull->channel)
-    td_channel_cancel(pull);
-  else if (td_channel_takes_pulls(channel) && !pull->is_cancelled)
-    td_channel_add(channel, pull);
+    td_pull_channel_cancel(pull);
+  else if (td_pull_channel_takes_pulls(channel) && !pull->is_cancelled)
+    td_pull_channel_add(channel, pull);
   else
     td_pull_end(pull, td_fail_cancelled(&pull->error));
 }
 
-static void on_destroyed(td_channel *channel) {
+static void on_destroyed(td_pull_channel *channel) {
   (void)channel;
 }
 
@@ -61,7 +61,7 @@ void fuzz(td_span input) {
   task self = {.stream = 1};
   conversation_init(&self.base, td_span_of(""));
   assert_ok(td_pull_channel_init(&self.channel, &self.base.service, on_destroyed, &last_error));
-  td_channel_connect(&self.channel, &self.base.peer);
+  td_pull_channel_connect(&self.channel, &self.base.peer);
   self.base.session = &self.channel.session;
   self.base.on_pull = route;
   self.base.seed = input.size;
