@@ -1,7 +1,7 @@
 """A stock TensorFlow program that reads one bundle and publishes another.
 
     tensord &
-    tensorctl send layer.npz          # float32 arrays w and b
+    tensorctl send examples/model.safetensors --name layer --wait-for-daemon
     python examples/bridge.py 127.0.0.1:2222
     tensorctl stat scaled --values
 

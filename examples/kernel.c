@@ -1,4 +1,6 @@
 // Adds an op and its kernel to a registry, and runs it through a call frame.
+//
+//   cc kernel.c $(pkg-config --cflags --libs tensord) -o kernel && ./kernel
 #include <stdio.h>
 #include <stdlib.h>
 #include <tensord/function.h>

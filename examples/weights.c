@@ -1,8 +1,10 @@
 // Weight publishing: one trainer sends version after version to SHM:0, and each actor waits for the
 // next and maps it. However many actors there are, the host holds one copy.
 //
+//   cc weights.c $(pkg-config --cflags --libs tensord-client) -o weights
 //   tensord --shm-dir /dev/shm/tensord &
-//   weights actor 10 & weights actor 10 & weights trainer 10
+//   tensorctl devices --wait-for-daemon
+//   ./weights actor 10 & ./weights actor 10 & ./weights trainer 10
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

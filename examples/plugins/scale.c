@@ -2,7 +2,8 @@
 //
 //   cc -shared -fPIC $(pkg-config --cflags tensord) scale.c -o scale.so
 //   tensord --plugin scale.so &
-//   tensorctl call Scale --arg x --attr factor=3 --into y
+//   tensorctl send ../model.safetensors --wait-for-daemon
+//   tensorctl call Scale --arg model:w --attr factor=3 --into y
 #include <stdlib.h>
 #include <tensord/tf_abi.h>
 

@@ -76,8 +76,8 @@ def http_get(address, path, tls=None, headers=None):
         return response.status, response.headers, response.read().decode()
 
 
-def code_blocks(page):
-    return re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def code_blocks(page, language="sh"):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def call_op(daemon, op, arrays, attrs=None, status=0):

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 import shutil
 import signal
 import struct
@@ -610,8 +609,8 @@ def test_the_grpcurl_commands_in_the_manual_work(start):
 
 def test_the_python_in_the_manual_works(daemon, peer):
     (setup,) = (block for block in code_blocks("grpc.md") if "protoc" in block)
-    run("sh", "-ec", setup.replace("/usr/share/tensord/proto", str(ROOT / "proto")))
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/grpc.md").read_text(), re.DOTALL)
+    run("sh", "-ec", setup.replace("-I proto", f"-I '{ROOT}/proto'"))
+    (program,) = code_blocks("grpc.md", "python")
     program = program.replace("localhost:2222", daemon.address)
     run(sys.executable, "-c", program, env=os.environ | {"no_proxy": "*", "no_grpc_proxy": "*"})
     assert peer.fetch("weights")[0].size == 16 * MIB

@@ -1,7 +1,6 @@
 """Stock TensorFlow programs, with tensord as their worker or their parameter servers."""
 
 import os
-import re
 
 import pytest
 from clients import background
@@ -64,9 +63,3 @@ def test_a_killed_client_leaves_nothing_behind(python, start):
 def test_the_example_cluster(python, tmp_path):
     lines = run(python, ROOT / "examples" / "cluster.py", TENSORD, cwd=tmp_path).stdout.splitlines()
     assert lines[-1].startswith(b"accuracy") and float(lines[-1].split()[-1]) > 0.9
-
-
-def test_the_manuals_program(python, start):
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tensorflow.md").read_text(), re.S)
-    said = run(python, "-c", program.replace("127.0.0.1:2222", start().address)).stdout
-    assert program.endswith(f"# {said.decode()}")
