@@ -56,6 +56,7 @@ static bool visit_listing(void *context, uint32_t tag, uint64_t number, pb_istre
   if (tag != tensord_v1_Reply_bundles_tag || !self->is_wanted) return true;
   td_info_fini(&self->entry);
   if (!td_info_merge(&self->entry, bytes)) return false;
+  self->entry.bundle.tensors = NULL; // Any that came are unchecked, and may be too few.
   snprintf(self->after, sizeof self->after, "%s", self->entry.bundle.name);
   self->is_wanted = self->visit_bundle(self->context, &self->entry.bundle);
   return true;

@@ -156,7 +156,9 @@ static td_code locate(td_client *client, uint32_t kind, struct getting *self, td
   TD_TRY(ask(client, kind, listen_for_description, self, error));
   td_info *info = self->info;
   info->bundle.offsets = info->offsets;
-  bool is_sound = kind == tensord_v1_Request_map_tag ? info->bundle.path : info->bundle.ipc_handle;
+  bool is_sound = kind == tensord_v1_Request_map_tag
+                      ? info->bundle.path != NULL
+                      : info->bundle.ipc_handle && info->bundle.gpu_uuid;
   for (size_t i = 0; i < info->bundle.count; i++)
     is_sound &= td_add(info->offsets[i], info->tensors[i].size) <= info->stored_size;
   return is_sound ? TD_OK : td_client_bad_reply(client, error);
