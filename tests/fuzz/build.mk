@@ -3,11 +3,13 @@ REPLAYS := $(FUZZ_TARGETS:%=$(BUILD)/tests/replay/%)
 FUZZERS := $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzzers/%)
 
 $(BUILD)/lib/libfuzzing.a: $(call objects,$(filter-out %/replay.c %/mutator.c,$(wildcard tests/fuzz/*.c)) \
+  $(filter-out %/main.c,$(wildcard client/cli/*.c)) \
   $(addprefix daemon/,config.c config_file.c lines.c log.c network.c socket.c tokens.c)) $(SERVICE_OBJECTS)
 
 # All but the target is in archives, so that a target can stand in for a whole object file.
-FUZZ_PARTS := $(BUILD)/obj/tests/fuzz/targets/%.o $(BUILD)/lib/libfuzzing.a $(SUPPORT) $(CORE)
-FUZZ_LIBS := -lcmocka -lcrypto -lsystemd $(SERVICE_LIBS) $(CORE_LIBS)
+FUZZ_PARTS := $(BUILD)/obj/tests/fuzz/targets/%.o $(BUILD)/lib/libfuzzing.a $(SUPPORT) $(CLIENT) \
+  $(CORE)
+FUZZ_LIBS := -lcmocka -lcrypto -lsystemd $(SERVICE_LIBS) $(CLIENT_LIBS) $(CORE_LIBS)
 
 $(REPLAYS): $(BUILD)/tests/replay/%: $(BUILD)/obj/tests/fuzz/replay.o $(FUZZ_PARTS)
 	$(call say,LD) $(LINK) $^ $(FUZZ_LIBS) -o $@

@@ -1,0 +1,83 @@
+// What only tensorctl reads: the arguments of a command, and the index of a sharded model.
+#include "client/cli/cli.h"
+
+#include "base/text.h"
+#include "client/cli/shards.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/words.h"
+
+static void read_selection(td_cli *cli) {
+  td_fetch fetch;
+  if (cli->operand_count == 0 || !succeeded(td_cli_selection(cli, &fetch, &last_error))) return;
+  assert_null(strchr(fetch.name, ':'));
+  assert_true(fetch.tensor_count == cli->operand_count || cli->operand_count == 1);
+  assert_int_equal(fetch.has_rows, cli->rows != NULL);
+  assert_true(fetch.first_row <= INT64_MAX && fetch.end_row >= TD_LAST_ROW);
+}
+
+static void read_pairs(td_cli *cli) {
+  const td_metadata *pairs;
+  if (!succeeded(td_cli_pairs(cli, "KEY=VALUE", &pairs, &last_error))) return;
+  for (size_t i = 0; i < cli->pairs.count; i++) {
+    assert_true(*pairs[i].key && !strchr(pairs[i].key, '='));
+    assert_int_equal(strlen(pairs[i].key) + 1 + strlen(pairs[i].value),
+                     strlen(cli->pairs.items[i]));
+  }
+}
+
+static void read_arguments(const td_command *command, td_span text) {
+  td_cli cli = {0};
+  words given = split_words(command->name, text, &cli.arena);
+  int first;
+  if (succeeded(td_flags_parse((const td_flag *[]){command->flags, NULL}, TD_FLAGS_ANYWHERE,
+                               given.count, given.items, &cli, &first, &last_error))) {
+    assert_in_range(first, 1, (unsigned)given.count);
+    cli.operands = given.items + first;
+    cli.operand_count = (size_t)(given.count - first);
+    read_pairs(&cli);
+    read_selection(&cli);
+  }
+  td_arena_fini(&cli.arena);
+}
+
+// Each shard is in the index's folder. If each had every tensor, each tensor would be taken once.
+static void walk_shards(td_shards *shards) {
+  td_path folder = fuzz_path("");
+  size_t wanted = 0;
+  for (const char *path; (path = td_shards_next(shards));) {
+    assert_true(td_starts_with(path, folder.text));
+    assert_null(strchr(path + strlen(folder.text), '/'));
+    assert_false(succeeded(td_shards_check_complete(shards, &last_error)));
+    const char *tensor;
+    json_t *file;
+    json_object_foreach(shards->weight_map, tensor, file) {
+      wanted += td_shards_wants(shards, tensor);
+    }
+  }
+  assert_int_equal(wanted, json_object_size(shards->weight_map));
+  assert_ok(td_shards_check_complete(shards, &last_error));
+}
+
+static void read_index(td_span text) {
+  td_path path = fuzz_file("model" TD_INDEX_SUFFIX, text);
+  if (!td_is_index(path.text)) return;
+  td_arena arena = {0};
+  td_shards shards;
+  if (succeeded(td_shards_open(&shards, &arena, path.text, &last_error))) walk_shards(&shards);
+  td_shards_close(&shards);
+  td_arena_fini(&arena);
+}
+
+// The first byte chooses a command, or with the next number the index.
+void fuzz(td_span input) {
+  static const td_command *const commands[] = {
+      &td_command_send,  &td_command_get,    &td_command_ls,       &td_command_stat,
+      &td_command_watch, &td_command_import, &td_command_register, &td_command_call,
+      &td_command_bench, &td_command_cp};
+  if (input.size == 0) return;
+  size_t kind = *td_span_take(&input, 1).data % (TD_COUNT_OF(commands) + 1);
+  if (kind < TD_COUNT_OF(commands))
+    read_arguments(commands[kind], input);
+  else
+    read_index(input);
+}
