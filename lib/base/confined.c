@@ -122,6 +122,9 @@ td_code td_confined_open_parent(const char *root, const char *path, bool makes_f
   td_path resolved;
   *out_fd = -1;
   TD_TRY(resolve(root, parent_of(path), &resolved, error));
+  // Whoever starts a run afresh may have removed the root along with the checkpoints.
+  if (makes_folders && access(root, F_OK) != 0)
+    TD_TRY(td_confined_root(root, &(td_path){0}, error));
   *out_fd = descend(root, &resolved, O_DIRECTORY, makes_folders);
   return *out_fd < 0 ? fail_on("open the folder of", path, error) : TD_OK;
 }

@@ -93,7 +93,8 @@ static bool has_scheme(const char *text) {
 }
 
 static td_code locate(td_keeping *self, const char *text, td_prefix *out_prefix) {
-  if (td_starts_with(text, FILE_SCHEME)) text += strlen(FILE_SCHEME);
+  // TensorFlow ignores the URL's host.
+  if (td_starts_with(text, FILE_SCHEME)) text = strchrnul(text + strlen(FILE_SCHEME), '/');
   *out_prefix = (td_prefix){td_kernel_environment(self->context)->checkpoint_dir, text};
   if (td_starts_with(text, TD_BRIDGE_SCHEME))
     return td_fail(self->error, TD_UNIMPLEMENTED,

@@ -81,6 +81,14 @@ def test_parts_are_saved_merged_and_restored(keeper, tmp_path):
     assert_equal(restore(keeper, "kept/run/c", wanted), [TABLE[40:60, 1:], WORDS[1:3], TABLE])
 
 
+def test_a_folder_that_has_been_removed_is_made_again(keeper):
+    os.rmdir("kept")
+    restore(keeper, "kept/run/c", {"t": "int16"}, status=3)
+    assert not os.path.exists("kept")
+    save(keeper, "kept/run/c", {"t": TABLE})
+    assert_equal(restore(keeper, "kept/run/c", {"t": "int16"}), [TABLE])
+
+
 def test_the_names_of_files_can_be_worked_out(daemon):
     texts = strings("s3://bucket/é", "/s3://", "s3://a\nb")
     matches = call_op(daemon, "StaticRegexFullMatch", [texts], {"pattern": "^s3://.*"})

@@ -87,6 +87,30 @@ def test_every_dtype(client, prefix, writer, reader):
     client.check(reader, prefix, every_dtype())
 
 
+@DIRECTIONS
+def test_the_host_of_a_file_url_is_ignored(client, prefix, writer, reader):
+    items = [("t", "", np.arange(3))]
+    prefix.parent.mkdir()
+    client.save(writer, f"file://localhost{prefix}", items)
+    client.check(reader, f"file://localhost{prefix}", items)
+    client.check(reader, prefix, items)
+
+
+def test_a_saved_model_with_remote_variables(client, prefix):
+    source = """
+        module = tf.Module()
+        with tf.device(remote):
+            module.weights = tf.Variable([1.0, 2.0])
+        tf.saved_model.save(module, folder)
+        here = tf.saved_model.load(folder)
+        with tf.device(remote):
+            there = tf.saved_model.load(folder)
+        result = here.weights.numpy().tolist(), there.weights.numpy().tolist(), there.weights.device
+    """
+    here, there, device = client.evaluate(dedent(source), remote=REMOTE, folder=str(prefix))
+    assert here == there == [1, 2] and device.startswith("/job:worker")
+
+
 def test_the_data_files_are_the_same(client, prefix):
     items = [*every_dtype(), ("large", "", np.arange(1_000_003))]
     for device, name in (REMOTE, "ours"), (LOCAL, "theirs"):
