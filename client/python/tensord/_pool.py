@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import TypeVar
 
 from . import _native
-from ._errors import CancelledError, Error
+from ._errors import CancelledError, Error, UnavailableError, UnknownOutcomeError
 
 T = TypeVar("T")
 
@@ -76,6 +76,10 @@ class Pool:
         self._all.discard(connection)
         return other
 
+    def drop_idle(self) -> None:
+        while connection := self._take_idle():
+            self.drop(connection)
+
     def drop_all(self) -> None:
         self._idle.clear()
         for connection in self._all.copy():
@@ -113,8 +117,10 @@ class Lease:
         # half read.
         if error is None or (isinstance(error, Error) and self.pool.reconnects):
             self.pool.keep(self.connection)
-        else:
-            self.pool.drop(self.connection)
+            return
+        self.pool.drop(self.connection)
+        if isinstance(error, UnavailableError | UnknownOutcomeError):
+            self.pool.drop_idle()  # They may be lost too, and would each fail a call.
 
 
 def _leave_connections_to_parent() -> None:
