@@ -1,6 +1,7 @@
 """PyTorch's tensors, in both directions."""
 
 import gc
+import io
 import re
 import sys
 
@@ -62,10 +63,18 @@ def test_views_gradients_and_lazy_tensors_send_their_values(store):
         (z.conj(), z.numpy().conj()),
         (z.conj().imag, -z.numpy().imag),
         (x.to_sparse(), x.numpy()),
+        ([nn.Parameter(x), x], np.stack([x.numpy()] * 2)),
+        ([x.bfloat16()], x.numpy()[None].astype(ml_dtypes.bfloat16)),
     ]
     store.send("a", [tensor for tensor, _ in cases])
     for actual, (_, expected) in zip(store.fetch("a").values(), cases, strict=True):
         assert_same(actual, expected)
+
+
+def on_shrunk_storage():
+    tensor = torch.zeros(MIB)[8:]
+    tensor.untyped_storage().resize_(tensor.nbytes)
+    return tensor
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -74,12 +83,38 @@ def test_what_cannot_cross_is_named(store):
         (torch.zeros(2, device="meta"), "meta"),
         (torch.quantize_per_tensor(torch.zeros(2), 0.1, 0, torch.qint8), "scale"),
         (torch.zeros(2, dtype=torch.complex32), "complex32"),
+        (torch.nested.nested_tensor([torch.zeros(2), torch.zeros(3)]), "nested"),
+        (on_shrunk_storage(), "shrunk"),
+        (nn.ParameterDict({"w": torch.zeros(2)}), "ParameterDict"),
     ]:
         with pytest.raises(TypeError, match=f"tensor 'bad': .*{complaint}"):
             store.send("a", {"bad": bad})
+    with pytest.raises(RuntimeError, match="about tensor 'bad'"):
+        torch.vmap(lambda row: store.send("a", {"bad": row}))(torch.zeros(2, 2))
     store.send("a", {"words": ["a"]})
     with pytest.raises(TypeError, match="tensor 'words': PyTorch has no string"):
         store.fetch("a").torch()
+
+
+def test_a_distributed_tensor_is_not_taken_for_the_whole(store):
+    from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        half = DTensor.from_local(torch.zeros(2), init_device_mesh("cpu", (2,)), [Shard(0)])
+        with pytest.raises(TypeError, match="full_tensor"):
+            store.send("a", half)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
+def test_what_was_fetched_can_be_saved(store, device):
+    sent = {"none": torch.zeros(0, dtype=torch.int32), "some": torch.ones(2)}
+    store.send("a", sent, device=device)
+    torch.save(store.fetch("a").torch(), file := io.BytesIO())
+    torch.testing.assert_close(torch.load(io.BytesIO(file.getvalue())), sent)
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn"])
@@ -123,6 +158,32 @@ def test_filling_a_models_own_tensors(store, keep_vars):
     store.send("policy", source.state_dict())
     store.fetch_into("policy", model.state_dict(keep_vars=keep_vars))
     torch.testing.assert_close(model.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+def test_autograd_notices_a_fill_between_the_two_passes(store):
+    model = nn.Linear(2, 1)
+    loss = model(torch.ones(1, 2, requires_grad=True)).sum()
+    store.send("policy", nn.Linear(2, 1).state_dict())
+    store.fetch_into("policy", model.state_dict())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        frozen = nn.Linear(2, 1).state_dict()
+    store.fetch_into("policy", frozen)
+    torch.testing.assert_close(frozen, model.state_dict(), rtol=0, atol=0)
+
+
+def test_nothing_is_filled_if_one_tensor_cannot_be(store):
+    shrunk = on_shrunk_storage()
+    store.send("a", [torch.ones(2), torch.ones(len(shrunk))])
+    for bad, complaint in [
+        (shrunk, "shrunk"),
+        (torch.zeros(1).expand(len(shrunk)), "expanded"),
+        (torch.zeros(len(shrunk)).to_sparse(), "sparse"),
+    ]:
+        with pytest.raises(TypeError, match=f"tensor 1: .*{complaint}"):
+            store.fetch_into("a", [first := torch.zeros(2), bad])
+        assert not first.any()
 
 
 class Rows(torch.utils.data.Dataset):

@@ -1,6 +1,7 @@
 """What can be sent, and what it comes back as."""
 
 import array
+import collections
 import ctypes
 import sys
 from pathlib import Path
@@ -105,6 +106,8 @@ def test_odd_arrays_buffers_and_plain_values(store):
         ((ctypes.c_double * 2)(1, 2), np.array([1.0, 2.0])),
         (np.float16(1.5), np.array(1.5, "f2")),
         ([[1, 2], [3, 4]], np.array([[1, 2], [3, 4]])),
+        ([(1, 2), OnlyDLPack(np.array([3, 4]))], np.array([[1, 2], [3, 4]])),
+        ([np.ones(2, ml_dtypes.bfloat16)], np.ones((1, 2), ml_dtypes.bfloat16)),
         (True, np.array(True)),
     ]
     store.send("a", [given for given, _ in cases])
@@ -128,6 +131,8 @@ def test_strings(store, device):
         "unicode": np.array([["a", "bc"], ["é", ""]]).T,
         "fixed": np.array([b"a", b"bc"]),
         "variable": np.array(["x", "yz"], np.dtypes.StringDType()),
+        "rows": [np.array(["a", "b"]), ["c\0", b"d"]],
+        "deep": np.full((1,) * 33, "a"),
         "none": np.empty((0, 2), object),
     }
     store.send("a", sent, device=device)
@@ -139,6 +144,8 @@ def test_strings(store, device):
         "unicode": [[b"a", "é".encode()], [b"bc", b""]],
         "fixed": [b"a", b"bc"],
         "variable": [b"x", b"yz"],
+        "rows": [[b"a", b"b"], [b"c\0", b"d"]],
+        "deep": np.full((1,) * 33, b"a").tolist(),
         "none": [],
     }
     assert bundle["none"].shape == (0, 2)
@@ -149,6 +156,9 @@ def test_strings(store, device):
     [
         (None, "NoneType is no array"),
         ({"nested": 1}, "dict is no array"),
+        (collections.UserDict(nested=1), "UserDict is no array"),
+        ([[collections.UserDict(nested=1)]], "UserDict is no array"),
+        ([np.ma.masked_equal([1, 2], 2)], "mask"),
         (["a", 1], "int is no array"),
         ([[1], [2, 3]], "inhomogeneous"),
         ("\ud800", "surrogates"),
@@ -162,6 +172,12 @@ def test_what_cannot_be_sent_is_named_and_changes_nothing(store, value, complain
     with pytest.raises((TypeError, ValueError), match=f"tensor 'bad': .*{complaint}"):
         store.send("a", {"good": 1, "bad": value})
     assert store.stat("a").version == version
+
+
+def test_a_bundle_inside_a_list_is_not_taken_for_its_keys(store):
+    store.send("a", [1.5, 2.5])
+    with pytest.raises(TypeError, match="tensor 0: Bundle is no array"):
+        store.send("b", [store.fetch("a")])
 
 
 @pytest.mark.parametrize("name", ["a\0b", "a:b", "", "a\nb", "\ud800", "x" * 5000])

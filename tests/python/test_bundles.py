@@ -48,6 +48,16 @@ def test_a_bundle_can_be_copied_and_pickled(store, duplicate):
     assert (twin[2].item(), twin[3].shape) == (b"text", (0,))
 
 
+def test_a_bundle_that_is_unpickled_on_read_only_buffers_does_not_write_to_them(store):
+    store.send("a", TABLE)
+    buffers = []
+    pickled = pickle.dumps(store.fetch("a"), 5, buffer_callback=buffers.append)
+    frozen = bytes(*buffers)
+    twin = pickle.loads(pickled, buffers=[frozen])
+    twin[0][:] = 1
+    assert (twin[0] == 1).all() and frozen == TABLE.tobytes()
+
+
 @pytest.mark.parametrize(("device", "auto"), [("CPU:0", False), ("SHM:0", True), ("DISK:0", False)])
 def test_the_modes(store, device, auto):
     store.send("a", {"x": 1, "table": TABLE}, device=device)

@@ -102,6 +102,19 @@ def test_a_store_reconnects_to_a_new_daemon():
         assert once.fetch("a")[0] == 7
 
 
+def test_with_no_reconnecting_one_call_fails_however_many_connections_were_lost():
+    settings = {"no_gpu": True, "listen": "unix:socket"}
+    with tensord.serve(**settings), ThreadPoolExecutor(3) as threads:
+        store = tensord.connect("unix:socket", reconnect=0)
+        waits = [threads.submit(store.stat, "a", wait=TIMEOUT) for _ in range(3)]
+        eventually(lambda: store.status().connections >= 4)
+        assert {store.send("a", 1)} == {wait.result().version for wait in waits}
+    with tensord.serve(**settings):
+        with pytest.raises(ConnectionError):
+            store.list()
+        assert store.list() == []
+
+
 def test_the_address_is_settled_at_the_start(monkeypatch):
     monkeypatch.setenv("TENSORD_ADDR", "unix:socket")
     with tensord.serve(no_gpu=True, listen=f"unix:{Path.cwd()}/socket"), tensord.connect() as store:
@@ -223,6 +236,8 @@ def test_calling_ops(store):
     store.send("in", a.reshape(1, 2, 1, 3))
     store.call("Squeeze", "in", attrs={"squeeze_dims": (0, np.int64(2))}, into="out")
     assert_same(store.fetch("out")["output"], a)
+    with pytest.raises(TypeError, match="not b'/'"):
+        store.call("StringJoin", "in", attrs={"separator": b"/"}, into="out")
     assert "MatMul" in [op.name for op in store.ops("Mat")]
 
 

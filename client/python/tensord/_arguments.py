@@ -70,7 +70,9 @@ def attr_text(value: object) -> str:
         return f"[{', '.join(map(attr_text, value))}]"
     if isinstance(value, np.dtype | type):
         return _dtypes.of_numpy(np.dtype(value)).name
-    return str(value)
+    if isinstance(value, int | float | str):
+        return str(value)
+    raise TypeError(f"an attr is a number, bool, str, numpy dtype or list of those, not {value!r}")
 
 
 class Fetch(NamedTuple):

@@ -34,6 +34,9 @@ def about(key: Key) -> Iterator[None]:
         raise TypeError(f"tensor {key!r}: {error}") from error
     except ValueError as error:
         raise ValueError(f"tensor {key!r}: {error}") from error
+    except Exception as error:
+        error.add_note(f"about tensor {key!r}")
+        raise
 
 
 def unpack_strings(packed: Array, shape: tuple[int, ...]) -> Array:
@@ -155,4 +158,6 @@ class Bundle(Mapping[Key, Array]):
 
 
 def _on_arrays(info: BundleInfo, chosen: Sequence[str], data: list[Array]) -> Bundle:
+    # A pickle's buffers may lie out of band, in a read-only mapping, where a write would crash.
+    data = [array if array.flags.writeable else array.copy() for array in data]
     return Bundle(info, chosen, [array.ctypes.data for array in data], data, is_in_place=False)

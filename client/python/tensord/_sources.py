@@ -12,6 +12,8 @@ from ._bundle import Bundle, Key, about
 from ._dtypes import DType
 from ._memory import Array
 
+_PLAIN = bool, int, float, complex, str, bytes, np.generic
+
 
 def entries(tensors: object) -> list[tuple[Key, Any]]:
     """A mapping has names. A list or a tuple has a tensor in each item; all else is one tensor."""
@@ -35,7 +37,7 @@ def _view(index: int, key: object, value: object) -> _native.View:
     with about(name or index):
         dtype, array = _borrow(value)
         if dtype is _dtypes.STRING:
-            strings = tuple(map(_encode, array.flat))
+            strings = tuple(map(_encode, array.ravel()))
             return name, dtype.number, array.shape, _native.pack_strings(strings)
     if not (array.flags.c_contiguous and array.dtype.isnative):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
@@ -60,7 +62,22 @@ def _borrow(value: Any) -> tuple[DType, Array]:
         return _tensorflow.borrow(value)
     elif hasattr(value, "__dlpack__"):
         return _dlpack.borrow_or_convert(value)
+    elif isinstance(value, list | tuple):
+        value = _of_plain_items(value)
+    elif hasattr(value, "keys") and not hasattr(value, "__array__"):
+        # numpy would make an array of its keys.
+        raise TypeError(f"{type(value).__name__} is no array; send one flat dict of arrays")
     array = np.asarray(value)
     if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
         array = np.asarray(value, object)  # Those dtypes drop the NULs that end a string.
     return _dtypes.of_numpy(array.dtype), array
+
+
+def _of_plain_items(value: Any) -> Any:
+    """Gives what numpy can stack. An array inside a list meets the same rules as one outside."""
+    if not isinstance(value, list | tuple):
+        dtype, array = _borrow(value)
+        return array if array.dtype != dtype.carrier else array.view(dtype.numpy())
+    if all(issubclass(kind, _PLAIN) for kind in set(map(type, value))):
+        return value
+    return [item if isinstance(item, _PLAIN) else _of_plain_items(item) for item in value]

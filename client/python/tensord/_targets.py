@@ -26,6 +26,7 @@ class Target:
                 self._dtype, self._shape = _dtypes.of_numpy(self._array.dtype), self._array.shape
                 return
             self._dtype, self._shape = _torch.dtype_of(value), tuple(value.shape)
+            _torch.check_fillable(value)
             if _torch.is_plain(value) and value.is_contiguous():
                 self._array = _torch.borrow(value)[1]
 
@@ -39,6 +40,8 @@ class Target:
 
     def fill(self, tensor: TensorInfo, read: Callable[[Array], None]) -> None:
         array = self._array
+        if self._tensor is not None:
+            _torch.mark_changed(self._tensor)
         if array is not None and self._dtype is _dtypes.STRING:
             read(packed := np.empty(tensor.nbytes, np.uint8))
             array[...] = unpack_strings(packed, self._shape)

@@ -19,19 +19,53 @@ def dtype_of(tensor: Any) -> DType:
         raise TypeError("a tensor on the meta device has no memory")
     if tensor.is_quantized:
         raise TypeError("a quantized tensor would lose its scale; send int_repr() or dequantize()")
+    if tensor.is_nested:
+        raise TypeError("a nested tensor has no one shape; send unbind() or to_padded_tensor()")
+    if hasattr(tensor, "full_tensor"):
+        raise TypeError("a DTensor is spread over processes; use full_tensor() or to_local()")
     return _dtypes.named(str(tensor.dtype).removeprefix("torch."))
 
 
 def is_plain(tensor: Any) -> bool:
     """Whether its values are simply in the host's memory."""
     is_lazy = tensor.is_conj() or tensor.is_neg()
-    return tensor.is_cpu and tensor.layout == sys.modules["torch"].strided and not is_lazy
+    return tensor.is_cpu and _is_strided(tensor) and not is_lazy
+
+
+def _is_strided(tensor: Any) -> bool:
+    return bool(tensor.layout == sys.modules["torch"].strided)
+
+
+def _check_storage(tensor: Any) -> None:
+    """FSDP and offloading shrink a storage under its tensors, whose DLPack does not show that."""
+    if not (tensor.is_cpu or tensor.is_cuda) or not _is_strided(tensor) or tensor.numel() == 0:
+        return
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((length - 1) * stride for length, stride in axes)
+    if (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes():
+        raise TypeError("its storage has been freed or shrunk")
+
+
+def check_fillable(tensor: Any) -> None:
+    if not _is_strided(tensor):
+        raise TypeError(f"cannot write into a tensor whose layout is {tensor.layout}")
+    _check_storage(tensor)
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    if tensor.numel() and any(length > 1 and stride == 0 for length, stride in axes):
+        raise TypeError("cannot write into an expanded tensor, whose elements share memory")
+
+
+def mark_changed(tensor: Any) -> None:
+    """As an in-place op does, so that a backward pass which needs the old values is refused."""
+    if not tensor.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def borrow(tensor: Any) -> tuple[DType, Array]:
     """Copies only a tensor that is not plain."""
     dtype = dtype_of(tensor)
     tensor = tensor.detach()
+    _check_storage(tensor)
     if not is_plain(tensor):
         tensor = tensor.cpu().to_dense().resolve_conj().resolve_neg()
     # Older releases have no float8 in their DLPack.
@@ -50,6 +84,9 @@ def from_dlpack(lent: _dlpack.DLPackTensor) -> Any:
     if dtype.carrier.itemsize == 1:
         lent = lent._as(_dtypes.BY_NAME["uint8"])
     tensor = torch.from_dlpack(lent.__dlpack__(copy=False))
+    if 0 in lent.shape:
+        # It has the next tensor's address, and torch.save() refuses two dtypes at one.
+        return torch.empty_like(tensor, dtype=wanted)
     return tensor if tensor.dtype == wanted else tensor.view(wanted)
 
 
