@@ -3,6 +3,7 @@
 #define TD_GRAPH_CONTEXT_H
 
 #include "base/error.h"
+#include "base/interim.h"
 #include "graph/frame_id.h"
 #include "tensord/kernel.h"
 
@@ -39,10 +40,7 @@ void td_kernel_parallel_for_all(td_kernel_context *context, uint64_t count, uint
 // How many threads that may be.
 size_t td_kernel_threads(const td_kernel_context *context);
 
-// No status. `compute` returns it to finish later, with td_kernel_finish on any thread. The context
-// lasts until then.
-#define TD_PENDING ((td_code)27)
-
+// Finishes, on any thread, a `compute` that has returned TD_PENDING. The context lasts until then.
 void td_kernel_finish(td_kernel_context *context, td_code code);
 
 // The same, but it leaves the work to one of the executor's threads, so any lock may be held.

@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "base/bytes.h"
+#include "base/interim.h"
 #include "codec/decoder.h"
 #include "graph/environment.h"
 #include "service/peer.h"
@@ -24,15 +25,6 @@ typedef struct td_service {
   td_environment environment; // What every run may reach; a context adds its own.
   uint64_t stall_timeout;     // In milliseconds.
 } td_service;
-
-// Like TD_WOULD_BLOCK: the handler is to be run again once the call's `awaited`, if any, has
-// something, or its `computation`, if any, is done, or its `deadline` has passed.
-#define TD_WOULD_WAIT ((td_code)31)
-
-// Whether it is a status other than TD_OK, and not one of the codes that say how to go on.
-static inline bool td_is_failure(td_code code) {
-  return code != TD_OK && code <= TD_UNAUTHENTICATED;
-}
 
 typedef struct td_call {
   // These last from one of a peer's requests to the next.

@@ -2,12 +2,9 @@
 #ifndef TD_STORE_STORE_H
 #define TD_STORE_STORE_H
 
+#include "base/interim.h"
 #include "device/device.h"
 #include "device/folder.h"
-
-// No status, and never shown to a peer. A call that may not block returns it, having changed
-// nothing, to be made again on a thread that may.
-#define TD_WOULD_BLOCK ((td_code)30)
 
 // The terms of a change to a name. See td_put.
 typedef struct td_terms {

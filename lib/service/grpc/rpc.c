@@ -6,9 +6,6 @@
 #include "base/numbers.h"
 #include "base/pool.h"
 
-// Like TD_WOULD_BLOCK, but between the steps below alone: one can do no more without input.
-#define STARVED ((td_code)28)
-
 // The intake of a method that has none of its own.
 
 static td_code reserve(td_rpc *rpc, td_bytes *bytes, uint64_t size) {
@@ -98,7 +95,7 @@ static td_code read_prefix(td_rpc *rpc, td_span *input) {
   td_span piece = td_span_take(input, td_min(input->size, sizeof rpc->prefix - rpc->prefix_size));
   memcpy(rpc->prefix + rpc->prefix_size, piece.data, piece.size);
   rpc->prefix_size += (uint8_t)piece.size;
-  if (rpc->prefix_size < sizeof rpc->prefix) return STARVED;
+  if (rpc->prefix_size < sizeof rpc->prefix) return TD_STARVED;
   rpc->prefix_size = 0;
   return begin_message(rpc);
 }
@@ -109,7 +106,7 @@ static td_code read_body(td_rpc *rpc, td_span *input) {
   td_code code = is_compressed(rpc) ? append(rpc, &rpc->compressed, &piece)
                                     : intake_of(rpc)->feed(rpc, &piece);
   rpc->left -= td_span_take(input, offered - piece.size).size;
-  if (code || rpc->left > 0) return code ? code : STARVED;
+  if (code || rpc->left > 0) return code ? code : TD_STARVED;
   rpc->step = is_compressed(rpc) ? TD_RPC_INFLATE : TD_RPC_END;
   return TD_OK;
 }
@@ -172,7 +169,7 @@ static td_code take_step(td_rpc *rpc, td_span *input, bool is_last) {
       [TD_RPC_HANDLE] = run_handler,
   };
   td_code code = steps[rpc->step](rpc, input);
-  if (code == STARVED && is_last) code = end_requests(rpc);
+  if (code == TD_STARVED && is_last) code = end_requests(rpc);
   if (td_is_failure(code)) td_rpc_end(rpc, code);
   return code;
 }
@@ -183,7 +180,7 @@ td_rpc_need td_rpc_advance(td_rpc *rpc, td_span *input, bool is_last) {
     td_code code = take_step(rpc, input, is_last);
     if (code == TD_WOULD_BLOCK) return TD_NEEDS_WORK;
     if (code == TD_WOULD_WAIT && td_call_arm(&rpc->call)) return TD_NEEDS_WAKING;
-    if (code != STARVED) continue;
+    if (code != TD_STARVED) continue;
     bool is_between = rpc->step == TD_RPC_PREFIX && rpc->prefix_size == 0;
     return is_between && rpc->method->requests == TD_CONVERSATION ? TD_NEEDS_REQUEST
                                                                   : TD_NEEDS_INPUT;

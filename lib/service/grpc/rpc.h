@@ -8,9 +8,6 @@
 #include "wire/grpc.h"
 #include "wire/outbox.h"
 
-// Like TD_WOULD_BLOCK: the handler is to be run again once there is room for more replies.
-#define TD_HAS_MORE ((td_code)29)
-
 typedef struct td_rpc td_rpc;
 
 // It may return TD_WOULD_BLOCK, TD_WOULD_WAIT or TD_HAS_MORE, and may first name another as the
