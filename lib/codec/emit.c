@@ -42,3 +42,11 @@ void td_emit_end(td_encoding *out, size_t start) {
   }
   out->size = td_add(out->size, td_varint_size(length));
 }
+
+td_code td_append_field(td_bytes *message, uint32_t field, td_span bytes, td_error *error) {
+  TD_TRY(td_bytes_reserve(message, td_add(TD_MAX_FIELD_HEAD_SIZE, bytes.size), error));
+  td_encoding out = {message->data, message->size};
+  td_emit_bytes(&out, field, bytes);
+  message->size = out.size;
+  return TD_OK;
+}

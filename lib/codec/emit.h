@@ -2,12 +2,17 @@
 #ifndef TD_CODEC_EMIT_H
 #define TD_CODEC_EMIT_H
 
+#include "base/bytes.h"
 #include "codec/protobuf.h"
 
 typedef struct td_encoding {
   uint8_t *data; // NULL while the message is only being measured.
   size_t size;
 } td_encoding;
+
+// Adds a whole field of bytes to an array. It reserves first, so no failure leaves half of one.
+TD_MUST_USE td_code td_append_field(td_bytes *message, uint32_t field, td_span bytes,
+                                    td_error *error);
 
 // The parts of a field.
 void td_emit_tag(td_encoding *out, uint32_t field, td_wire_type type);

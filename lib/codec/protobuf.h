@@ -52,6 +52,12 @@ static inline size_t td_short_head(td_span input, td_field *out_field) {
   return size ? 1 + size : 0;
 }
 
+// Writes the head of a varint or of bytes, in at most TD_MAX_FIELD_HEAD_SIZE, and returns its end.
+static inline uint8_t *td_head_store(uint8_t *at, uint32_t number, td_wire_type type,
+                                     uint64_t value) {
+  return td_varint_store(td_varint_store(at, number << 3 | type), value);
+}
+
 // Reads the head at the start of `input`. If that ends too soon, succeeds with `out_size` 0.
 TD_MUST_USE td_code td_field_head(td_span input, td_field *out_field, size_t *out_size,
                                   td_error *error);

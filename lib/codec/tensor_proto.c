@@ -149,10 +149,6 @@ td_code td_tensor_decode_any(td_span proto, td_allocator *allocator, td_tensor *
   return decode(proto, true, allocator, out_tensor, error);
 }
 
-static uint8_t *put_head(uint8_t *at, uint32_t number, td_wire_type type, uint64_t value) {
-  return td_varint_store(td_varint_store(at, number << 3 | type), value);
-}
-
 // As protobuf does, this leaves out a size of zero.
 static size_t dim_message_size(int64_t dim) {
   return dim ? 1 + td_varint_size((uint64_t)dim) : 0;
@@ -165,13 +161,13 @@ size_t td_tensor_encode_head(const td_view *view, void *head, size_t capacity) {
     shape_size += 2 + dim_message_size(view->dims[i]);
 
   uint8_t encoded[TD_MAX_TENSOR_HEAD_SIZE];
-  uint8_t *at = put_head(encoded, TD_TENSOR_DTYPE, TD_WIRE_VARINT, view->dtype);
-  at = put_head(at, TD_TENSOR_SHAPE, TD_WIRE_BYTES, shape_size);
+  uint8_t *at = td_head_store(encoded, TD_TENSOR_DTYPE, TD_WIRE_VARINT, view->dtype);
+  at = td_head_store(at, TD_TENSOR_SHAPE, TD_WIRE_BYTES, shape_size);
   for (size_t i = 0; i < rank; i++) {
-    at = put_head(at, TD_SHAPE_DIM, TD_WIRE_BYTES, dim_message_size(view->dims[i]));
-    if (view->dims[i]) at = put_head(at, TD_DIM_SIZE, TD_WIRE_VARINT, (uint64_t)view->dims[i]);
+    at = td_head_store(at, TD_SHAPE_DIM, TD_WIRE_BYTES, dim_message_size(view->dims[i]));
+    if (view->dims[i]) at = td_head_store(at, TD_DIM_SIZE, TD_WIRE_VARINT, (uint64_t)view->dims[i]);
   }
-  if (view->size) at = put_head(at, TD_TENSOR_CONTENT, TD_WIRE_BYTES, view->size);
+  if (view->size) at = td_head_store(at, TD_TENSOR_CONTENT, TD_WIRE_BYTES, view->size);
 
   size_t size = (size_t)(at - encoded);
   if (size <= capacity) memcpy(head, encoded, size);

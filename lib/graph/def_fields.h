@@ -44,7 +44,6 @@ enum {
 };
 enum { TD_ATTR_VALUE_LIST = 1 };
 enum { TD_NAMED_ATTRS_NAME = 1, TD_NAMED_ATTRS_ATTR = 2 };
-enum { TD_SHAPE_PROTO_DIM = 2, TD_SHAPE_PROTO_UNKNOWN_RANK = 3, TD_SHAPE_PROTO_DIM_SIZE = 1 };
 
 typedef struct td_attr_fields {
   const char *type; // As an AttrDef spells it.

@@ -4,18 +4,19 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "codec/schema.h"
 #include "graph/def_fields.h"
 
 static td_attrs read_attrs(td_picker *picker, td_span message, uint32_t number, unsigned depth);
 
 static td_attr_value read_shape(td_picker *picker, td_span message) {
-  if (td_pick_varint(picker, message, TD_SHAPE_PROTO_UNKNOWN_RANK))
+  if (td_pick_varint(picker, message, TD_SHAPE_UNKNOWN_RANK))
     return (td_attr_value){.shape.rank = -1};
   size_t rank;
-  int64_t *dims = td_pick_array(picker, message, TD_SHAPE_PROTO_DIM, sizeof *dims, &rank);
+  int64_t *dims = td_pick_array(picker, message, TD_SHAPE_DIM, sizeof *dims, &rank);
   td_span dim;
-  for (size_t i = 0; i < rank && td_pick_next(picker, &message, TD_SHAPE_PROTO_DIM, &dim); i++)
-    dims[i] = (int64_t)td_pick_varint(picker, dim, TD_SHAPE_PROTO_DIM_SIZE);
+  for (size_t i = 0; i < rank && td_pick_next(picker, &message, TD_SHAPE_DIM, &dim); i++)
+    dims[i] = (int64_t)td_pick_varint(picker, dim, TD_DIM_SIZE);
   return (td_attr_value){.shape = {(int64_t)rank, dims}};
 }
 

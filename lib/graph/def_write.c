@@ -2,6 +2,7 @@
 
 #include "base/allocator.h"
 #include "base/numbers.h"
+#include "codec/schema.h"
 #include "graph/attr.h"
 #include "graph/def_fields.h"
 #include "tensord/codec.h"
@@ -37,10 +38,10 @@ void td_emit_tensor(td_encoding *out, const td_view *view) {
 }
 
 void td_emit_shape(td_encoding *out, const td_attr_value *value) {
-  td_emit_number(out, TD_SHAPE_PROTO_UNKNOWN_RANK, value->shape.rank < 0);
+  td_emit_number(out, TD_SHAPE_UNKNOWN_RANK, value->shape.rank < 0);
   for (int64_t i = 0; i < value->shape.rank; i++) {
-    size_t dim = td_emit_begin(out, TD_SHAPE_PROTO_DIM);
-    td_emit_number(out, TD_SHAPE_PROTO_DIM_SIZE, (uint64_t)value->shape.dims[i]);
+    size_t dim = td_emit_begin(out, TD_SHAPE_DIM);
+    td_emit_number(out, TD_DIM_SIZE, (uint64_t)value->shape.dims[i]);
     td_emit_end(out, dim);
   }
 }

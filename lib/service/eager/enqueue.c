@@ -1,6 +1,7 @@
 // Enqueue and StreamingEnqueue. Each item is done before the next begins, in an asynchronous
 // context too.
 #include "base/numbers.h"
+#include "codec/emit.h"
 #include "service/eager/contexts.h"
 #include "service/eager/items.h"
 #include "service/eager/step.h"
@@ -144,10 +145,7 @@ static void forget_request(struct state *self) {
 }
 
 static td_code keep_answer(struct state *self, td_error *error) {
-  uint8_t head[TD_MAX_FIELD_HEAD_SIZE] = {QUEUE_RESPONSE << 3 | TD_WIRE_BYTES};
-  td_varint_store(head + 1, self->answer.size);
-  TD_TRY(td_bytes_append(&self->response, head, 1 + td_varint_size(self->answer.size), error));
-  TD_TRY(td_bytes_append(&self->response, self->answer.data, self->answer.size, error));
+  TD_TRY(td_append_field(&self->response, QUEUE_RESPONSE, td_bytes_span(&self->answer), error));
   td_bytes_clear(&self->answer);
   return TD_OK;
 }

@@ -40,10 +40,8 @@ static td_code reply(td_rpc *rpc, const td_tensor *tensor) {
   td_view view = td_tensor_view(tensor);
   uint8_t head[TD_MAX_FIELD_HEAD_SIZE + TD_MAX_TENSOR_HEAD_SIZE];
   size_t inner_size = td_tensor_encode_head(&view, NULL, 0);
-  head[0] = RESPONSE_TENSOR << 3 | TD_WIRE_BYTES;
-  td_varint_store(head + 1, inner_size + view.size);
-  size_t size = 1 + td_varint_size(inner_size + view.size);
-  size += td_tensor_encode_head(&view, head + size, inner_size);
+  uint8_t *inner = td_head_store(head, RESPONSE_TENSOR, TD_WIRE_BYTES, inner_size + view.size);
+  size_t size = (size_t)(inner - head) + td_tensor_encode_head(&view, inner, inner_size);
   td_code code =
       td_rpc_reply_with(rpc, (td_span){head, size}, (td_span){view.data, view.size}, NULL);
   return td_is_failure(code)

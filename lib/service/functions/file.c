@@ -11,12 +11,14 @@
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "codec/emit.h"
 #include "codec/protobuf.h"
+#include "graph/def_fields.h"
 
 #define EXTENSION ".function"
 #define PARTIAL "new.partial"
 
-enum { FORMAT = 1, LIBRARY_FUNCTION_FIELD = 1 };
+enum { FORMAT = 1 };
 
 // Then come the name and the entry's name, each with a NUL, and a FunctionDefLibrary.
 struct head {
@@ -44,13 +46,9 @@ static td_code encode(const td_registered *function, td_bytes *content, td_error
   while (td_library_at(function->library, count))
     count++;
   TD_TRY(td_bytes_reserve(content, function->size + count * TD_MAX_FIELD_HEAD_SIZE, error));
-  for (size_t i = 0; i < count; i++) {
-    td_span message = td_library_at(function->library, i)->message;
-    uint8_t field[TD_MAX_FIELD_HEAD_SIZE] = {LIBRARY_FUNCTION_FIELD << 3 | TD_WIRE_BYTES};
-    size_t size = (size_t)(td_varint_store(field + 1, message.size) - field);
-    TD_TRY(td_bytes_append(content, field, size, error));
-    TD_TRY(td_bytes_append(content, message.data, message.size, error));
-  }
+  for (size_t i = 0; i < count; i++)
+    TD_TRY(td_append_field(content, TD_LIBRARY_FUNCTION,
+                           td_library_at(function->library, i)->message, error));
   head.checksum = checksum_of(content);
   memcpy(content->data, &head, sizeof head);
   return TD_OK;

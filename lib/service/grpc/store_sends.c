@@ -150,10 +150,9 @@ static td_code start_upload(td_rpc *rpc) {
 static td_code begin_tensor(struct state *self, td_error *error) {
   const td_view *view = &self->plan.announced.tensors[self->tensors_begun++];
   size_t size = td_tensor_encode_head(view, NULL, 0);
-  TD_TRY(td_bytes_reserve(&self->head, 1 + TD_MAX_VARINT_SIZE + size, error));
+  TD_TRY(td_bytes_reserve(&self->head, TD_MAX_FIELD_HEAD_SIZE + size, error));
   uint8_t *start = self->head.data;
-  start[0] = TD_OP_TENSORS << 3 | TD_WIRE_BYTES;
-  uint8_t *end = td_varint_store(start + 1, proto_size(view));
+  uint8_t *end = td_head_store(start, TD_OP_TENSORS, TD_WIRE_BYTES, proto_size(view));
   end += td_tensor_encode_head(view, end, size);
   self->head_left = (td_span){start, (size_t)(end - start)};
   self->data_left = view->size;

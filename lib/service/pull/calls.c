@@ -53,10 +53,8 @@ static td_code write_request(td_bytes *bytes, const td_pull_request *request, td
   TD_TRY(
       td_bytes_reserve(bytes, TD_GRPC_PREFIX_SIZE + 2 * TD_MAX_FIELD_HEAD_SIZE + key_size, error));
   uint8_t *next = bytes->data + TD_GRPC_PREFIX_SIZE;
-  *next++ = STEP_ID << 3 | TD_WIRE_VARINT;
-  next = td_varint_store(next, (uint64_t)request->step_id);
-  *next++ = KEY << 3 | TD_WIRE_BYTES;
-  next = mempcpy(td_varint_store(next, key_size), request->key, key_size);
+  next = td_head_store(next, STEP_ID, TD_WIRE_VARINT, (uint64_t)request->step_id);
+  next = mempcpy(td_head_store(next, KEY, TD_WIRE_BYTES, key_size), request->key, key_size);
   bytes->size = (size_t)(next - bytes->data);
   td_store_big_endian(bytes->data, TD_GRPC_PREFIX_SIZE, bytes->size - TD_GRPC_PREFIX_SIZE);
   return TD_OK;

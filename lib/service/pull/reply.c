@@ -11,8 +11,9 @@ enum { TENSOR = 1, IS_DEAD = 2 }; // Fields of RecvTensorResponse.
 static td_code begin_tensor(td_pull_reply *self, uint64_t size) {
   if (self->decoder) return td_fail(self->error, TD_INTERNAL, "the reply has a second tensor");
   TD_TRY(td_decoder_create(self->allocator, &self->decoder, self->error));
-  uint8_t bytes[1 + TD_MAX_VARINT_SIZE] = {TD_OP_TENSORS << 3 | TD_WIRE_BYTES};
-  td_span head = {bytes, (size_t)(td_varint_store(bytes + 1, size) - bytes)};
+  uint8_t bytes[TD_MAX_FIELD_HEAD_SIZE];
+  td_span head = {bytes,
+                  (size_t)(td_head_store(bytes, TD_OP_TENSORS, TD_WIRE_BYTES, size) - bytes)};
   td_decoder_begin(self->decoder, head.size + size);
   td_decoder_allow_resources(self->decoder);
   return td_decoder_consume(self->decoder, &head, self->error);
