@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct td_span {
   const uint8_t *data;
@@ -23,11 +24,26 @@ static inline bool td_span_is(td_span span, const char *text) {
   return td_span_equals(span, td_span_of(text));
 }
 
+// The same, in any case of ASCII letters.
+static inline bool td_span_is_any_case(td_span span, const char *text) {
+  return span.size == strlen(text) && strncasecmp((const char *)span.data, text, span.size) == 0;
+}
+
 static inline td_span td_span_take(td_span *span, size_t size) {
   td_span taken = {span->data, size};
   span->data += size;
   span->size -= size;
   return taken;
+}
+
+// Takes what `buffer` lacks of its `size` bytes, of which it has `*filled`. Returns whether it is
+// full.
+static inline bool td_span_fill(td_span *span, uint8_t *buffer, uint8_t size, uint8_t *filled) {
+  size_t lacking = (size_t)(size - *filled);
+  td_span piece = td_span_take(span, span->size < lacking ? span->size : lacking);
+  memcpy(buffer + *filled, piece.data, piece.size);
+  *filled += (uint8_t)piece.size;
+  return *filled == size;
 }
 
 // Takes what comes before `separator`, or everything, and drops the separator.

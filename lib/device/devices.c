@@ -104,15 +104,14 @@ void td_devices_fini(td_devices *devices) {
   td_folder_close(&devices->state_folder);
 }
 
-static bool is_type(const td_device_spec *spec, const char *type) {
-  return spec->type.size == strlen(type) &&
-         strncasecmp(spec->type.text, type, spec->type.size) == 0;
-}
-
 static const char *why_absent(const td_devices *devices, const td_device_spec *spec) {
-  if (is_type(spec, "SHM") && !devices->shm) return "SHM needs a folder, from --shm-dir";
-  if (is_type(spec, "DISK") && !devices->disk) return "DISK needs a folder, from --state-dir";
-  return is_type(spec, "GPU") || is_type(spec, "CUDA") ? devices->why_no_gpu.message : "";
+  if (td_span_is_any_case(spec->type, "SHM") && !devices->shm)
+    return "SHM needs a folder, from --shm-dir";
+  if (td_span_is_any_case(spec->type, "DISK") && !devices->disk)
+    return "DISK needs a folder, from --state-dir";
+  return td_span_is_any_case(spec->type, "GPU") || td_span_is_any_case(spec->type, "CUDA")
+             ? devices->why_no_gpu.message
+             : "";
 }
 
 static td_code fail_unknown(const td_devices *devices, const char *name, const char *why,

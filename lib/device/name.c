@@ -10,54 +10,51 @@
 
 enum { MAX_WORDS = 3 };
 
-static bool is(td_word word, const char *text) {
-  return word.size == strlen(text) && memcmp(word.text, text, word.size) == 0;
-}
-
 // Like Python's int(), this allows spaces, a plus sign and leading zeros. Unlike TensorFlow, it
 // does not wrap at 32 bits.
-static bool parse_number(td_word word, int64_t *out_number) {
+static bool parse_number(td_span word, int64_t *out_number) {
+  const char *text = (const char *)word.data;
   char *end;
-  *out_number = strtoll(word.text, &end, 10);
-  bool has_digits = end != word.text;
+  *out_number = strtoll(text, &end, 10);
+  bool has_digits = end != text;
   while (isspace((unsigned char)*end))
     end++;
-  return has_digits && end == word.text + word.size && *out_number >= 0;
+  return has_digits && end == text + word.size && *out_number >= 0;
 }
 
-static td_word open_if_wildcard(td_word word) {
-  return is(word, "*") ? (td_word){"", 0} : word;
+static td_span open_if_wildcard(td_span word) {
+  return td_span_is(word, "*") ? td_span_of("") : word;
 }
 
 // `words` is a type and perhaps an index.
-static bool parse_device(const td_word *words, size_t count, td_device_spec *spec) {
-  if (spec->type.text) return false;
+static bool parse_device(const td_span *words, size_t count, td_device_spec *spec) {
+  if (spec->type.data) return false;
   spec->type = open_if_wildcard(words[0]);
-  return count == 1 || is(words[1], "*") || parse_number(words[1], &spec->index);
+  return count == 1 || td_span_is(words[1], "*") || parse_number(words[1], &spec->index);
 }
 
 // One part is the words between two slashes.
-static bool parse_part(const td_word *words, size_t count, td_device_spec *spec) {
+static bool parse_part(const td_span *words, size_t count, td_device_spec *spec) {
   if (words[0].size == 0) return true;
-  if (count == 2 && is(words[0], "job")) {
+  if (count == 2 && td_span_is(words[0], "job")) {
     spec->job = open_if_wildcard(words[1]);
     return true;
   }
-  if (count == 2 && is(words[0], "replica")) return parse_number(words[1], &spec->replica);
-  if (count == 2 && is(words[0], "task")) return parse_number(words[1], &spec->task);
-  if (count == 3) return is(words[0], "device") && parse_device(words + 1, 2, spec);
-  return isalpha((unsigned char)words[0].text[0]) && parse_device(words, count, spec);
+  if (count == 2 && td_span_is(words[0], "replica")) return parse_number(words[1], &spec->replica);
+  if (count == 2 && td_span_is(words[0], "task")) return parse_number(words[1], &spec->task);
+  if (count == 3) return td_span_is(words[0], "device") && parse_device(words + 1, 2, spec);
+  return isalpha(words[0].data[0]) && parse_device(words, count, spec);
 }
 
 bool td_device_spec_parse(const char *name, td_device_spec *out_spec) {
   *out_spec =
       (td_device_spec){.replica = TD_ANY_NUMBER, .task = TD_ANY_NUMBER, .index = TD_ANY_NUMBER};
   while (*name) {
-    td_word words[MAX_WORDS];
+    td_span words[MAX_WORDS];
     size_t count = 0;
     for (char separator = ':'; separator == ':'; name += separator != '\0') {
       if (count == MAX_WORDS) return false;
-      words[count] = (td_word){name, strcspn(name, ":/")};
+      words[count] = (td_span){(const uint8_t *)name, strcspn(name, ":/")};
       name += words[count++].size;
       separator = *name;
     }
@@ -66,10 +63,11 @@ bool td_device_spec_parse(const char *name, td_device_spec *out_spec) {
   return true;
 }
 
-static bool word_matches(td_word spec, td_word full,
+static bool word_matches(td_span spec, td_span full,
                          int (*compare)(const char *, const char *, size_t)) {
   return spec.size == 0 ||
-         (spec.size == full.size && compare(spec.text, full.text, spec.size) == 0);
+         (spec.size == full.size &&
+          compare((const char *)spec.data, (const char *)full.data, spec.size) == 0);
 }
 
 static bool number_matches(int64_t spec, int64_t full) {

@@ -6,21 +6,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/span.h"
 #include "tensord/status.h"
 
 enum { TD_ANY_NUMBER = -1, TD_MAX_JOB_SIZE = 128 };
 
-typedef struct td_word {
-  const char *text;
-  size_t size;
-} td_word;
-
 // A name that may leave parts open. An open word is empty, and an open number is TD_ANY_NUMBER.
 typedef struct td_device_spec {
-  td_word job;
+  td_span job;
   int64_t replica;
   int64_t task;
-  td_word type;
+  td_span type;
   int64_t index;
 } td_device_spec;
 

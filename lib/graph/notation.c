@@ -48,10 +48,6 @@ td_code td_scan_expect(td_text_scanner *scanner, const char *text) {
   return td_scan(scanner, text) ? TD_OK : td_scan_fail(scanner, td_quote(text).text);
 }
 
-static bool is_spelled(td_span word, const char *name) {
-  return word.size == strlen(name) && strncasecmp((const char *)word.data, name, word.size) == 0;
-}
-
 td_dtype td_dtype_of_word(td_span word) {
   // An op may name the last, though no tensor here can have it.
   static const struct {
@@ -64,11 +60,11 @@ td_dtype td_dtype_of_word(td_span word) {
                 {"variant", 21}};
   if (word.size > 3 && memcmp(word.data, "DT_", 3) == 0) td_span_take(&word, 3);
   for (size_t i = 0; i < TD_COUNT_OF(others); i++) {
-    if (is_spelled(word, others[i].name)) return (td_dtype)others[i].dtype;
+    if (td_span_is_any_case(word, others[i].name)) return (td_dtype)others[i].dtype;
   }
   for (int dtype = 0; dtype < TD_DTYPE_END; dtype++) {
     const char *name = td_dtype_name((td_dtype)dtype);
-    if (name && is_spelled(word, name)) return (td_dtype)dtype;
+    if (name && td_span_is_any_case(word, name)) return (td_dtype)dtype;
   }
   return TD_NO_DTYPE;
 }

@@ -18,10 +18,6 @@ static td_span trim(td_span text) {
   return text;
 }
 
-static bool is_word(td_span text, const char *word) {
-  return text.size == strlen(word) && strncasecmp((const char *)text.data, word, text.size) == 0;
-}
-
 static bool take_line(td_span *input, td_span *out_line) {
   if (!memchr(input->data, '\n', input->size)) return false;
   *out_line = trim(td_span_take_until(input, '\n'));
@@ -34,7 +30,8 @@ td_span td_http_path(td_span target) {
 
 td_span td_http_bearer_token(td_span value) {
   value = trim(value);
-  return is_word(td_span_take_until(&value, ' '), "Bearer") ? trim(value) : (td_span){0};
+  return td_span_is_any_case(td_span_take_until(&value, ' '), "Bearer") ? trim(value)
+                                                                        : (td_span){0};
 }
 
 static td_code parse_request_line(td_span line, td_http_request *request, td_error *error) {
@@ -53,7 +50,7 @@ td_code td_http_parse(td_span input, td_http_request *out_request, bool *out_who
   if (take_line(&input, &line)) TD_TRY(parse_request_line(line, out_request, error));
   while (!*out_whole && take_line(&input, &line)) {
     *out_whole = line.size == 0;
-    if (is_word(td_span_take_until(&line, ':'), "Authorization"))
+    if (td_span_is_any_case(td_span_take_until(&line, ':'), "Authorization"))
       out_request->token = td_http_bearer_token(line);
   }
   if (*out_whole || !is_at_limit) return TD_OK;

@@ -24,10 +24,8 @@ static bool is_early_reset(const td_framer *self) {
 
 // Gives the header once it is whole.
 static td_span take_header(td_framer *self, td_span *input) {
-  td_span piece = td_span_take(input, td_min(input->size, sizeof self->header - self->header_size));
-  memcpy(self->header + self->header_size, piece.data, piece.size);
-  self->header_size += (uint8_t)piece.size;
-  if (self->header_size < sizeof self->header) return (td_span){0};
+  if (!td_span_fill(input, self->header, sizeof self->header, &self->header_size))
+    return (td_span){0};
   self->header_size = 0;
   self->left = (uint32_t)td_load_big_endian(self->header, LENGTH_SIZE);
   if (self->header[TYPE_AT] == NGHTTP2_HEADERS && stream_id(self) > self->last_opened)

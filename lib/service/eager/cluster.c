@@ -13,12 +13,8 @@ struct td_cluster_task {
   uint64_t incarnation; // Of its first CPU, or 0 if that is not known.
 };
 
-static td_span job_of(const td_device_spec *device) {
-  return (td_span){(const uint8_t *)device->job.text, device->job.size};
-}
-
 bool td_task_may_have(const td_task_name *task, const td_device_spec *device) {
-  return (device->job.size == 0 || td_span_is(job_of(device), task->job)) &&
+  return (device->job.size == 0 || td_span_is(device->job, task->job)) &&
          (device->task == TD_ANY_NUMBER || device->task == task->index);
 }
 
@@ -47,7 +43,7 @@ static td_code add_job(td_cluster *cluster, const Tensorflow__JobDef *def, td_er
 }
 
 static struct td_cluster_task *find(const td_cluster *cluster, const td_device_spec *device) {
-  struct td_cluster_task wanted = {.job = job_of(device), .index = device->task};
+  struct td_cluster_task wanted = {.job = device->job, .index = device->task};
   if (cluster->count == 0) return NULL;
   return bsearch(&wanted, cluster->tasks, cluster->count, sizeof wanted, compare);
 }

@@ -122,7 +122,7 @@ td_code td_context_find_device(const td_context *context, td_store *store, const
   bool is_name = td_device_spec_parse(name, &wanted);
   for (*out_cpu = 0; is_name && *out_cpu < count; ++*out_cpu) {
     td_device_spec spec = td_store_device(store, *out_cpu)->spec;
-    spec.job = (td_word){task->job, strlen(task->job)};
+    spec.job = td_span_of(task->job);
     spec.task = task->index;
     if (td_device_spec_matches(&wanted, &spec)) return TD_OK;
   }

@@ -11,7 +11,7 @@
 static td_task_name own_name(td_store *store) {
   const td_device_spec *spec = &td_store_device(store, 0)->spec;
   td_task_name name = {.index = spec->task};
-  memcpy(name.job, spec->job.text, spec->job.size);
+  memcpy(name.job, spec->job.data, spec->job.size);
   return name;
 }
 

@@ -92,10 +92,7 @@ static td_code end_requests(td_rpc *rpc) {
 // One function for each step.
 
 static td_code read_prefix(td_rpc *rpc, td_span *input) {
-  td_span piece = td_span_take(input, td_min(input->size, sizeof rpc->prefix - rpc->prefix_size));
-  memcpy(rpc->prefix + rpc->prefix_size, piece.data, piece.size);
-  rpc->prefix_size += (uint8_t)piece.size;
-  if (rpc->prefix_size < sizeof rpc->prefix) return TD_STARVED;
+  if (!td_span_fill(input, rpc->prefix, sizeof rpc->prefix, &rpc->prefix_size)) return TD_STARVED;
   rpc->prefix_size = 0;
   return begin_message(rpc);
 }

@@ -43,10 +43,7 @@ static td_code end_tensor(void *reply, unsigned depth, const td_field *field) {
 
 static td_code read_prefix(td_pull_reply *self, td_span *data) {
   static const td_walker_ops ops = {begin_field, stream_tensor, end_tensor};
-  td_span piece = td_span_take(data, td_min(data->size, sizeof self->prefix - self->prefix_size));
-  memcpy(self->prefix + self->prefix_size, piece.data, piece.size);
-  self->prefix_size += piece.size;
-  if (self->prefix_size < sizeof self->prefix) return TD_OK;
+  if (!td_span_fill(data, self->prefix, sizeof self->prefix, &self->prefix_size)) return TD_OK;
   if (self->prefix[0] != 0)
     return td_fail(self->error, TD_INTERNAL,
                    "the reply has the flag %u, and must not be compressed", self->prefix[0]);

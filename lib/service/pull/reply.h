@@ -11,7 +11,7 @@ typedef struct td_pull_reply {
   td_allocator *allocator;
   td_error *error; // For every failure, after which only td_pull_reply_fini may follow.
   uint8_t prefix[TD_GRPC_PREFIX_SIZE];
-  size_t prefix_size;
+  uint8_t prefix_size;
   uint64_t left; // Of the message.
   td_walker walker;
   td_decoder *decoder; // Made when the tensor begins.
