@@ -3,7 +3,26 @@
 #ifndef TD_GRAPH_RENDEZVOUS_H
 #define TD_GRAPH_RENDEZVOUS_H
 
+#include "base/span.h"
 #include "tensord/tensor.h"
+
+// A key is TensorFlow's: SENDER;INCARNATION;RECEIVER;NAME;FRAME:ITERATION. What it lacks is empty.
+typedef struct td_key_parts {
+  td_span sender;      // The full name of a device,
+  td_span incarnation; // and its incarnation in hex.
+  td_span receiver;
+  bool is_whole;
+} td_key_parts;
+
+static inline td_key_parts td_key_split(const char *key) {
+  td_span rest = td_span_of(key);
+  td_key_parts parts;
+  parts.sender = td_span_take_until(&rest, ';');
+  parts.incarnation = td_span_take_until(&rest, ';');
+  parts.receiver = td_span_take_until(&rest, ';');
+  parts.is_whole = memchr(rest.data, ';', rest.size);
+  return parts;
+}
 
 // It may be called under a lock, so it must be quick, and must not use the rendezvous. The tensor
 // is borrowed, and NULL if it is dead or `code` is a failure.
@@ -11,7 +30,6 @@ typedef void td_arrival(void *subject, td_code code, td_tensor *tensor, const td
 
 typedef struct td_rendezvous td_rendezvous;
 
-// A key is TensorFlow's: SENDER;INCARNATION;RECEIVER;NAME;FRAME:ITERATION.
 struct td_rendezvous {
   // It does not wait for the receiver. A NULL tensor is dead.
   td_code (*send)(td_rendezvous *self, const char *key, td_tensor *tensor, td_error *error);

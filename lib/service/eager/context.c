@@ -6,6 +6,7 @@
 #include "base/allocator.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/rendezvous.h"
 #include "graph/variables.h"
 #include "service/eager/step.h"
 
@@ -62,12 +63,9 @@ struct change {
 
 static bool is_for_lost_task(const void *change, const char *key) {
   const struct change *self = change;
-  td_span rest = td_span_of(key);
-  td_span_take_until(&rest, ';'); // The sender,
-  td_span_take_until(&rest, ';'); // and its incarnation.
   char name[TD_MAX_NAME_SIZE + 1];
   td_device_spec receiver;
-  return td_device_span_parse(td_span_take_until(&rest, ';'), name, &receiver) &&
+  return td_device_span_parse(td_key_split(key).receiver, name, &receiver) &&
          td_cluster_has_lost(self->after, self->before, &receiver);
 }
 

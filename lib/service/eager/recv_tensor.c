@@ -4,12 +4,12 @@
 
 #include "base/text.h"
 #include "codec/tensor_proto.h"
+#include "graph/rendezvous.h"
 #include "service/eager/contexts.h"
 #include "service/grpc/methods.h"
 #include "tensor/view.h"
 
 enum { RESPONSE_TENSOR = 1, RESPONSE_IS_DEAD = 2 };
-enum { KEY_PARTS = 5 };
 
 struct state {
   td_parcel_claim claim;
@@ -64,11 +64,10 @@ static td_code await(td_rpc *rpc) {
 
 // A caller that knew an earlier run of the daemon would wait for ever.
 static td_code check_key(td_call *call, const char *key) {
-  size_t parts = 1;
-  for (const char *at = key; *at; at++)
-    parts += *at == ';';
+  td_key_parts parts = td_key_split(key);
   char *end = NULL;
-  uint64_t incarnation = parts >= KEY_PARTS ? strtoull(strchr(key, ';') + 1, &end, 16) : 0;
+  uint64_t incarnation =
+      parts.is_whole ? strtoull((const char *)parts.incarnation.data, &end, 16) : 0;
   if (!end || *end != ';')
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s is no rendezvous key",
                    td_quote(key).text);

@@ -96,7 +96,7 @@ static td_code await(struct receipt *receipt, const char *key, td_error *error) 
   struct td_eager_step *step = receipt->step;
   TD_TRY(check_running(&step->rendezvous, error));
   char sender[TD_MAX_NAME_SIZE + 1];
-  td_span name = {(const uint8_t *)key, strcspn(key, ";")};
+  td_span name = td_key_split(key).sender;
   td_device_spec device;
   if (!td_device_span_parse(name, sender, &device))
     return td_fail(error, TD_INVALID_ARGUMENT, "the sender, %s, is no device",

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "graph/rendezvous.h"
 #include "wire/http2_client.h"
 
 #define PATH "/tensorflow.WorkerService/RecvTensor"
@@ -198,10 +199,11 @@ void td_pull_channel_fail_all(struct td_pulls *pulls, td_code code, const td_err
 }
 
 // A worker that was only paused will hear of this failure, and ClusterCoordinator holds any
-// UNAVAILABLE against the ps that returned it. After CANCELLED it runs the step again. A key starts
-// with the sender's name, and has the receiver's after a semicolon.
+// UNAVAILABLE against the ps that returned it. After CANCELLED it runs the step again.
 static td_code code_of_silence(const char *key) {
-  bool is_from_worker_to_ps = td_starts_with(key, "/job:worker/") && strstr(key, ";/job:ps/");
+  const char *receiver = (const char *)td_key_split(key).receiver.data;
+  bool is_from_worker_to_ps =
+      td_starts_with(key, "/job:worker/") && td_starts_with(receiver, "/job:ps/");
   return is_from_worker_to_ps ? TD_CANCELLED : TD_UNAVAILABLE;
 }
 

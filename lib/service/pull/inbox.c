@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "graph/rendezvous.h"
 
 enum { MAX_ADDRESS_SIZE = 512 };
 
@@ -39,10 +40,10 @@ static void destroy(td_tensor_pull *pull) {
 }
 
 // ClusterCoordinator looks for tasks' names in a message to tell which has failed, so this has the
-// sender's, which starts the key, and not ours.
+// sender's and not ours.
 static td_code blame(const td_pull_request *request, td_code code, td_error *error) {
   return td_wrap(error, code, "cannot pull from %s at %s",
-                 td_quote_bytes(request->key, strcspn(request->key, ";")).text,
+                 td_quote_span(td_key_split(request->key).sender).text,
                  td_quote(request->address).text);
 }
 
