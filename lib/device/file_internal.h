@@ -3,6 +3,7 @@
 #define TD_DEVICE_FILE_INTERNAL_H
 
 #include "device/file.h"
+#include "device/file_name.h"
 #include "device/placement.h"
 #include "format/stored.h"
 

@@ -1,4 +1,4 @@
-// The folders that devices keep their files in, and the names of those files.
+// The folders that devices keep their files in.
 #ifndef TD_DEVICE_FOLDER_H
 #define TD_DEVICE_FOLDER_H
 
@@ -41,19 +41,5 @@ int td_folder_retire(const td_folder *folder, const char *name);
 typedef td_code td_file_visitor(void *context, const char *name, td_error *error);
 TD_MUST_USE td_code td_folder_scan(const td_folder *folder, td_file_visitor *visit, void *context,
                                    td_error *error);
-
-// NAME@VERSION.safetensors, where NAME is percent-encoded and, if it is long, cut and marked with
-// ~.
-typedef struct td_file_name {
-  char text[224];
-} td_file_name;
-
-td_file_name td_file_name_of(const char *bundle_name, uint64_t version);
-
-// The same for any text and number, with another extension that is no longer.
-td_file_name td_file_name_make(const char *text, uint64_t number, const char *extension);
-
-// Returns false if this is no such name. If NAME was cut, the whole file name stands in for it.
-bool td_file_name_parse(const char *text, td_file_name *out_bundle_name, uint64_t *out_version);
 
 #endif

@@ -8,23 +8,10 @@
 #include "base/bytes.h"
 #include "base/interim.h"
 #include "codec/decoder.h"
-#include "graph/environment.h"
 #include "service/peer.h"
+#include "service/service.h"
 #include "store/watch.h"
-#include "tensord/store.h"
 #include "tensord/v1/tensord.pb-c.h"
-
-// What all calls share.
-typedef struct td_service {
-  td_pool *pool;
-  td_store *store;
-  td_metrics *metrics;
-  struct td_contexts *contexts;
-  struct td_functions *functions;
-  struct td_puller *puller;
-  td_environment environment; // What every run may reach; a context adds its own.
-  uint64_t stall_timeout;     // In milliseconds.
-} td_service;
 
 typedef struct td_call {
   // These last from one of a peer's requests to the next.
@@ -76,10 +63,8 @@ TD_MUST_USE td_code td_call_check_wanted(td_call *call);
 // Fails with TD_PERMISSION_DENIED.
 TD_MUST_USE td_code td_call_check_may_write(td_call *call);
 
-// A request of at most this size may draw on the pool's overdraft, and is quick to handle.
-enum { TD_SMALL_REQUEST_SIZE = 16 << 10 };
-
-td_allocator *td_request_allocator(const td_service *service, uint64_t request_size);
+// Has the arena, which must be empty, draw on td_request_allocator for this size.
+void td_call_size_arena(td_call *call, uint64_t request_size);
 
 // Decodes a request into the arena. It must be the first thing done with a call.
 TD_MUST_USE td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descriptor,

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "codec/emit.h"
 #include "codec/protobuf.h"
+#include "device/file_name.h"
 #include "graph/def_fields.h"
 
 #define EXTENSION ".function"

@@ -1,0 +1,29 @@
+// What all of the daemon's sessions and calls share.
+#ifndef TD_SERVICE_SERVICE_H
+#define TD_SERVICE_SERVICE_H
+
+#include "base/pool.h"
+#include "graph/environment.h"
+#include "service/metrics.h"
+#include "tensord/store.h"
+
+typedef struct td_service {
+  td_pool *pool;
+  td_store *store;
+  td_metrics *metrics;
+  struct td_contexts *contexts;
+  struct td_functions *functions;
+  struct td_puller *puller;
+  td_environment environment; // What every run may reach; a context adds its own.
+  uint64_t stall_timeout;     // In milliseconds.
+} td_service;
+
+// A request of at most this size may draw on the pool's overdraft, and is quick to handle.
+enum { TD_SMALL_REQUEST_SIZE = 16 << 10 };
+
+static inline td_allocator *td_request_allocator(const td_service *service, uint64_t request_size) {
+  return request_size <= TD_SMALL_REQUEST_SIZE ? td_pool_overdraft_allocator(service->pool)
+                                               : td_pool_allocator(service->pool);
+}
+
+#endif
