@@ -1,7 +1,6 @@
 #include "daemon/config.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stddef.h>
 #include <unistd.h>
 
@@ -119,12 +118,6 @@ static const td_flag commands[] = {
     {0},
 };
 
-static uint64_t default_threads(void) {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return MOST_DEFAULT_THREADS;
-  return td_min((uint64_t)CPU_COUNT(&cores), MOST_DEFAULT_THREADS);
-}
-
 static td_code parse_flags(td_config *config, int argc, char **argv, td_error *error) {
   int operand;
   td_code code = td_flags_parse((const td_flag *[]){settings, commands, NULL}, TD_FLAGS_ANYWHERE,
@@ -146,7 +139,7 @@ static void *field_of(const td_config *config, const td_flag *flag) {
 td_code td_config_init(td_config *config, int argc, char **argv, td_error *error) {
   *config =
       (td_config){.memory_limit = td_machine_memory() / 2,
-                  .threads = default_threads(),
+                  .threads = td_min(td_machine_cores(), MOST_DEFAULT_THREADS),
                   .max_connections = td_min(td_file_limit() / 4 * 3, MOST_DEFAULT_CONNECTIONS),
                   .handshake_timeout = 10 * SECOND,
                   .stall_timeout = 30 * SECOND,

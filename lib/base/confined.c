@@ -16,11 +16,6 @@ enum { FOLDER_MODE = 0777 }; // The umask decides.
 // Without O_NONBLOCK, a FIFO would hold the thread.
 #define READING (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 
-static td_code fail_on(const char *action, const char *path, td_error *error) {
-  int errnum = errno;
-  return td_fail_errno(error, errnum, "cannot %s %s", action, td_quote(path).text);
-}
-
 const char *td_path_leaf(const char *path) {
   const char *slash = strrchr(path, '/');
   return slash ? slash + 1 : path;
@@ -32,10 +27,10 @@ static td_span parent_of(const char *path) {
 
 td_code td_confined_root(const char *folder, td_path *out_root, td_error *error) {
   if (mkdir(folder, FOLDER_MODE) != 0 && errno != EEXIST)
-    return fail_on("make the folder", folder, error);
+    return td_fail_on_path("make the folder", folder, error);
   int fd = realpath(folder, out_root->text) ? open(out_root->text, READING | O_DIRECTORY) : -1;
-  if (fd < 0) return fail_on("open the folder", folder, error);
-  td_code code = td_sync_parent(fd) == 0 ? TD_OK : fail_on("sync", folder, error);
+  if (fd < 0) return td_fail_on_path("open the folder", folder, error);
+  td_code code = td_sync_parent(fd) == 0 ? TD_OK : td_fail_on_path("sync", folder, error);
   close(fd);
   return code;
 }
@@ -103,9 +98,9 @@ td_code td_confined_open(const char *root, const char *path, int *out_fd, uint64
   td_path resolved;
   if (root) TD_TRY(resolve(root, td_span_of(path), &resolved, error));
   int fd = root ? descend(root, &resolved, 0, false) : open(path, READING);
-  if (fd < 0) return fail_on("open", path, error);
+  if (fd < 0) return td_fail_on_path("open", path, error);
   struct stat status;
-  td_code code = fstat(fd, &status) == 0 ? TD_OK : fail_on("stat", path, error);
+  td_code code = fstat(fd, &status) == 0 ? TD_OK : td_fail_on_path("stat", path, error);
   if (code == TD_OK && !S_ISREG(status.st_mode))
     code = td_fail(error, TD_FAILED_PRECONDITION, "%s is not a regular file", td_quote(path).text);
   if (code) {
@@ -126,7 +121,7 @@ td_code td_confined_open_parent(const char *root, const char *path, bool makes_f
   if (makes_folders && access(root, F_OK) != 0)
     TD_TRY(td_confined_root(root, &(td_path){0}, error));
   *out_fd = descend(root, &resolved, O_DIRECTORY, makes_folders);
-  return *out_fd < 0 ? fail_on("open the folder of", path, error) : TD_OK;
+  return *out_fd < 0 ? td_fail_on_path("open the folder of", path, error) : TD_OK;
 }
 
 void td_confined_remove_parent(const char *root, const char *path) {

@@ -2,9 +2,12 @@
 #ifndef TD_BASE_FILE_H
 #define TD_BASE_FILE_H
 
+#include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "tensord/status.h"
 
 // As an offset: wherever the descriptor stands. It is the only one that a pipe allows.
@@ -29,6 +32,13 @@ void td_raise_file_limit(void);
 
 // How many files the process may have open.
 uint64_t td_file_limit(void);
+
+// The failure that errno tells of: "cannot ACTION PATH: CAUSE".
+TD_MUST_USE static inline td_code td_fail_on_path(const char *action, const char *path,
+                                                  td_error *error) {
+  int errnum = errno;
+  return td_fail_errno(error, errnum, "cannot %s %s", action, td_quote(path).text);
+}
 
 // Accepts -1.
 void td_close(int fd);

@@ -2,7 +2,18 @@
 #ifndef TD_BASE_MACHINE_H
 #define TD_BASE_MACHINE_H
 
+#include <sched.h>
 #include <stdint.h>
+#include <unistd.h>
+
+// The cores that the calling thread may run on. The first way fails on a machine with more cores
+// than a cpu_set_t has bits.
+static inline unsigned td_machine_cores(void) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return (unsigned)CPU_COUNT(&cores);
+  long online = sysconf(_SC_NPROCESSORS_ONLN);
+  return online > 0 ? (unsigned)online : 1;
+}
 
 // The physical memory, or the tightest limit among the process's cgroups if that is less.
 uint64_t td_machine_memory(void);

@@ -16,37 +16,33 @@
 #include "base/text.h"
 #include "tensor/names.h"
 
-static td_code fail_in(const char *path, const char *action, td_error *error) {
-  int errnum = errno;
-  return td_fail_errno(error, errnum, "cannot %s %s", action, td_quote(path).text);
-}
-
 // A daemon may have died between making a folder and syncing its entry. Each start syncs the
 // folders that hold our others anyway, but nothing else syncs the parent of the top one.
 static td_code open_or_make(td_folder *folder, const char *path, bool is_top, td_error *error) {
   folder->fd = -1;
   bool is_new = mkdir(path, TD_FOLDER_MODE) == 0;
-  if (!is_new && errno != EEXIST) return fail_in(path, "make the folder", error);
+  if (!is_new && errno != EEXIST) return td_fail_on_path("make the folder", path, error);
   char resolved[PATH_MAX];
-  if (!realpath(path, resolved)) return fail_in(path, "open the folder", error);
+  if (!realpath(path, resolved)) return td_fail_on_path("open the folder", path, error);
   if (strlen(resolved) >= sizeof folder->path || !td_is_utf8(resolved, strlen(resolved)))
     return td_fail(error, TD_INVALID_ARGUMENT, "the path %s is too long, or is not UTF-8",
                    td_quote(resolved).text);
   memcpy(folder->path, resolved, strlen(resolved) + 1);
   folder->fd = open(resolved, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder->fd < 0) return fail_in(path, "open the folder", error);
+  if (folder->fd < 0) return td_fail_on_path("open the folder", path, error);
 
   struct stat status;
   if (is_new && fstat(folder->fd, &status) == 0)
     fchmod(folder->fd, TD_FOLDER_MODE | (status.st_mode & S_ISGID));
-  if ((is_new || is_top) && td_sync_parent(folder->fd) != 0) return fail_in(path, "sync", error);
+  if ((is_new || is_top) && td_sync_parent(folder->fd) != 0)
+    return td_fail_on_path("sync", path, error);
   return TD_OK;
 }
 
 td_code td_folder_claim(td_folder *folder, const char *path, td_error *error) {
   TD_TRY(open_or_make(folder, path, true, error));
   if (flock(folder->fd, LOCK_EX | LOCK_NB) == 0) return TD_OK;
-  if (errno != EWOULDBLOCK) return fail_in(path, "lock", error);
+  if (errno != EWOULDBLOCK) return td_fail_on_path("lock", path, error);
   return td_fail(error, TD_FAILED_PRECONDITION,
                  "the folder %s is in use by another daemon or device", td_quote(path).text);
 }
@@ -64,12 +60,12 @@ void td_folder_close(td_folder *folder) {
 }
 
 td_code td_folder_sync(const td_folder *folder, td_error *error) {
-  return fsync(folder->fd) == 0 ? TD_OK : fail_in(folder->path, "sync", error);
+  return fsync(folder->fd) == 0 ? TD_OK : td_fail_on_path("sync", folder->path, error);
 }
 
 td_code td_folder_create(const td_folder *folder, const char *name, int *out_fd, td_error *error) {
   *out_fd = openat(folder->fd, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, TD_FILE_MODE);
-  if (*out_fd < 0) return fail_in(folder->path, "make a file in", error);
+  if (*out_fd < 0) return td_fail_on_path("make a file in", folder->path, error);
   fchmod(*out_fd, TD_FILE_MODE);
   return TD_OK;
 }
@@ -85,12 +81,12 @@ int td_folder_retire(const td_folder *folder, const char *name) {
 td_code td_folder_scan(const td_folder *folder, td_file_visitor *visit, void *context,
                        td_error *error) {
   DIR *listing = opendir(folder->path);
-  if (!listing) return fail_in(folder->path, "list", error);
+  if (!listing) return td_fail_on_path("list", folder->path, error);
   td_code code = TD_OK;
   while (code == TD_OK) {
     errno = 0;
     const struct dirent *entry = readdir(listing);
-    if (!entry && errno) code = fail_in(folder->path, "list", error);
+    if (!entry && errno) code = td_fail_on_path("list", folder->path, error);
     if (!entry) break;
     code = visit(context, entry->d_name, error);
   }

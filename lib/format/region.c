@@ -111,8 +111,8 @@ bool td_region_is_whole(const td_region *region) {
 }
 
 bool td_regions_are_akin(const td_region *a, const td_region *b) {
-  return td_view_same_layout(&(td_view){.rank = a->rank, .dims = a->dims},
-                             &(td_view){.rank = b->rank, .dims = b->dims});
+  return td_view_same_shape(&(td_view){.rank = a->rank, .dims = a->dims},
+                            &(td_view){.rank = b->rank, .dims = b->dims});
 }
 
 void td_stretches_init(td_stretches *stretches, const td_region *from, const td_region *to) {

@@ -1,12 +1,13 @@
 // Executors, and the functions that they run.
-#include <sched.h>
 #include <stdio.h>
 
 #include "base/allocator.h"
+#include "base/machine.h"
 #include "base/numbers.h"
 #include "base/options.h"
 #include "graph/attr.h"
 #include "graph/library.h"
+#include "graph/name_set.h"
 #include "graph/registry.h"
 #include "graph/run.h"
 
@@ -33,9 +34,7 @@ td_code td_executor_create(const td_executor_options *options, td_executor **out
   td_executor_options known;
   TD_TRY(td_options_copy(options, &known, sizeof known, error));
   if (!known.registry) return td_fail(error, TD_INVALID_ARGUMENT, "an executor needs a registry");
-  cpu_set_t cores;
-  if (!known.threads)
-    known.threads = sched_getaffinity(0, sizeof cores, &cores) ? 1 : (unsigned)CPU_COUNT(&cores);
+  if (!known.threads) known.threads = td_machine_cores();
   if (!known.max_call_depth) known.max_call_depth = DEFAULT_CALL_DEPTH;
   td_executor *executor = *out_executor = td_allocate(NULL, sizeof *executor, error);
   if (!executor) return TD_RESOURCE_EXHAUSTED;
@@ -52,13 +51,6 @@ void td_executor_destroy(td_executor *executor) {
   td_deallocate(NULL, executor, sizeof *executor);
 }
 
-static char *join(td_arena *arena, const char *node, const char *output, td_error *error) {
-  size_t size = strlen(node) + strlen(output) + sizeof ":";
-  char *text = td_arena_allocate(arena, size, 1, error);
-  if (text) snprintf(text, size, "%s:%s", node, output);
-  return text;
-}
-
 static td_code wrap_op(td_function *function, const td_op_def *op, const td_function_def **out_def,
                        td_error *error) {
   td_arena *arena = &function->arena;
@@ -71,8 +63,9 @@ static td_code wrap_op(td_function *function, const td_op_def *op, const td_func
   for (size_t i = 0; i < op->inputs.count; i++)
     inputs[i] = op->inputs.items[i].name;
   for (size_t i = 0; i < op->outputs.count; i++) {
-    rets[i] = (td_binding){op->outputs.items[i].name,
-                           join(arena, op->name, op->outputs.items[i].name, error)};
+    rets[i] =
+        (td_binding){op->outputs.items[i].name,
+                     td_name_format(arena, error, "%s:%s", op->name, op->outputs.items[i].name)};
     if (!rets[i].value) return TD_RESOURCE_EXHAUSTED;
   }
   for (size_t i = 0; i < op->attr_count; i++) {

@@ -23,11 +23,6 @@ uint64_t td_dims_count(size_t rank, const int64_t *dims) {
   return count;
 }
 
-bool td_view_same_shape(const td_view *a, const td_view *b) {
-  return a->rank == b->rank &&
-         (a->rank == 0 || memcmp(a->dims, b->dims, a->rank * sizeof *a->dims) == 0);
-}
-
 td_code td_kernel_read_scalar(td_kernel_context *context, size_t input, const char *name,
                               int64_t *out_value) {
   td_view view = td_kernel_input(context, input);

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "graph/context.h"
+#include "tensor/view.h"
 
 #define td_kernel_refuse(context, ...) td_kernel_fail(context, TD_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -29,8 +30,6 @@ uint64_t td_dims_count(size_t rank, const int64_t *dims);
 static inline uint64_t td_view_count(const td_view *view) {
   return td_dims_count(view->rank, view->dims);
 }
-
-bool td_view_same_shape(const td_view *a, const td_view *b);
 
 // An element of an int16, int32 or int64 tensor.
 static inline int64_t td_view_index(const td_view *view, uint64_t position) {

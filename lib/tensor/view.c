@@ -40,9 +40,13 @@ td_code td_view_check(const td_view *view, td_error *error) {
                  td_view_type_text(view).text, varies ? "at least " : "", size, view->size);
 }
 
-bool td_view_same_layout(const td_view *a, const td_view *b) {
-  return a->dtype == b->dtype && a->size == b->size && a->rank == b->rank &&
+bool td_view_same_shape(const td_view *a, const td_view *b) {
+  return a->rank == b->rank &&
          (a->rank == 0 || memcmp(a->dims, b->dims, a->rank * sizeof *a->dims) == 0);
+}
+
+bool td_view_same_layout(const td_view *a, const td_view *b) {
+  return a->dtype == b->dtype && a->size == b->size && td_view_same_shape(a, b);
 }
 
 td_phrase td_view_shape_text(const td_view *view) {

@@ -8,6 +8,8 @@
 // Checks that dtype, shape and size agree, without looking at the data.
 TD_MUST_USE td_code td_view_check(const td_view *view, td_error *error);
 
+bool td_view_same_shape(const td_view *a, const td_view *b);
+
 // Whether dtype, shape and size are all the same.
 bool td_view_same_layout(const td_view *a, const td_view *b);
 
