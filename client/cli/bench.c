@@ -9,8 +9,8 @@
 enum { DEFAULT_MILLISECONDS = 1000, MAX_WINDOW = 65536 };
 
 static td_code run_all(const td_cli *cli, const td_workload *workloads, size_t count,
-                       td_table *table, td_error *error) {
-  size_t printed = 0;
+                       td_listing *listing, td_error *error) {
+  td_table *table = &listing->table;
   for (size_t i = 0; i < count; i++) {
     td_workload workload = workloads[i];
     workload.device = cli->device;
@@ -20,10 +20,11 @@ static td_code run_all(const td_cli *cli, const td_workload *workloads, size_t c
     const char *action = workload.action == TD_SEND ? "send" : "fetch";
     double bytes = rate * (double)workload.size;
     if (cli->json) {
-      td_print_json_element(&printed, json_pack("{s:s, s:I, s:I, s:f, s:f}", "action", action,
-                                                "size", (json_int_t)workload.size, "window",
-                                                (json_int_t)workload.window, "ops_per_second", rate,
-                                                "bytes_per_second", bytes));
+      td_print_json_element(&listing->json_count,
+                            json_pack("{s:s, s:I, s:I, s:f, s:f}", "action", action, "size",
+                                      (json_int_t)workload.size, "window",
+                                      (json_int_t)workload.window, "ops_per_second", rate,
+                                      "bytes_per_second", bytes));
       continue;
     }
     td_table_add(table, action);
@@ -32,7 +33,6 @@ static td_code run_all(const td_cli *cli, const td_workload *workloads, size_t c
     td_table_addf(table, "%.0f", rate);
     td_table_addf(table, "%s/s", td_format_size((uint64_t)bytes).text);
   }
-  if (cli->json) td_print_json_end(printed);
   return TD_OK;
 }
 
@@ -44,11 +44,12 @@ static td_code run(td_cli *cli, td_error *error) {
   uint64_t size = cli->size ? cli->size : TD_KIB;
   td_workload chosen[] = {{TD_SEND, size, td_max(cli->window, 1), NULL}, {TD_FETCH, size, 1, NULL}};
   TD_TRY(td_cli_connect(cli, error));
-  td_table table = {.alignment = "lrrrr"};
-  if (!cli->json) td_table_add_titles(&table, "ACTION,SIZE,IN FLIGHT,OPS/S,SPEED");
-  td_code code = cli->size || cli->window ? run_all(cli, chosen, TD_COUNT_OF(chosen), &table, error)
-                                          : run_all(cli, usual, TD_COUNT_OF(usual), &table, error);
-  return td_table_finish(&table, code, error);
+  td_listing listing = {cli->json,
+                        .table = td_table_titled("lrrrr", "ACTION,SIZE,IN FLIGHT,OPS/S,SPEED")};
+  td_code code = cli->size || cli->window
+                     ? run_all(cli, chosen, TD_COUNT_OF(chosen), &listing, error)
+                     : run_all(cli, usual, TD_COUNT_OF(usual), &listing, error);
+  return td_listing_finish(&listing, code, error);
 }
 
 const td_command td_command_bench = {

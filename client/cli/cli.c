@@ -76,6 +76,24 @@ td_code td_cli_pairs(td_cli *cli, const char *usage, const td_metadata **out_pai
   return TD_OK;
 }
 
+td_code td_cli_remove_each(td_cli *cli, td_remover *remove_one, td_error *error) {
+  TD_TRY(td_cli_connect(cli, error));
+  // The last failure is left for main to report.
+  td_code last = TD_OK;
+  size_t removed = 0;
+  for (size_t i = 0; i < cli->operand_count && (last == TD_OK || last == TD_NOT_FOUND); i++) {
+    td_error cause;
+    td_code code = remove_one(cli->client, cli->operands[i], &cause);
+    if (code == TD_OK && cli->json) td_print_json_element(&removed, json_string(cli->operands[i]));
+    if (code == TD_OK || (code == TD_NOT_FOUND && cli->force)) continue;
+    if (last) td_cli_report(cli, last, error);
+    last = code;
+    *error = cause;
+  }
+  if (cli->json) td_print_json_end(removed);
+  return last;
+}
+
 void td_cli_confirm_placed(const td_cli *cli, const char *name, uint64_t version) {
   if (cli->json)
     td_print_json(stdout, json_pack("{s:s, s:I}", "name", name, "version", (json_int_t)version));

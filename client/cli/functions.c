@@ -130,14 +130,8 @@ static td_code run_unregister(td_cli *cli, td_error *error) {
   return td_cli_remove_each(cli, td_client_remove_function, error);
 }
 
-struct listing {
-  bool is_json;
-  size_t json_count;
-  td_table table;
-};
-
 static bool add_signature(void *context, const td_function_info *info) {
-  struct listing *self = context;
+  td_listing *self = context;
   if (self->is_json) {
     td_print_json_element(&self->json_count, signature_json(info));
     return true;
@@ -152,15 +146,12 @@ static bool add_signature(void *context, const td_function_info *info) {
 
 static td_code list(td_cli *cli, bool is_of_ops, td_error *error) {
   TD_TRY(td_cli_connect(cli, error));
-  struct listing self = {.is_json = cli->json, .table.alignment = is_of_ops ? "llll" : "lrlll"};
-  if (!cli->json)
-    td_table_add_titles(&self.table,
-                        is_of_ops ? "NAME,INPUTS,OUTPUTS,ATTRS" : "NAME,SIZE,INPUTS,OUTPUTS,ATTRS");
+  td_listing self = {
+      cli->json, .table = is_of_ops ? td_table_titled("llll", "NAME,INPUTS,OUTPUTS,ATTRS")
+                                    : td_table_titled("lrlll", "NAME,SIZE,INPUTS,OUTPUTS,ATTRS")};
   td_code code = (is_of_ops ? td_client_list_ops : td_client_list_functions)(
       cli->client, cli->operand_count ? cli->operands[0] : NULL, add_signature, &self, error);
-  if (!cli->json) return td_table_finish(&self.table, code, error);
-  if (code == TD_OK) td_print_json_end(self.json_count);
-  return code;
+  return td_listing_finish(&self, code, error);
 }
 
 static td_code run_functions(td_cli *cli, td_error *error) {

@@ -5,46 +5,38 @@
 #include "client/cli/cli.h"
 #include "client/cli/print.h"
 
-struct listing {
-  bool is_json;
+struct bundles {
+  td_listing listing;
   uint64_t left; // Of --limit.
-  size_t json_count;
-  td_table table;
 };
 
-static td_code finish(struct listing *self, td_code code, td_error *error) {
-  if (!self->is_json) return td_table_finish(&self->table, code, error);
-  if (code == TD_OK) td_print_json_end(self->json_count);
-  return code;
-}
-
 static bool add_bundle(void *context, const td_bundle_info *info) {
-  struct listing *self = context;
+  struct bundles *bundles = context;
+  td_listing *self = &bundles->listing;
   if (self->is_json) {
     td_print_json_element(&self->json_count, td_bundle_json(info));
-    return --self->left > 0;
+    return --bundles->left > 0;
   }
   td_table_add(&self->table, info->name);
   td_table_add(&self->table, td_short_device_name(info->device));
   td_table_addf(&self->table, "%zu", info->count);
   td_table_add(&self->table, info->is_damaged ? "damaged" : td_format_size(info->size).text);
   td_table_addf(&self->table, "%" PRIu64, info->version);
-  return --self->left > 0;
+  return --bundles->left > 0;
 }
 
 static td_code run_ls(td_cli *cli, td_error *error) {
   TD_TRY(td_cli_connect(cli, error));
-  struct listing self = {.is_json = cli->json,
-                         .left = cli->count ? cli->count : UINT64_MAX,
-                         .table.alignment = "llrrr"};
-  if (!cli->json) td_table_add_titles(&self.table, "NAME,DEVICE,TENSORS,SIZE,VERSION");
+  struct bundles self = {
+      {cli->json, .table = td_table_titled("llrrr", "NAME,DEVICE,TENSORS,SIZE,VERSION")},
+      cli->count ? cli->count : UINT64_MAX};
   const char *prefix = cli->operand_count ? cli->operands[0] : NULL;
-  return finish(&self, td_client_list(cli->client, prefix, cli->after, add_bundle, &self, error),
-                error);
+  td_code code = td_client_list(cli->client, prefix, cli->after, add_bundle, &self, error);
+  return td_listing_finish(&self.listing, code, error);
 }
 
 static bool add_device(void *context, const td_device_info *info) {
-  struct listing *self = context;
+  td_listing *self = context;
   if (self->is_json)
     td_print_json_element(&self->json_count, td_device_json(info));
   else
@@ -54,9 +46,8 @@ static bool add_device(void *context, const td_device_info *info) {
 
 static td_code run_devices(td_cli *cli, td_error *error) {
   TD_TRY(td_cli_connect(cli, error));
-  struct listing self = {.is_json = cli->json};
-  if (!cli->json) self.table = td_device_table();
-  return finish(&self, td_client_devices(cli->client, add_device, &self, error), error);
+  td_listing self = {cli->json, .table = td_device_table()};
+  return td_listing_finish(&self, td_client_devices(cli->client, add_device, &self, error), error);
 }
 
 const td_command td_command_ls = {

@@ -55,6 +55,12 @@ void td_table_add_titles(td_table *table, const char *titles) {
   }
 }
 
+td_table td_table_titled(const char *alignment, const char *titles) {
+  td_table table = {.alignment = alignment};
+  td_table_add_titles(&table, titles);
+  return table;
+}
+
 static void print_table(const td_table *table) {
   size_t columns = strlen(table->alignment);
   const char *cell = (const char *)table->cells.data;
@@ -94,6 +100,13 @@ void td_print_json_end(size_t count) {
   puts(count ? "]" : "[]");
 }
 
+td_code td_listing_finish(td_listing *listing, td_code code, td_error *error) {
+  if (!listing->is_json) return td_table_finish(&listing->table, code, error);
+  td_bytes_fini(&listing->table.cells);
+  if (code == TD_OK) td_print_json_end(listing->json_count);
+  return code;
+}
+
 td_phrase td_format_time(uint64_t microseconds) {
   td_phrase phrase = {"?"};
   struct tm parts;
@@ -117,9 +130,7 @@ json_t *td_device_json(const td_device_info *info) {
 }
 
 td_table td_device_table(void) {
-  td_table table = {.alignment = "lrrrrl"};
-  td_table_add_titles(&table, "DEVICE,BUNDLES,SIZE,USED,LIMIT,FULL NAME");
-  return table;
+  return td_table_titled("lrrrrl", "DEVICE,BUNDLES,SIZE,USED,LIMIT,FULL NAME");
 }
 
 void td_table_add_device(td_table *table, const td_device_info *info) {

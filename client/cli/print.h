@@ -25,8 +25,9 @@ typedef struct td_table {
 void td_table_add(td_table *table, const char *text);
 void td_table_addf(td_table *table, const char *format, ...) TD_PRINTF(2);
 
-// `titles` is separated by commas.
+// `titles` is separated by commas. The second starts a table with them.
 void td_table_add_titles(td_table *table, const char *titles);
+td_table td_table_titled(const char *alignment, const char *titles);
 
 // Prints the table on standard output if `code` is TD_OK, and frees it either way.
 TD_MUST_USE td_code td_table_finish(td_table *table, td_code code, td_error *error);
@@ -37,6 +38,16 @@ void td_print_json(FILE *stream, json_t *value);
 // Prints a JSON array an element at a time, and releases each. `count` starts at 0.
 void td_print_json_element(size_t *count, json_t *value);
 void td_print_json_end(size_t count);
+
+// Rows that come one at a time: each goes to `table`, or if `is_json` to td_print_json_element.
+typedef struct td_listing {
+  bool is_json;
+  size_t json_count;
+  td_table table;
+} td_listing;
+
+// As td_table_finish, for either form.
+TD_MUST_USE td_code td_listing_finish(td_listing *listing, td_code code, td_error *error);
 
 // A time since 1970, in UTC, as RFC 3339 writes it.
 td_phrase td_format_time(uint64_t microseconds);

@@ -1,24 +1,6 @@
 #include "client/cli/cli.h"
 #include "client/cli/print.h"
 
-td_code td_cli_remove_each(td_cli *cli, td_remover *remove_one, td_error *error) {
-  TD_TRY(td_cli_connect(cli, error));
-  // The last failure is left for main to report.
-  td_code last = TD_OK;
-  size_t removed = 0;
-  for (size_t i = 0; i < cli->operand_count && (last == TD_OK || last == TD_NOT_FOUND); i++) {
-    td_error cause;
-    td_code code = remove_one(cli->client, cli->operands[i], &cause);
-    if (code == TD_OK && cli->json) td_print_json_element(&removed, json_string(cli->operands[i]));
-    if (code == TD_OK || (code == TD_NOT_FOUND && cli->force)) continue;
-    if (last) td_cli_report(cli, last, error);
-    last = code;
-    *error = cause;
-  }
-  if (cli->json) td_print_json_end(removed);
-  return last;
-}
-
 static td_code run(td_cli *cli, td_error *error) {
   return td_cli_remove_each(cli, td_client_remove, error);
 }

@@ -101,8 +101,7 @@ static td_code print_bundle(const td_bundle_info *info, td_error *error) {
 
 static td_code print_tensors(const td_cli *cli, const td_fetch *fetch, const td_bundle_info *info,
                              const json_t *tensors, td_error *error) {
-  td_table table = {.alignment = cli->values ? "lllrrrrrl" : "lllr"};
-  td_table_add_titles(&table, "TENSOR,DTYPE,SHAPE,SIZE");
+  td_table table = td_table_titled(cli->values ? "lllrrrrrl" : "lllr", "TENSOR,DTYPE,SHAPE,SIZE");
   if (cli->values) td_table_add_titles(&table, "MIN,MAX,MEAN,NANS,FIRST VALUES");
   for (size_t i = 0; i < info->count; i++) {
     const td_view *view = &info->tensors[i];

@@ -63,8 +63,7 @@ static bool add_device_row(void *table, const td_device_info *info) {
 }
 
 static td_code print_ops(const td_daemon_status *status, td_error *error) {
-  td_table table = {.alignment = "llr"};
-  td_table_add_titles(&table, "OP,STATUS,COUNT");
+  td_table table = td_table_titled("llr", "OP,STATUS,COUNT");
   for (size_t i = 0; i < status->op_count; i++) {
     td_table_add(&table, status->ops[i].op);
     td_table_add(&table, td_code_name(status->ops[i].code));
