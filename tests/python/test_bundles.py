@@ -1,5 +1,6 @@
 """Fetched and mapped bundles, and filling the caller's arrays."""
 
+import collections
 import copy
 import gc
 import os
@@ -70,6 +71,27 @@ def test_the_modes(store, device, auto):
     if device == "CPU:0":
         with pytest.raises(tensord.FailedPreconditionError, match="CPU:0"):
             store.fetch("a", mode="in_place")
+
+
+def test_a_small_bundle_takes_one_request_until_it_changes_device(store):
+    def requests(device):
+        store.send("a", TABLE, device=device)
+        before = collections.Counter(store.status().requests)
+        bundle = store.fetch("a")
+        made = collections.Counter(store.status().requests) - before
+        assert_same(bundle[0], TABLE)
+        assert bundle.is_in_place == (device == "SHM:0")
+        return sorted(kind for kind, _ in made.elements() if kind != "status")
+
+    devices = "CPU:0", "CPU:0", "DISK:0", "SHM:0", "SHM:0", "CPU:0"
+    assert [" ".join(requests(device)) for device in devices] == [
+        "fetch stat",
+        "fetch",
+        "fetch",
+        "fetch map",
+        "map stat",
+        "fetch stat",
+    ]
 
 
 def test_a_bundle_whose_file_is_out_of_sight_is_copied(daemon, store):

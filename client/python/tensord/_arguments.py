@@ -23,9 +23,9 @@ def text(what: str, value: str) -> str:
 
 
 def whole_number(what: str, value: int, least: int = 0) -> int:
-    if not least <= operator.index(value) <= _LARGEST:
+    if not least <= (number := operator.index(value)) <= _LARGEST:
         raise ValueError(f"{what} must be from {least} to {_LARGEST}, but is {value}")
-    return operator.index(value)
+    return number
 
 
 def milliseconds(what: str, seconds: float | None) -> int:
@@ -38,6 +38,8 @@ def milliseconds(what: str, seconds: float | None) -> int:
 
 
 def wait_ms(wait: bool | float) -> int:
+    if wait is False:
+        return 0
     if wait is True or wait == math.inf:
         return _FOREVER
     if wait is None or not wait >= 0:
@@ -54,7 +56,9 @@ def texts(values: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def pairs(what: str, mapping: Mapping[str, str] | None) -> _native.Pairs:
-    items = tuple(mapping.items()) if mapping else ()
+    if not mapping:
+        return ()
+    items = tuple(mapping.items())
     for key, value in items:
         if not (isinstance(key, str) and isinstance(value, str)):
             raise TypeError(f"{what} must map str to str, but has {key!r}: {value!r}")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from . import _dtypes, _native, _torch
 from ._cuda import GpuMemory, on_host
 from ._dlpack import DLPackTensor
 from ._dtypes import DType
-from ._infos import BundleInfo
+from ._infos import BundleInfo, bundle_info
 from ._memory import Array
 
 if TYPE_CHECKING:
@@ -25,18 +24,14 @@ Key: TypeAlias = str | int
 _BYTES = np.dtype(np.uint8)
 
 
-@contextlib.contextmanager
-def about(key: Key) -> Iterator[None]:
-    """Says which tensor a complaint is about."""
-    try:
-        yield
-    except (TypeError, BufferError) as error:
+def blame(key: Key, error: Exception) -> NoReturn:
+    """Raises a complaint again, saying which tensor it is about."""
+    if isinstance(error, TypeError | BufferError):
         raise TypeError(f"tensor {key!r}: {error}") from error
-    except ValueError as error:
+    if isinstance(error, ValueError):
         raise ValueError(f"tensor {key!r}: {error}") from error
-    except Exception as error:
-        error.add_note(f"about tensor {key!r}")
-        raise
+    error.add_note(f"about tensor {key!r}")
+    raise error
 
 
 def unpack_strings(packed: Array, shape: tuple[int, ...]) -> Array:
@@ -53,36 +48,44 @@ class Bundle(Mapping[Key, Array]):
 
     def __init__(
         self,
-        info: BundleInfo,
+        fields: _native.BundleInfo,
         chosen: Sequence[str],
         addresses: Sequence[int],
         owner: object,
         *,
         is_in_place: bool,
     ) -> None:
-        self.info = info
+        self._fields = fields
+        self._tensors = fields[5]
+        self._info: BundleInfo | None = None
         self.is_in_place = is_in_place
         """Whether it is the daemon's memory, and was not copied."""
         self._owner = owner
         self._chosen = chosen
         self._addresses = addresses
         self._indices: dict[Key, int] = {
-            tensor.name or (int(chosen[index]) if chosen else index): index
-            for index, tensor in enumerate(info.tensors)
+            tensor[0] or (int(chosen[index]) if chosen else index): index
+            for index, tensor in enumerate(self._tensors)
         }
 
     @property
+    def info(self) -> BundleInfo:
+        if self._info is None:  # Few callers want it, and it costs more than their arrays do.
+            self._info = bundle_info(self._fields)
+        return self._info
+
+    @property
     def name(self) -> str:
-        return self.info.name
+        return self._fields[0]
 
     @property
     def version(self) -> int:
-        return self.info.version
+        return self._fields[2]
 
     @property
     def device(self) -> str:
         """Where the daemon keeps it."""
-        return self.info.device
+        return self._fields[1]
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -106,8 +109,8 @@ class Bundle(Mapping[Key, Array]):
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[object, ...]:
-        data = [self._bytes(index) for index in range(self.info.count)]
-        return _on_arrays, (self.info, self._chosen, data)
+        data = [self._bytes(index) for index in range(len(self._tensors))]
+        return _on_arrays, (self._fields, self._chosen, data)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -120,10 +123,13 @@ class Bundle(Mapping[Key, Array]):
 
     def __getitem__(self, key: Key) -> Array:
         """Copies only strings, which come as objects of bytes, and what is on a GPU."""
-        dtype, shape, data = self._raw(key)
+        index = self._indices[key]
+        dtype, shape = self._describe(index)
         if dtype is _dtypes.STRING:
-            return unpack_strings(data, shape)
-        return data.view(dtype.numpy()).reshape(shape)
+            return unpack_strings(self._bytes(index), shape)
+        wanted = dtype.numpy()
+        array = on_host(self._owner, self._addresses[index], dtype.carrier, shape)
+        return array if wanted is dtype.carrier else array.view(wanted)
 
     def numpy(self) -> dict[Any, Array]:
         return {key: self[key] for key in self}
@@ -132,8 +138,10 @@ class Bundle(Mapping[Key, Array]):
         """Gives a state dict, on the host or on the GPU, with no copy."""
         tensors = {}
         for key, lent in self.dlpack().items():
-            with about(key):
+            try:
                 tensors[key] = _torch.from_dlpack(lent)
+            except Exception as error:
+                blame(key, error)
         return tensors
 
     def dlpack(self) -> dict[Any, DLPackTensor]:
@@ -144,20 +152,20 @@ class Bundle(Mapping[Key, Array]):
         }
 
     def _describe(self, index: int) -> tuple[DType, tuple[int, ...]]:
-        tensor = self.info.tensors[index]
-        return _dtypes.BY_NAME[tensor.dtype], tensor.shape
+        _, dtype, shape, _ = self._tensors[index]
+        return _dtypes.BY_NAME[dtype], shape
 
     def _bytes(self, index: int) -> Array:
         """Gives them as they travel, on the host."""
-        shape = (self.info.tensors[index].nbytes,)
-        return on_host(self._owner, self._addresses[index], _BYTES, shape)
+        *_, nbytes = self._tensors[index]
+        return on_host(self._owner, self._addresses[index], _BYTES, (nbytes,))
 
     def _raw(self, key: Key) -> tuple[DType, tuple[int, ...], Array]:
         index = self._indices[key]
         return *self._describe(index), self._bytes(index)
 
 
-def _on_arrays(info: BundleInfo, chosen: Sequence[str], data: list[Array]) -> Bundle:
+def _on_arrays(fields: _native.BundleInfo, chosen: Sequence[str], data: list[Array]) -> Bundle:
     # A pickle's buffers may lie out of band, in a read-only mapping, where a write would crash.
     data = [array if array.flags.writeable else array.copy() for array in data]
-    return Bundle(info, chosen, [array.ctypes.data for array in data], data, is_in_place=False)
+    return Bundle(fields, chosen, [array.ctypes.data for array in data], data, is_in_place=False)

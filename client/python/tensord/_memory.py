@@ -13,6 +13,8 @@ ALIGNMENT = 64
 class _Loan:
     """An array keeps this as its base, and so keeps the owner."""
 
+    __slots__ = ("__array_interface__", "owner")
+
     def __init__(self, owner: object, interface: dict[str, object]) -> None:
         self.owner = owner
         self.__array_interface__ = interface
@@ -28,13 +30,9 @@ def array_at(
     """`strides` are in elements; none means row-major."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    interface = {
-        "version": 3,
-        "data": (address, False),
-        "typestr": dtype.str,
-        "shape": shape,
-        "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
-    }
+    interface = {"version": 3, "data": (address, False), "typestr": dtype.str, "shape": shape}
+    if strides:
+        interface["strides"] = tuple(stride * dtype.itemsize for stride in strides)
     return np.asarray(_Loan(owner, interface))
 
 

@@ -27,20 +27,31 @@ class Pool:
         self.timeout_ms = timeout_ms
         self.reconnects = options[-2] != NEVER_RECONNECT
         self.is_closed = False
+        self.small_copies: set[str] = set()
+        """The names whose last fetch was small, and from a device that cannot be read in place."""
         self._idle: list[_native.Connection] = []
         self._all: set[_native.Connection] = set()
         _pools.add(self)
 
     def lease(self, *, waits: bool | None = None) -> Lease:
         """By default a new connection waits for the daemon, as one that was lost would."""
-        if connection := self._take_idle():
-            _native.set_timeout(connection, self.timeout_ms)
-            return Lease(self, connection)
-        return Lease(self, self._connect(self.reconnects if waits is None else waits))
+        return Lease(self, self._take(self.reconnects if waits is None else waits))
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
-        with self.lease() as connection:
-            return function(connection, *arguments)
+        connection = self._take(self.reconnects)
+        try:
+            result = function(connection, *arguments)
+        except BaseException as error:
+            self.take_back_failed(connection, error)
+            raise
+        self.keep(connection)
+        return result
+
+    def _take(self, waits: bool) -> _native.Connection:
+        if connection := self._take_idle():
+            _native.set_timeout(connection, self.timeout_ms)
+            return connection
+        return self._connect(waits)
 
     def _take_idle(self) -> _native.Connection | None:
         try:
@@ -66,6 +77,17 @@ class Pool:
         else:
             self.drop(connection)
 
+    def take_back_failed(self, connection: _native.Connection, error: BaseException) -> None:
+        # The library recovers from its own failures, if it may reconnect. Others can leave a fetch
+        # half read.
+        if isinstance(error, Error) and self.reconnects:
+            self.keep(connection)
+            return
+        self.drop(connection)
+        if isinstance(error, UnavailableError | UnknownOutcomeError):
+            while idle := self._take_idle():  # They may be lost too, and would each fail a call.
+                self.drop(idle)
+
     def drop(self, connection: _native.Connection) -> None:
         self._all.discard(connection)
         _native.close(connection)
@@ -75,10 +97,6 @@ class Pool:
         other._all.add(connection)
         self._all.discard(connection)
         return other
-
-    def drop_idle(self) -> None:
-        while connection := self._take_idle():
-            self.drop(connection)
 
     def drop_all(self) -> None:
         self._idle.clear()
@@ -113,14 +131,10 @@ class Lease:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        # The library recovers from its own failures, if it may reconnect. Others can leave a fetch
-        # half read.
-        if error is None or (isinstance(error, Error) and self.pool.reconnects):
+        if error is None:
             self.pool.keep(self.connection)
-            return
-        self.pool.drop(self.connection)
-        if isinstance(error, UnavailableError | UnknownOutcomeError):
-            self.pool.drop_idle()  # They may be lost too, and would each fail a call.
+        else:
+            self.pool.take_back_failed(self.connection, error)
 
 
 def _leave_connections_to_parent() -> None:

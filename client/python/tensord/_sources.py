@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _dlpack, _dtypes, _native, _tensorflow, _torch
-from ._bundle import Bundle, Key, about
+from ._bundle import Bundle, Key, blame
 from ._dtypes import DType
 from ._memory import Array
 
@@ -23,6 +23,8 @@ def entries(tensors: object) -> list[tuple[Key, Any]]:
 
 
 def views(tensors: object) -> tuple[_native.View, ...]:
+    if isinstance(tensors, np.ndarray):  # The commonest, spared the slow checks for a mapping.
+        return (_view(0, 0, tensors),)
     if isinstance(tensors, Bundle):
         # As it came: with dtypes that numpy lacks, and unnamed tensors under their new indices.
         raw = ((key if isinstance(key, str) else None, *tensors._raw(key)) for key in tensors)
@@ -34,11 +36,13 @@ def _view(index: int, key: object, value: object) -> _native.View:
     name = key if isinstance(key, str) else None
     if not name and key != index:
         raise TypeError(f"a tensor's key must be a name, or its own index {index}, but is {key!r}")
-    with about(name or index):
+    try:
         dtype, array = _borrow(value)
         if dtype is _dtypes.STRING:
             strings = tuple(map(_encode, array.ravel()))
             return name, dtype.number, array.shape, _native.pack_strings(strings)
+    except Exception as error:
+        blame(name or index, error)
     if not (array.flags.c_contiguous and array.dtype.isnative):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     return name, dtype.number, array.shape, array

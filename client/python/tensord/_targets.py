@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _dtypes, _torch
-from ._bundle import Key, about, unpack_strings
+from ._bundle import Key, blame, unpack_strings
 from ._infos import TensorInfo
 from ._memory import Array
 
@@ -20,7 +20,7 @@ class Target:
         self._key = key
         self._tensor = value if _torch.is_tensor(value) else None
         self._array: Array | None = None  # Its memory, if that is on the host.
-        with about(key):
+        try:
             if self._tensor is None:
                 self._array = _writable_array(value)
                 self._dtype, self._shape = _dtypes.of_numpy(self._array.dtype), self._array.shape
@@ -29,6 +29,8 @@ class Target:
             _torch.check_fillable(value)
             if _torch.is_plain(value) and value.is_contiguous():
                 self._array = _torch.borrow(value)[1]
+        except Exception as error:
+            blame(key, error)
 
     def check(self, tensor: TensorInfo) -> None:
         stored = _dtypes.BY_NAME[tensor.dtype]
