@@ -95,6 +95,15 @@ def test_every_command_and_flag_is_described():
     assert described == offered
 
 
+def test_every_c_name_exists():
+    sources = (path for top in ("lib", "client") for path in (ROOT / top).rglob("*.h"))
+    declared, named = (
+        {name for path in paths for name in re.findall(r"\b(?:td|TD)_\w+", path.read_text())}
+        for paths in (sources, PAGES)
+    )
+    assert named - declared == set()
+
+
 def prose_of(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
