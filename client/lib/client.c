@@ -26,12 +26,13 @@ static bool write_to_channel(pb_ostream_t *stream, const pb_byte_t *data, size_t
 
 td_code td_client_request(td_client *client, uint32_t kind, td_body *body, const void *subject,
                           td_error *error) {
-  pb_ostream_t sizing = PB_OSTREAM_SIZING;
-  td_put_message(&sizing, kind, body, subject);
+  uint64_t size = td_body_size(body, subject);
   struct writing self = {.channel = &client->channel, .error = error};
   pb_ostream_t stream = {.callback = write_to_channel, .state = &self, .max_size = SIZE_MAX};
-  if (td_put_frame_header(&stream, tensord_v1_FrameType_FRAME_REQUEST, sizing.bytes_written))
-    td_put_message(&stream, kind, body, subject);
+  if (td_put_frame_header(&stream, tensord_v1_FrameType_FRAME_REQUEST,
+                          td_head_size(kind, size) + size) &&
+      td_put_head(&stream, kind, size))
+    body(&stream, subject);
   return self.code;
 }
 

@@ -7,7 +7,7 @@
 // One write for the two varints, where nanopb's own functions would make two.
 static bool put_pair(pb_ostream_t *stream, uint32_t tag, pb_wire_type_t type, uint64_t value) {
   if (!stream->callback) {
-    stream->bytes_written += td_varint_size(tag << 3) + td_varint_size(value);
+    stream->bytes_written += td_head_size(tag, value);
     return true;
   }
   uint8_t bytes[2 * TD_MAX_VARINT_SIZE];
@@ -57,10 +57,14 @@ bool td_put_frame_header(pb_ostream_t *stream, tensord_v1_FrameType type, uint64
   return pb_write(stream, header, header_size);
 }
 
-// nanopb would make two calls for each byte of a varint.
+// nanopb would make two calls for each byte of a varint. Nearly all have only one.
 static inline bool take_varint(pb_istream_t *message, uint64_t *out_value) {
   uint8_t *start = message->state;
-  size_t size = td_varint_load(start, td_min(message->bytes_left, TD_MAX_VARINT_SIZE), out_value);
+  size_t size = 1;
+  if (message->bytes_left > 0 && *start < 0x80)
+    *out_value = *start;
+  else
+    size = td_varint_load(start, td_min(message->bytes_left, TD_MAX_VARINT_SIZE), out_value);
   message->state = start + size;
   message->bytes_left -= size;
   return size > 0;

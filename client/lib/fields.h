@@ -9,6 +9,7 @@
 #include <pb_encode.h>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "tensord/v1/tensord.pb.h"
 
 // All that write return false if the stream failed. As proto3 does, the first two leave out a
@@ -19,6 +20,10 @@ bool td_put_bytes(pb_ostream_t *stream, uint32_t tag, const void *data, size_t s
 
 // The tag and length that go ahead of `size` bytes.
 bool td_put_head(pb_ostream_t *stream, uint32_t tag, uint64_t size);
+
+static inline size_t td_head_size(uint32_t tag, uint64_t size) {
+  return td_varint_size(tag << 3) + td_varint_size(size);
+}
 
 // Writes the fields of a message. It is called once to measure them, and again to write them.
 typedef bool td_body(pb_ostream_t *stream, const void *subject);

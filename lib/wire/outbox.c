@@ -7,6 +7,7 @@ enum {
   REPLY_DATA = 11,
   FULL_SIZE = 64 << 10,
   LARGEST_COPY = 16 << 10, // Copying this much costs about as much as one more system call.
+  LARGEST_KEPT = 4 << 10,  // So small fetches allocate nothing, and idle peers hold little.
 };
 
 void td_outbox_fini(td_outbox *outbox) {
@@ -91,6 +92,6 @@ void td_outbox_drop(td_outbox *outbox, size_t size) {
   outbox->written += own;
   if (size > own) td_span_take(&outbox->lent, size - own);
   if (outbox->written < outbox->bytes.size) return;
-  td_bytes_clear(&outbox->bytes);
-  outbox->written = 0;
+  if (outbox->bytes.capacity > LARGEST_KEPT) td_bytes_fini(&outbox->bytes);
+  outbox->bytes.size = outbox->written = 0;
 }
