@@ -9,6 +9,7 @@
 
 #include "base/address.h"
 #include "base/allocator.h"
+#include "net/tcp.h"
 
 enum { MAX_ADDRESSES = 8 };
 
@@ -118,7 +119,8 @@ static int start_connecting(td_link *link) {
          link->ip.size);
   link->socket = socket(address.generic.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (link->socket < 0) return errno;
-  setsockopt(link->socket, IPPROTO_TCP, TCP_NODELAY, &(int){true}, sizeof(int));
+  td_tcp_suit(link->socket, link->ip);
+  td_socket_set(link->socket, IPPROTO_TCP, TCP_NODELAY, true);
   int status =
       connect(link->socket, &address.generic, is_v4 ? sizeof address.v4 : sizeof address.v6);
   return status == 0 || errno == EINPROGRESS ? 0 : errno;

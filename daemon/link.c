@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/tls.h"
+#include "net/tcp.h"
 
 enum {
   TLS_READ_SIZE = 128 << 10, // Several records to a system call. It is freed when empty.
@@ -140,11 +141,18 @@ ssize_t td_link_read(td_link *link, struct iovec parts[2]) {
                      : recv(link->socket, parts[1].iov_base, parts[1].iov_len, 0));
 }
 
-ssize_t td_link_write(td_link *link, struct iovec parts[2]) {
-  if (link->tls) return link->is_broken ? TD_LINK_BROKEN : write_tls(link, parts);
+static ssize_t write_plainly(td_link *link, struct iovec parts[2]) {
   return outcome(parts[1].iov_len
                      ? sendmsg(link->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0)
                      : send(link->socket, parts[0].iov_base, parts[0].iov_len, 0));
+}
+
+ssize_t td_link_write(td_link *link, struct iovec parts[2]) {
+  if (link->is_broken) return TD_LINK_BROKEN;
+  ssize_t result = link->tls ? write_tls(link, parts) : write_plainly(link, parts);
+  if (result < (ssize_t)(parts[0].iov_len + parts[1].iov_len) && !link->is_wide)
+    link->is_wide = td_tcp_widen(link->socket);
+  return result;
 }
 
 void td_link_end_output(td_link *link) {
@@ -156,9 +164,8 @@ void td_link_end_output(td_link *link) {
   shutdown(link->socket, SHUT_WR);
 }
 
-void td_link_set_threshold(td_link *link, int size) {
-  if (size != link->threshold)
-    setsockopt(link->socket, SOL_SOCKET, SO_RCVLOWAT, &size, sizeof size);
+void td_link_set_threshold(td_link *link, unsigned size) {
+  if (size != link->threshold) td_socket_set(link->socket, SOL_SOCKET, SO_RCVLOWAT, size);
   link->threshold = size;
 }
 

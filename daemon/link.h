@@ -16,7 +16,8 @@ typedef struct td_link {
   SSL *tls;
   bool has_input_pending; // OpenSSL may hold input that the socket will not tell us of.
   bool is_broken;
-  int threshold;       // 0 stands for 1.
+  bool is_wide;        // Whether td_tcp_widen is done with it.
+  unsigned threshold;  // 0 stands for 1.
   unsigned reads_left; // Of the system calls that OpenSSL may make before it must return.
 } td_link;
 
@@ -48,7 +49,7 @@ ssize_t td_link_write(td_link *link, struct iovec parts[2]);
 void td_link_end_output(td_link *link);
 
 // Has the socket count as readable only once it has this many bytes.
-void td_link_set_threshold(td_link *link, int size);
+void td_link_set_threshold(td_link *link, unsigned size);
 
 bool td_link_has_input(const td_link *link);
 

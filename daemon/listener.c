@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "net/tcp.h"
+
 enum { ACCEPTS_PER_TURN = 64, RETRY_MILLISECONDS = 100 };
 
 static void on_readable(uv_poll_t *poll, int status, int events);
@@ -29,9 +31,11 @@ static int accept_some(td_listener *listener, int most) {
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (socket < 0 && errno != ECONNABORTED && errno != EINTR) return errno;
     if (socket < 0) continue;
+    td_ip ip = td_ip_of(&from.generic);
+    td_tcp_suit(socket, ip);
     // Both families of IP keep the port in the same place.
     listener->on_accept(listener->context, (td_link){.socket = socket,
-                                                     .ip = td_ip_of(&from.generic),
+                                                     .ip = ip,
                                                      .port = ntohs(from.v4.sin_port),
                                                      .needs_tls = listener->endpoint->needs_tls});
   }

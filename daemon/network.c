@@ -7,25 +7,6 @@
 #include "base/error.h"
 #include "base/units.h"
 
-static td_ip make_ip(const void *bytes, uint8_t size) {
-  td_ip ip = {.size = size};
-  memcpy(ip.bytes, bytes, size);
-  return ip;
-}
-
-td_ip td_ip_of(const struct sockaddr *address) {
-  if (address->sa_family == AF_INET)
-    return make_ip(&((const struct sockaddr_in *)address)->sin_addr, 4);
-  if (address->sa_family != AF_INET6) return (td_ip){0};
-  const struct in6_addr *six = &((const struct sockaddr_in6 *)address)->sin6_addr;
-  return IN6_IS_ADDR_V4MAPPED(six) ? make_ip(six->s6_addr + 12, 4) : make_ip(six, 16);
-}
-
-bool td_ip_is_loopback(td_ip ip) {
-  if (ip.size == 4) return ip.bytes[0] == IN_LOOPBACKNET;
-  return ip.size == 16 && memcmp(ip.bytes, &in6addr_loopback, 16) == 0;
-}
-
 td_phrase td_ip_text(td_ip ip) {
   td_phrase phrase = {""};
   inet_ntop(ip.size == 4 ? AF_INET : AF_INET6, ip.bytes, phrase.text, sizeof phrase.text);
@@ -58,7 +39,7 @@ td_code td_network_parse(const char *text, td_network *out_network, td_error *er
                    td_quote(text).text);
   if (family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address))
     return td_fail(error, TD_INVALID_ARGUMENT, "write %s as IPv4", td_quote(text).text);
-  td_ip ip = make_ip(&address, size);
+  td_ip ip = td_ip_from_bytes(&address, size);
   *out_network = (td_network){ip, (unsigned)bits};
   if (td_network_has(out_network, ip)) return TD_OK;
   // To guess which was meant might admit more than the writer wanted.

@@ -2,17 +2,9 @@
 #ifndef TD_DAEMON_NETWORK_H
 #define TD_DAEMON_NETWORK_H
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/socket.h>
-
-#include "base/ip.h"
 #include "base/text.h"
+#include "net/ip.h"
 #include "tensord/status.h"
-
-td_ip td_ip_of(const struct sockaddr *address);
-
-bool td_ip_is_loopback(td_ip ip);
 
 td_phrase td_ip_text(td_ip ip);
 

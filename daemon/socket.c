@@ -13,6 +13,7 @@
 #include "base/address.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "net/tcp.h"
 
 enum { KEEPALIVE_PROBES = 3, MOST_KEEPALIVE_SECONDS = 32767 };
 
@@ -94,19 +95,16 @@ static bool is_abandoned(const td_endpoint *endpoint) {
   return is_refused;
 }
 
-static void set_option(int socket, int level, int name, int value) {
-  setsockopt(socket, level, name, &value, sizeof value);
-}
-
 // Connections inherit these. A peer's host that has gone is noticed within two stall timeouts.
-static void tune_tcp(int socket, uint64_t stall_timeout) {
+static void tune_tcp(int socket, const td_endpoint *endpoint, uint64_t stall_timeout) {
   uint64_t seconds = td_min(td_max(stall_timeout / 1000, 1), MOST_KEEPALIVE_SECONDS);
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, true);
-  set_option(socket, IPPROTO_TCP, TCP_NODELAY, true);
-  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, true);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, (int)seconds);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, (int)td_max(seconds / KEEPALIVE_PROBES, 1));
-  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+  td_tcp_suit(socket, td_ip_of(&endpoint->address.generic));
+  td_socket_set(socket, SOL_SOCKET, SO_REUSEADDR, true);
+  td_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, true);
+  td_socket_set(socket, SOL_SOCKET, SO_KEEPALIVE, true);
+  td_socket_set(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  td_socket_set(socket, IPPROTO_TCP, TCP_KEEPINTVL, td_max(seconds / KEEPALIVE_PROBES, 1));
+  td_socket_set(socket, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
 }
 
 static td_code set_permissions(const char *path, const td_config *config, td_error *error) {
@@ -130,7 +128,7 @@ static td_code bind_and_listen(td_endpoint *endpoint, const td_config *config, t
   int listener = socket(endpoint->address.generic.sa_family, socket_type, 0);
   if (listener < 0) return td_fail_errno(error, errno, "socket");
   if (!is_unix(endpoint))
-    tune_tcp(listener, config->stall_timeout);
+    tune_tcp(listener, endpoint, config->stall_timeout);
   else if (is_abandoned(endpoint))
     unlink(path);
   if (bind(listener, &endpoint->address.generic, endpoint->address_size) != 0) {
@@ -151,7 +149,7 @@ td_code td_endpoint_open(td_endpoint *endpoint, const td_config *config, td_erro
   else if (fcntl(endpoint->socket, F_SETFL, O_NONBLOCK) != 0)
     code = td_fail_errno(error, errno, "fcntl");
   else if (!is_unix(endpoint))
-    tune_tcp(endpoint->socket, config->stall_timeout);
+    tune_tcp(endpoint->socket, endpoint, config->stall_timeout);
   return code ? td_wrap(error, code, "cannot listen on %s", td_endpoint_name(endpoint).text)
               : TD_OK;
 }

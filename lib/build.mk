@@ -2,7 +2,9 @@
 SERVICE_OBJECTS := $(call objects,$(wildcard lib/wire/*.c lib/service/*.c lib/service/*/*.c)) \
   $(PROTOBUF_C_OBJECTS)
 SERVICE_LIBS := -lprotobuf-c -lnghttp2 -lz
-CORE_OBJECTS := $(filter-out $(SERVICE_OBJECTS),$(call objects,$(wildcard lib/*/*.c)))
+# The core library has no sockets either. net/ is for the daemon and the client library.
+NET_OBJECTS := $(call objects,$(wildcard lib/net/*.c))
+CORE_OBJECTS := $(filter-out $(SERVICE_OBJECTS) $(NET_OBJECTS),$(call objects,$(wildcard lib/*/*.c)))
 CORE_LIBS := -ljansson -lzip -lz -lm
 CORE := $(BUILD)/lib/libtensord.a
 

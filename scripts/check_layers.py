@@ -9,6 +9,7 @@ from pathlib import Path
 # Each layer may include those listed for it, and all that they may.
 BELOW = {
     "base": [],
+    "net": ["base"],
     "tensor": ["base"],
     "codec": ["tensor"],
     "format": ["codec"],
@@ -19,8 +20,8 @@ BELOW = {
     "kernels": ["graph", "format"],
     "service": ["store", "wire", "kernels"],
     "plugin": ["graph"],
-    "daemon": ["service", "plugin"],
-    "client/lib": ["tensor"],
+    "daemon": ["service", "plugin", "net"],
+    "client/lib": ["tensor", "net"],
     "client/cli": ["client/lib", "format"],
     "client/python": ["client/lib"],
 }
@@ -50,7 +51,7 @@ CONFINED = {
     r"uv\.h": ["daemon"],
     r"Python\.h": ["client/python"],
     r"nghttp2/.*": ["wire"],
-    r"sys/socket\.h|netdb\.h": ["daemon", "client/lib"],
+    r"sys/socket\.h|netdb\.h": ["net", "daemon", "client/lib"],
     r".*\.pb-c\.h|protobuf-c/.*": ["wire", "service"],
     r".*\.pb\.h|pb_.*": ["client/lib"],
 }

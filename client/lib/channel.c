@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "net/tcp.h"
 
 enum { LARGEST_COPY = 8 << 10, READ_SIZE = 32 << 10 };
 
@@ -25,7 +26,7 @@ void td_channel_open(td_channel *channel, int socket, td_tls_client *tls) {
   td_channel_abandon(channel);
   channel->socket = socket;
   channel->tls = tls;
-  channel->has_slices = false;
+  channel->has_slices = channel->is_wide = false;
 }
 
 void td_channel_close(td_channel *channel) {
@@ -121,6 +122,7 @@ td_code td_channel_look(td_channel *channel, bool *out_has_input, td_error *erro
 }
 
 static td_code await_room(td_channel *channel, td_error *error) {
+  if (!channel->is_wide) channel->is_wide = td_tcp_widen(channel->socket);
   int events = td_await(channel->socket, POLLIN | POLLOUT, channel->deadline, &channel->cancel);
   if (events == 0) return fail_waiting(channel, error);
   return events & POLLIN ? fill(channel, 0, &(size_t){0}, error) : TD_OK;

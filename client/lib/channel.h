@@ -16,6 +16,7 @@ typedef struct td_channel {
   uint64_t deadline;
   td_cancel cancel;
   bool has_slices; // Whether a blocking read times out.
+  bool is_wide;    // Whether td_tcp_widen is done with it.
   td_bytes input;
   size_t input_taken;
   uint64_t written; // The bytes that have gone to this socket and to those before it.

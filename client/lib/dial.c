@@ -1,7 +1,6 @@
 #include "client/lib/dial.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <string.h>
@@ -12,22 +11,20 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "client/lib/socket.h"
+#include "net/tcp.h"
 
 enum { LONGEST_PROBE_SECONDS = 32767 }; // Linux's limit.
 
-static void set_option(int socket, int level, int name, uint64_t value) {
-  setsockopt(socket, level, name, &(int){(int)td_min(value, INT_MAX)}, sizeof(int));
-}
-
 // Probes draw an answer from an idle peer. The user timeout then decides when it is dead, whether
 // it ignores those, our data, or the attempt to connect.
-static void tune_tcp(int socket, uint64_t keepalive_ms) {
+static void tune_tcp(int socket, td_ip ip, uint64_t keepalive_ms) {
   uint64_t seconds = td_min(td_max(keepalive_ms / 3000, 1), LONGEST_PROBE_SECONDS);
-  set_option(socket, IPPROTO_TCP, TCP_NODELAY, true);
-  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, true);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
-  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, td_max(seconds / 2, 1));
-  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, keepalive_ms);
+  td_tcp_suit(socket, ip);
+  td_socket_set(socket, IPPROTO_TCP, TCP_NODELAY, true);
+  td_socket_set(socket, SOL_SOCKET, SO_KEEPALIVE, true);
+  td_socket_set(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  td_socket_set(socket, IPPROTO_TCP, TCP_KEEPINTVL, td_max(seconds / 2, 1));
+  td_socket_set(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, keepalive_ms);
 }
 
 // Returns 0 or an errno. A blocking connect obeys the send timeout, and unlike poll that also
@@ -53,7 +50,7 @@ static int dial_one(const struct sockaddr *address, socklen_t size, uint64_t kee
                     uint64_t deadline, td_cancel *cancel, int *out_socket) {
   *out_socket = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (*out_socket < 0) return errno;
-  if (address->sa_family != AF_UNIX) tune_tcp(*out_socket, keepalive_ms);
+  if (address->sa_family != AF_UNIX) tune_tcp(*out_socket, td_ip_of(address), keepalive_ms);
   int errnum = connect_by(*out_socket, address, size, deadline, cancel);
   if (errnum) close(*out_socket);
   return errnum;

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "net/ip.h"
 
 int td_await(int socket, short events, uint64_t deadline, td_cancel *cancel) {
   struct pollfd watched = {.fd = socket, .events = events};
@@ -52,14 +53,8 @@ bool td_socket_has_ended(int socket) {
 bool td_socket_stays_here(int socket) {
   union {
     struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-  } peer = {.v6 = {0}};
-  if (getpeername(socket, &peer.any, &(socklen_t){sizeof peer}) != 0) return false;
-  if (peer.any.sa_family == AF_INET)
-    return ntohl(peer.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  if (peer.any.sa_family != AF_INET6) return peer.any.sa_family == AF_UNIX;
-  const struct in6_addr *v6 = &peer.v6.sin6_addr;
-  return IN6_IS_ADDR_LOOPBACK(v6) ||
-         (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+    struct sockaddr_in6 largest;
+  } peer = {.largest = {0}};
+  return getpeername(socket, &peer.any, &(socklen_t){sizeof peer}) == 0 &&
+         (peer.any.sa_family == AF_UNIX || td_ip_is_loopback(td_ip_of(&peer.any)));
 }

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "net/tcp.h"
 #include "tests/bench/bench.h"
 
 enum { WARM_UP_ROUNDS = 3, TLS_READ_SIZE = 128 << 10 };
@@ -20,6 +21,8 @@ static void connect_pair(int sockets[2]) {
   socklen_t size = sizeof address;
   int listener = socket(AF_INET, SOCK_STREAM, 0);
   sockets[0] = socket(AF_INET, SOCK_STREAM, 0);
+  td_tcp_suit(listener, td_ip_of(generic));
+  td_tcp_suit(sockets[0], td_ip_of(generic));
   if (bind(listener, generic, size) || listen(listener, 1) ||
       getsockname(listener, generic, &size) || connect(sockets[0], generic, size) ||
       (sockets[1] = accept(listener, NULL, NULL)) < 0)

@@ -8,10 +8,14 @@ PATH=$PATH:/usr/sbin:/sbin
 export no_proxy='*' no_grpc_proxy='*'
 unset http_proxy https_proxy grpc_proxy
 
+# tensord chooses Reno on loopback. So that benchmarks are fair, its peers get that too.
+prepare='ip link set lo up &&
+  ip route replace local 127.0.0.1 dev lo table local scope host congctl reno'
+
 for flags in --net '--net --map-root-user'; do
   # shellcheck disable=SC2086
-  if unshare $flags ip link set lo up 2>/dev/null; then
-    exec unshare $flags sh -c 'ip link set lo up && exec "$@"' sh "$@"
+  if unshare $flags sh -c "$prepare" 2>/dev/null; then
+    exec unshare $flags sh -c "$prepare"' && exec "$@"' sh "$@"
   fi
 done
 echo "warning: network namespaces are not permitted, so other hosts can reach TensorFlow" >&2
