@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "service/grpc/session.h"
 #include "service/http.h"
-#include "service/native.h"
+#include "service/native/session.h"
 
 td_code td_session_create(const td_service *service, td_peer *peer, td_span first,
                           td_session **out_session, td_error *error) {

@@ -1,6 +1,6 @@
 // A session in tensord's own frames.
-#ifndef TD_SERVICE_NATIVE_H
-#define TD_SERVICE_NATIVE_H
+#ifndef TD_SERVICE_NATIVE_SESSION_H
+#define TD_SERVICE_NATIVE_SESSION_H
 
 #include "service/session.h"
 

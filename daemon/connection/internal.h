@@ -1,4 +1,4 @@
-// What connection.c and admission.c share.
+// What the parts of a connection share.
 #ifndef TD_DAEMON_CONNECTION_INTERNAL_H
 #define TD_DAEMON_CONNECTION_INTERNAL_H
 
@@ -39,6 +39,56 @@ typedef struct td_connection {
   uv_timer_t timer; // For a stall, or for the session's deadline.
   uv_work_t work;
 } td_connection;
+
+static inline bool td_connection_wants(const td_connection *self, unsigned what) {
+  return !self->is_closing && self->session && (td_session_wants(self->session) & what);
+}
+
+// life.c
+
+// Does what its phase calls for, given the events of its socket.
+void td_connection_step(td_connection *self, int events);
+void td_connection_on_woken(td_connection *self);
+
+// Writes what it can, and arranges for whatever the session wants next.
+void td_connection_settle(td_connection *self);
+void td_connection_watch(td_connection *self, int events);
+
+// To drop it is to close it, after telling the peer and the log why.
+void td_connection_drop(td_connection *self, td_drop reason, const td_error *cause);
+void td_connection_close(td_connection *self);
+void td_connection_end_session(td_connection *self);
+void td_connection_release(td_connection *self);
+
+// traffic.c. Each closes the connection if its link has failed.
+
+// One turn, for as long as the session wants it.
+void td_connection_read(td_connection *self);
+void td_connection_write(td_connection *self);
+
+// Reads once, with no session, into the group's `input`. Returns the size.
+size_t td_connection_read_shared(td_connection *self);
+
+// timer.c
+
+// `next` is what the session wants.
+void td_connection_set_timer(td_connection *self, unsigned next);
+void td_connection_linger(td_connection *self);
+void td_connection_close_once_heard(td_connection *self);
+
+// workers.c
+
+void td_connection_start_work(td_connection *self);
+
+// The peer's `start_job`.
+td_code td_connection_start_job(td_peer *peer, td_job *job, td_error *error);
+
+// group.c
+
+// The peer's `wake`.
+void td_connection_wake(void *connection);
+
+// admission.c
 
 // The peer's `admit`.
 td_code td_connection_admit(td_peer *peer, td_pass *pass, td_error *error);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/pool.h"
-#include "daemon/connection_internal.h"
+#include "daemon/connection/internal.h"
 
 enum { SPARE_LOCAL_PLACES = 16 }; // So that an administrator can look into a full daemon.
 
