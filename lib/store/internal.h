@@ -2,6 +2,8 @@
 #ifndef TD_STORE_INTERNAL_H
 #define TD_STORE_INTERNAL_H
 
+#include <sys/queue.h>
+
 #include "device/devices.h"
 #include "store/expiry.h"
 #include "store/index.h"

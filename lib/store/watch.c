@@ -4,7 +4,6 @@
 
 #include "base/allocator.h"
 #include "base/error.h"
-#include "base/hash.h"
 #include "base/limits.h"
 #include "base/pool.h"
 #include "base/text.h"
@@ -13,7 +12,7 @@
 enum { PAGE_SIZE = 256 };
 
 struct td_watcher {
-  LIST_ENTRY(td_watcher) link;
+  RB_ENTRY(td_watcher) node;
   td_store *store;
   td_waker waker;
   bool is_prefix;
@@ -26,8 +25,36 @@ struct td_watcher {
   char last_taken[TD_MAX_NAME_SIZE + 1];
 };
 
-static struct td_watcher_list *bucket_of(td_watchers *watchers, const char *name) {
-  return &watchers->of_names[td_hash(name, strlen(name), 0) % TD_WATCHER_BUCKETS];
+static int compare(const td_watcher *a, const td_watcher *b) {
+  int order = strcmp(a->name, b->name);
+  return order ? order : ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+// NOLINTNEXTLINE: the library's own code.
+RB_GENERATE_INTERNAL(td_watcher_tree, td_watcher, node, compare, __attribute__((unused)) static)
+
+static struct td_watcher_tree *tree_of(const td_watcher *watcher) {
+  td_watchers *watchers = &watcher->store->watchers;
+  return watcher->is_prefix ? &watchers->of_prefixes : &watchers->of_names;
+}
+
+// The last whose name does not sort after the first `length` bytes of `name`.
+static td_watcher *last_up_to(struct td_watcher_tree *tree, const char *name, size_t length) {
+  td_watcher *last = NULL;
+  for (td_watcher *at = RB_ROOT(tree); at;) {
+    int order = strncmp(at->name, name, length);
+    bool is_early_enough = order < 0 || (order == 0 && at->name[length] == '\0');
+    if (is_early_enough) last = at;
+    at = is_early_enough ? RB_RIGHT(at, node) : RB_LEFT(at, node);
+  }
+  return last;
+}
+
+static size_t common_length(const char *a, const char *b) {
+  size_t length = 0;
+  while (a[length] && a[length] == b[length])
+    length++;
+  return length;
 }
 
 static void tell(td_watcher *watcher, td_bundle *bundle, bool is_removed) {
@@ -45,15 +72,20 @@ static void tell(td_watcher *watcher, td_bundle *bundle, bool is_removed) {
   td_bundle_release(displaced);
 }
 
+// Going back from a name, its prefixes come longest first. Any other watcher on the way shows how
+// long the next can be, so all that lie between are passed over.
 void td_watchers_announce(td_watchers *watchers, td_bundle *bundle, bool is_removed) {
-  if (watchers->count == 0) return;
+  if (RB_EMPTY(&watchers->of_names) && RB_EMPTY(&watchers->of_prefixes)) return;
   const char *name = td_bundle_name(bundle);
-  td_watcher *watcher;
-  LIST_FOREACH (watcher, bucket_of(watchers, name), link) {
-    if (strcmp(watcher->name, name) == 0) tell(watcher, bundle, is_removed);
-  }
-  LIST_FOREACH (watcher, &watchers->of_prefixes, link) {
-    if (td_starts_with(name, watcher->name)) tell(watcher, bundle, is_removed);
+  for (td_watcher *at = last_up_to(&watchers->of_names, name, strlen(name));
+       at && strcmp(at->name, name) == 0; at = RB_PREV(td_watcher_tree, , at))
+    tell(at, bundle, is_removed);
+  for (td_watcher *at = last_up_to(&watchers->of_prefixes, name, strlen(name)); at;) {
+    size_t length = common_length(at->name, name);
+    bool is_match = at->name[length] == '\0';
+    if (is_match) tell(at, bundle, is_removed);
+    at = is_match ? RB_PREV(td_watcher_tree, , at)
+                  : last_up_to(&watchers->of_prefixes, name, length);
   }
 }
 
@@ -90,10 +122,7 @@ td_code td_watcher_create(td_store *store, const char *name, bool is_prefix, uin
   td_bundle_index_init(&watcher->unseen, allocator);
 
   pthread_mutex_lock(&store->lock);
-  struct td_watcher_list *list =
-      is_prefix ? &store->watchers.of_prefixes : bucket_of(&store->watchers, name);
-  LIST_INSERT_HEAD(list, watcher, link);
-  store->watchers.count++;
+  RB_INSERT(td_watcher_tree, tree_of(watcher), watcher);
   pthread_mutex_unlock(&store->lock);
   add_current_versions(watcher);
   *out_watcher = watcher;
@@ -104,8 +133,7 @@ void td_watcher_destroy(td_watcher *watcher) {
   if (!watcher) return;
   td_store *store = watcher->store;
   pthread_mutex_lock(&store->lock);
-  LIST_REMOVE(watcher, link);
-  store->watchers.count--;
+  RB_REMOVE(td_watcher_tree, tree_of(watcher), watcher);
   pthread_mutex_unlock(&store->lock);
   td_bundle_index_fini(&watcher->unseen);
   td_deallocate(watcher->unseen.allocator, watcher, sizeof *watcher);

@@ -5,7 +5,7 @@
 #ifndef TD_STORE_WATCH_H
 #define TD_STORE_WATCH_H
 
-#include <sys/queue.h>
+#include <bsd/sys/tree.h>
 
 #include "tensord/store.h"
 
@@ -35,12 +35,9 @@ bool td_watcher_arm(td_watcher *watcher);
 
 // The store's side, under its lock. Starts zeroed.
 
-enum { TD_WATCHER_BUCKETS = 256 };
-
 typedef struct td_watchers {
-  size_t count;
-  LIST_HEAD(td_watcher_list, td_watcher) of_prefixes;
-  struct td_watcher_list of_names[TD_WATCHER_BUCKETS];
+  RB_HEAD(td_watcher_tree, td_watcher) of_names;
+  struct td_watcher_tree of_prefixes;
 } td_watchers;
 
 // The caller must hold a reference to the version that this one displaces.

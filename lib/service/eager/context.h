@@ -3,6 +3,8 @@
 #ifndef TD_SERVICE_EAGER_CONTEXT_H
 #define TD_SERVICE_EAGER_CONTEXT_H
 
+#include <sys/queue.h>
+
 #include "device/device.h"
 #include "service/eager/cluster.h"
 #include "service/eager/definitions.h"

@@ -3,6 +3,8 @@
 #ifndef TD_SERVICE_EAGER_ITEMS_H
 #define TD_SERVICE_EAGER_ITEMS_H
 
+#include <sys/queue.h>
+
 #include "codec/walker.h"
 #include "service/eager/operation.h"
 

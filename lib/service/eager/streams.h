@@ -6,6 +6,7 @@
 #define TD_SERVICE_EAGER_STREAMS_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "store/watch.h"
 

@@ -2,9 +2,11 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "store/watch.h"
 #include "tests/support/unit.h"
 
 static td_store *create_store(td_pool *pool) {
@@ -115,10 +117,48 @@ static void test_readers_see_whole_versions_in_order(void **state) {
   td_store_destroy(store);
 }
 
+enum { WATCHERS = 60, SENDS = 300, LONGEST = 5 };
+
+// Of so few letters that many are prefixes of others. One has its high bit set.
+static void make_name(char name[2 * LONGEST + 1], size_t least, unsigned *seed) {
+  static const char *const letters[] = {"a", "b", "é"};
+  *name = '\0';
+  for (size_t left = least + (size_t)rand_r(seed) % (LONGEST + 1 - least); left > 0; left--)
+    name = stpcpy(name, letters[rand_r(seed) % 3]);
+}
+
+static void test_a_version_reaches_just_its_watchers(void **state) {
+  td_store *store = create_store(*state);
+  unsigned seed = 1;
+  char names[WATCHERS][2 * LONGEST + 1];
+  td_watcher *watchers[WATCHERS];
+  for (size_t i = 0; i < WATCHERS; i++) {
+    make_name(names[i], 0, &seed);
+    assert_ok(
+        td_watcher_create(store, names[i], i % 3, 0, (td_waker){0}, &watchers[i], &last_error));
+  }
+  for (int round = 0; round < SENDS; round++) {
+    char name[2 * LONGEST + 1];
+    make_name(name, 1, &seed);
+    put(store, name, NULL, 0);
+    for (size_t i = 0; i < WATCHERS; i++) {
+      td_bundle *seen = NULL;
+      size_t count;
+      assert_ok(td_watcher_take(watchers[i], &seen, 1, &count, &last_error));
+      assert_int_equal(count, strncmp(name, names[i], strlen(names[i]) + !(i % 3)) == 0);
+      td_bundle_release(seen);
+    }
+  }
+  for (size_t i = 0; i < WATCHERS; i++)
+    td_watcher_destroy(watchers[i]);
+  td_store_destroy(store);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       pool_test(test_a_reader_keeps_its_version),
       pool_test(test_the_store_agrees_with_a_model),
+      pool_test(test_a_version_reaches_just_its_watchers),
       pool_test(test_readers_see_whole_versions_in_order),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
