@@ -14,6 +14,7 @@
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
 #   make bench-peers      beside Redis, Arrow Flight and TensorFlow; it rewrites docs/performance.md
+#   make bench-growth     the cost of ten times the size, the count and the connections
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
 #   make test-wheel       installing that; test-git-install: from git; bench-python: beside C
@@ -77,7 +78,7 @@ all:
 
 # Only the goals that promise to work on a fresh machine install anything.
 SELF_SUFFICIENT_GOALS := demo demo-cluster test bench bench-grpc bench-kernels bench-tensorflow \
-  bench-checkpoints bench-peers coverage soak lint format deb fuzz bench-python wheel
+  bench-checkpoints bench-peers bench-growth coverage soak lint format deb fuzz bench-python wheel
 PACKAGE_GROUPS := build $(if $(filter test% bench% coverage soak wheel demo-cluster,$(MAKECMDGOALS)),test) \
   $(if $(filter fuzz,$(MAKECMDGOALS)),fuzz) \
   $(if $(filter python,$(MAKECMDGOALS)),python) \

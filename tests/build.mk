@@ -89,7 +89,10 @@ bench-tensorflow: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 bench-kernels: $(BUILD)/lib/libtensord.so.$(VERSION) $(TENSORFLOW)/installed
 	@PYTHONPATH=tests/tensorflow:tests/integration $(TENSORFLOW)/bin/python -B tests/bench/kernels.py $(BENCH)
 
-.PHONY: bench-checkpoints
+.PHONY: bench-growth bench-checkpoints
+bench-growth: $(BUILD)/bin/tensord $(VENV)/requirements.installed
+	@PYTHONPATH=tests/integration $(VENV)/bin/python -B tests/growth/measure.py $(BENCH)
+
 bench-checkpoints: $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) $(TENSORFLOW)/bin/python -B tests/bench/checkpoints.py $< $(BENCH)
 
