@@ -3,23 +3,13 @@
 #include "graph/registry.h"
 
 static const td_builtin *const families[] = {
-    td_arithmetic_ops,  td_variable_ops,
-    td_scatter_ops,     td_compare_ops,
-    td_unary_ops,       td_reduce_ops,
-    td_arg_max_ops,     td_matmul_ops,
-    td_convolution_ops, td_pooling_ops,
-    td_normalise_ops,   td_identity_ops,
-    td_reshape_ops,     td_arrange_ops,
-    td_join_ops,        td_slice_ops,
-    td_gather_ops,      td_select_ops,
-    td_fill_ops,        td_cast_ops,
-    td_functional_ops,  td_control_flow_ops,
-    td_transfer_ops,    td_optimizer_ops,
-    td_random_ops,      td_segment_ops,
-    td_diagonal_ops,    td_qr_ops,
-    td_assert_ops,      td_string_ops,
-    td_checkpoint_ops,  td_scatter_nd_ops,
-    td_gradient_ops,    NULL,
+    td_arithmetic_ops, td_variable_ops,     td_scatter_ops,  td_compare_ops,     td_unary_ops,
+    td_reduce_ops,     td_arg_max_ops,      td_matmul_ops,   td_convolution_ops, td_pooling_ops,
+    td_normalise_ops,  td_identity_ops,     td_reshape_ops,  td_arrange_ops,     td_join_ops,
+    td_slice_ops,      td_gather_ops,       td_select_ops,   td_fill_ops,        td_cast_ops,
+    td_functional_ops, td_control_flow_ops, td_transfer_ops, td_optimizer_ops,   td_random_ops,
+    td_segment_ops,    td_diagonal_ops,     td_qr_ops,       td_assert_ops,      td_string_ops,
+    td_checkpoint_ops, td_scatter_nd_ops,   td_gradient_ops, td_mark_ops,        NULL,
 };
 
 static td_code add(td_registry *registry, const td_builtin *builtin, td_error *error) {

@@ -49,6 +49,7 @@ extern const td_builtin td_diagonal_ops[];
 extern const td_builtin td_qr_ops[];
 extern const td_builtin td_assert_ops[];
 extern const td_builtin td_select_ops[];
+extern const td_builtin td_mark_ops[];
 extern const td_builtin td_string_ops[];
 extern const td_builtin td_checkpoint_ops[];
 extern const td_builtin td_fill_ops[];

@@ -51,6 +51,32 @@ static td_code compute_broadcast_axes(void *kernel, td_kernel_context *context) 
   return TD_OK;
 }
 
+// Gives where each part of a concatenation starts.
+static td_code compute_concat_offsets(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  int64_t given;
+  td_shape first;
+  size_t axis;
+  TD_TRY(td_kernel_read_scalar(context, 0, "concat_dim", &given));
+  TD_TRY(td_kernel_read_vector(context, 1, "shape", &first));
+  TD_TRY(td_kernel_axis(context, given, first.rank, &axis));
+  td_shape offset = {.rank = first.rank};
+  for (size_t i = 0; i < td_kernel_output_count(context); i++) {
+    td_shape part;
+    TD_TRY(td_kernel_read_vector(context, i + 1, "shape", &part));
+    bool fits = part.rank == first.rank && part.dims[axis] >= 0;
+    for (size_t other = 0; fits && other < first.rank; other++)
+      fits = other == axis || part.dims[other] == first.dims[other];
+    if (!fits)
+      return td_kernel_refuse(context, "shapes %s and %s cannot be joined along axis %zu",
+                              td_shape_text(&first).text, td_shape_text(&part).text, axis);
+    TD_TRY(td_kernel_give_integers(context, i, 1, offset.dims, offset.rank));
+    uint64_t end = (uint64_t)offset.dims[axis] + (uint64_t)part.dims[axis];
+    TD_TRY(td_kernel_set_dim(context, &offset, axis, end));
+  }
+  return TD_OK;
+}
+
 static td_code compute_inverse(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view x = td_kernel_input(context, 0);
@@ -84,6 +110,8 @@ const td_builtin td_gradient_ops[] = {
     {"RsqrtGrad", OF_OUTPUT(rsqrt_gradient)},
     {"BroadcastGradientArgs", "s0: T; s1: T", "r0: T; r1: T", "T: " TD_INDEX_TYPE,
      .compute = compute_broadcast_axes},
+    {"ConcatOffset", "concat_dim: int32; shape: N * shape_type", "offset: N * shape_type",
+     "N: int >= 2; shape_type: " TD_INDEX_TYPE, .compute = compute_concat_offsets},
     {"InvertPermutation", "x: T", "y: T", "T: " TD_INDEX_TYPE, .compute = compute_inverse},
     {0},
 };

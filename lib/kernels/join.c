@@ -115,6 +115,67 @@ static td_code compute_split(void *kernel, td_kernel_context *context) {
   return split(context, 1, &part, axis);
 }
 
+// One size may be -1, for what the others leave.
+static td_code measure_rest(td_kernel_context *context, const td_view *sizes, int64_t length,
+                            int64_t *out_rest) {
+  uint64_t total = 0;
+  bool has_rest = false;
+  for (uint64_t i = 0, count = td_view_count(sizes); i < count; i++) {
+    int64_t size = td_view_index(sizes, i);
+    if (size < (has_rest ? 0 : -1))
+      return td_kernel_refuse(
+          context, "size_splits has %" PRId64 ", but only one may be negative, and that is -1",
+          size);
+    has_rest |= size < 0;
+    total = td_add(total, size < 0 ? 0 : (uint64_t)size);
+  }
+  *out_rest = (int64_t)((uint64_t)length - total);
+  if (has_rest ? total <= (uint64_t)length : total == (uint64_t)length) return TD_OK;
+  return td_kernel_refuse(context, "size_splits add up to %" PRIu64 ", but the axis has %" PRId64,
+                          total, length);
+}
+
+static td_code split_unevenly(td_kernel_context *context, size_t axis, const td_view *sizes,
+                              int64_t rest) {
+  td_view value = td_kernel_input(context, 0);
+  size_t count = td_kernel_output_count(context);
+  if (count == 1) return td_kernel_reshape_output(context, 0, 0, value.rank, value.dims);
+  const void *items;
+  TD_TRY(td_kernel_input_items(context, 0, &items));
+  td_shape part;
+  td_shape_init(&part, &value);
+  uint64_t column = 0;
+  for (size_t i = 0; i < count; i++) {
+    int64_t size = td_view_index(sizes, i);
+    part.dims[axis] = size < 0 ? rest : size;
+    uint64_t width = count_from(part.rank, part.dims, axis);
+    td_copy_plan copy = {.from = column};
+    td_copy_add_dense_axis(&copy, width, 1);
+    td_copy_add_dense_axis(&copy, td_dims_count(axis, value.dims),
+                           count_from(value.rank, value.dims, axis));
+    TD_TRY(td_output_copy(context, i, &part, &copy, items));
+    column += width;
+  }
+  return TD_OK;
+}
+
+static td_code compute_split_v(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_view value = td_kernel_input(context, 0);
+  td_view sizes = td_kernel_input(context, 1);
+  td_view given = td_kernel_input(context, 2);
+  size_t count = td_kernel_output_count(context);
+  if (sizes.rank != 1 || td_view_count(&sizes) != count)
+    return td_kernel_refuse(context, "size_splits must have shape [%zu], but has shape %s", count,
+                            td_view_shape_text(&sizes).text);
+  size_t axis;
+  int64_t rest = 0;
+  TD_TRY(td_kernel_check_single(context, 2, "split_dim"));
+  TD_TRY(td_kernel_axis(context, td_view_index(&given, 0), value.rank, &axis));
+  TD_TRY(measure_rest(context, &sizes, value.dims[axis], &rest));
+  return split_unevenly(context, axis, &sizes, rest);
+}
+
 static td_code compute_unpack(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view value = td_kernel_input(context, 0);
@@ -138,6 +199,9 @@ const td_builtin td_join_ops[] = {
      .compute = compute_pack},
     {"Split", "split_dim: int32; value: T", "output: num_split * T", "num_split: int >= 1; T: type",
      .compute = compute_split},
+    {"SplitV", "value: T; size_splits: Tlen; split_dim: int32", "output: num_split * T",
+     "num_split: int >= 1; T: type; Tlen: {int8, int32, int64} = DT_INT64",
+     .compute = compute_split_v},
     {"Unpack", "value: T", "output: num * T", "num: int >= 0; T: type; axis: int = 0",
      .compute = compute_unpack},
     {0},

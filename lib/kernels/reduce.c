@@ -1,4 +1,5 @@
-// Sum, Mean, Prod, Max and Min, and BiasAddGrad, which is a sum.
+// Sum, Mean, Prod, Max and Min; Any and All, which are the last two for bools; and BiasAddGrad,
+// which is a sum.
 //
 // Elements are widened to 64 bits and folded, by the element-wise loops, into a row of partial
 // results. So float32 loses nothing to the length of a sum, and no result depends on the threads.
@@ -23,17 +24,18 @@ typedef struct reduction {
 
 TD_UNARY_LOOP(widen_f32, float, double, x)
 TD_UNARY_LOOP(widen_i32, int32_t, int64_t, x)
+TD_UNARY_LOOP(widen_bool, uint8_t, int64_t, x)
 TD_UNARY_LOOP(narrow_f32, double, float, x)
 TD_UNARY_LOOP(narrow_i32, uint64_t, uint32_t, x)
+TD_UNARY_LOOP(narrow_bool, uint64_t, uint8_t, x)
 
 static const struct width {
   td_dtype wide;
   td_unary_loop *widen, *narrow; // NULL for a dtype that is wide already.
 } widths[TD_LOOP_DTYPES] = {
-    [TD_FLOAT32] = {TD_FLOAT64, widen_f32, narrow_f32},
-    [TD_FLOAT64] = {TD_FLOAT64, NULL, NULL},
-    [TD_INT32] = {TD_INT64, widen_i32, narrow_i32},
-    [TD_INT64] = {TD_INT64, NULL, NULL},
+    [TD_FLOAT32] = {TD_FLOAT64, widen_f32, narrow_f32}, [TD_FLOAT64] = {TD_FLOAT64, NULL, NULL},
+    [TD_INT32] = {TD_INT64, widen_i32, narrow_i32},     [TD_INT64] = {TD_INT64, NULL, NULL},
+    [TD_BOOL] = {TD_INT64, widen_bool, narrow_bool},
 };
 
 typedef struct job {
@@ -198,12 +200,20 @@ static const reduction mean = {&td_add_op, 0, 0, true};
 static const reduction product = {&td_multiply_op, 1, 1, false};
 static const reduction maximum = {&td_maximum_op, -INFINITY, INT64_MIN, false};
 static const reduction minimum = {&td_minimum_op, INFINITY, INT64_MAX, false};
+static const reduction any = {&td_maximum_op, 0, 0, false};
+static const reduction all = {&td_minimum_op, 1, 1, false};
 
 #define REDUCTION(op_name, types, how)                                                             \
   {                                                                                                \
     .name = (op_name), .inputs = "input: T; reduction_indices: Tidx", .outputs = "output: T",      \
     .attrs = "keep_dims: bool = false; T: {" types "}; Tidx: {int32, int64} = DT_INT32",           \
     .compute = compute_reduction, .data = &(how), .dtypes = TD_NUMBER_DTYPES                       \
+  }
+#define LOGICAL_REDUCTION(op_name, how)                                                            \
+  {                                                                                                \
+    .name = (op_name), .inputs = "input: bool; reduction_indices: Tidx",                           \
+    .outputs = "output: bool", .attrs = "keep_dims: bool = false; Tidx: " TD_INDEX_TYPE,           \
+    .compute = compute_reduction, .data = &(how)                                                   \
   }
 
 const td_builtin td_reduce_ops[] = {
@@ -212,6 +222,8 @@ const td_builtin td_reduce_ops[] = {
     REDUCTION("Prod", "numbertype", product),
     REDUCTION("Max", "realnumbertype, quantizedtype", maximum),
     REDUCTION("Min", "realnumbertype, quantizedtype", minimum),
+    LOGICAL_REDUCTION("Any", any),
+    LOGICAL_REDUCTION("All", all),
     {"BiasAddGrad", "out_backprop: T", "output: T",
      "T: numbertype; data_format: {'NHWC', 'NCHW'} = 'NHWC'", .compute = compute_bias_gradient,
      .data = &sum, .dtypes = TD_NUMBER_DTYPES},

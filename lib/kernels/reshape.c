@@ -8,8 +8,11 @@
 
 static td_code compute_shape(void *kernel, td_kernel_context *context) {
   (void)kernel;
-  td_view input = td_kernel_input(context, 0);
-  return td_kernel_give_integers(context, 0, 1, input.dims, input.rank);
+  for (size_t i = 0; i < td_kernel_input_count(context); i++) {
+    td_view input = td_kernel_input(context, i);
+    TD_TRY(td_kernel_give_integers(context, i, 1, input.dims, input.rank));
+  }
+  return TD_OK;
 }
 
 static td_code compute_rank(void *kernel, td_kernel_context *context) {
@@ -99,6 +102,8 @@ static td_code compute_squeeze(void *kernel, td_kernel_context *context) {
 const td_builtin td_reshape_ops[] = {
     {"Shape", "input: T", "output: out_type", "T: type; out_type: " TD_INDEX_TYPE,
      .compute = compute_shape},
+    {"ShapeN", "input: N * T", "output: N * out_type",
+     "N: int >= 1; T: type; out_type: " TD_INDEX_TYPE, .compute = compute_shape},
     {"Rank", "input: T", "output: int32", "T: type", .compute = compute_rank},
     {"Size", "input: T", "output: out_type", "T: type; out_type: " TD_INDEX_TYPE,
      .compute = compute_size},

@@ -31,11 +31,13 @@ static inline uint64_t td_view_count(const td_view *view) {
   return td_dims_count(view->rank, view->dims);
 }
 
-// An element of an int16, int32 or int64 tensor.
+// An element of a tensor of signed integers, or of uint8.
 static inline int64_t td_view_index(const td_view *view, uint64_t position) {
   if (view->dtype == TD_INT32) return ((const int32_t *)view->data)[position];
   if (view->dtype == TD_INT64) return ((const int64_t *)view->data)[position];
-  return ((const int16_t *)view->data)[position];
+  if (view->dtype == TD_INT16) return ((const int16_t *)view->data)[position];
+  if (view->dtype == TD_INT8) return ((const int8_t *)view->data)[position];
+  return ((const uint8_t *)view->data)[position];
 }
 
 // These read an input of one of those dtypes, which must have rank 0 and rank 1.

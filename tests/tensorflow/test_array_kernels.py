@@ -147,6 +147,16 @@ class Cases:
         shape[axis % len(shape)] *= self.rng.choice([count, count, 1])
         return [np.int32(axis), self.data(shape)], {"num_split": count}
 
+    def SplitV(self):
+        rng, shape = self.rng, self.shape(1)
+        axis, sizes = self.axis(len(shape)), rng.choices([0, 1, 2, 5], k=rng.randint(2, 4))
+        shape[axis % len(shape)] = sum(sizes)
+        for _ in range(rng.choice([0, 0, 0, 1, 1, 2])):
+            sizes[rng.randrange(len(sizes))] = -1
+        given = np.array(self.spoil(sizes), rng.choice([np.int8, np.int32, np.int64]))
+        axis = np.array(rng.choice([axis, [axis]]), np.int32)
+        return [self.data(shape), given, axis], {"num_split": len(sizes)}
+
     def Unpack(self):
         shape = self.shape(1)
         axis = self.axis(len(shape))
@@ -218,6 +228,14 @@ class Cases:
     def Fill(self):
         dims = self.rng.choice([self.spoil(self.shape())] * 5 + [3, [[2]]])
         return [self.index(dims), self.data(self.rng.choice([[], [], [], [1], [2], [1, 1]]))], {}
+
+    def OneHot(self):
+        rng, shape = self.rng, self.shape(0, 3)
+        indices = self.index(rng.choices(range(-1, 5), k=math.prod(shape))).reshape(shape)
+        depth = np.array(rng.choice([-1, 0, 1, 3, 3, 4, 4, 9, [3]]), np.int32)
+        on, off = (self.data(rng.choice([[]] * 15 + [[1]])) for _ in range(2))
+        axis = rng.choice([-2, len(shape) + 1] + [rng.randint(-1, len(shape))] * 12)
+        return [indices, depth, on, off], {"axis": axis}
 
     def Select(self):
         shape = self.shape()
@@ -303,6 +321,7 @@ def test_tensors_of_many_blocks(runtime, dtype):
         runtime.agree("Pad", [x, ints([0, 0], [0, 0], [1, 0], [1, 2])])
         runtime.agree("ConcatV2", [[x, x[..., :1], x], np.int32(3)])
         runtime.agree("Unpack", [x], {"num": x.shape[3], "axis": 3})
+        runtime.agree("SplitV", [x, ints(30, -1, 1), np.int32(2)], {"num_split": 3})
         masks = {"begin_mask": 15, "end_mask": 15}
         for strides in (1, -1, 2, 1), (1, 2, 1, -1):
             runtime.agree("StridedSlice", [x, *[ints(0, 0, 0, 0)] * 2, ints(*strides)], masks)
@@ -329,6 +348,8 @@ def test_ranks_beyond_tensorflows_kernels(runtime):
         (np.tile(x, [1, 2, 1] * 4), "Tile", [x, ints(*[1, 2, 1] * 4)]),
         (np.flip(x), "StridedSlice", [x, ones, ones, -ones], masks),
         (np.where(condition, x, np.flip(x)), "SelectV2", [condition, x, np.flip(x)]),
+        (np.argwhere(condition), "Where", [condition]),
+        (np.argwhere(True), "Where", [np.True_]),
     ]:
         assert_same(*runtime.ours.run(*request), expected)
 
@@ -343,6 +364,9 @@ def test_huge_but_empty_shapes(runtime):
     runtime.agree("ConcatV2", [[x, x], np.int32(2)])
     runtime.agree("Pack", [[x, x]], {"axis": 1})
     runtime.agree("Unpack", [x], {"num": 3, "axis": 2})
+    runtime.agree("SplitV", [x, ints(1, -1, **wide), np.int32(0)], {"num_split": 2})
+    runtime.agree("OneHot", [x, np.int32(5), np.True_, np.False_], {"axis": 1})
+    runtime.agree("Where", [x])
     runtime.agree("GatherV2", [x, ints(0, 1), np.int32(2)])
     runtime.agree("Fill", [ints(huge, 0, **wide), np.float32(1)])
     runtime.agree("Reshape", [x, ints(0, -1, **wide)])
@@ -360,6 +384,38 @@ def test_constants_and_shapes(runtime, dtype):
         for op in "Shape", "Size":
             runtime.agree(op, [x])
             runtime.agree(op, [x], {"out_type": np.int64})
+        runtime.agree("ShapeN", [[x]])
+        runtime.agree("ShapeN", [[x, x.ravel(), x[None]]], {"out_type": np.int64})
+
+
+def test_a_split_into_one_part(runtime):
+    x = np.arange(6).reshape(2, 3)
+    runtime.agree("SplitV", [x, ints(3), np.int32(1)], {"num_split": 1})
+    assert_same(*runtime.ours.run("SplitV", [x, ints(-1), np.int32(1)], {"num_split": 1}), x)
+    runtime.refuse("SplitV", [x, ints(2), np.int32(1)], {"num_split": 1}, match="add up to 2")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int64])
+def test_one_hot_of_every_index_of_a_byte(runtime, dtype):
+    indices = np.arange(-300, 300).astype(dtype).reshape(3, 200)
+    for axis in 0, 1, -1:
+        runtime.agree("OneHot", [indices, np.int32(260), *np.float32([1, -2])], {"axis": axis})
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS, np.bool_, np.complex64, np.complex128])
+def test_where(runtime, dtype):
+    rng = random.Random(8)
+    values = [0, 0, 0, 1, 64]
+    if dtype in FLOATS:
+        values += [-0.0, 0.25, math.nan, -math.inf]
+    if np.dtype(dtype).kind == "c":
+        values += [1j, complex(-0.0, -0.0), complex(0, math.nan)]
+    for shape in [0], [7], [2, 0, 3], [3, 1, 4], [2] * 8, [131, 517]:
+        x = np.array(rng.choices(values, k=math.prod(shape)), dtype).reshape(shape)
+        for case in x, np.zeros_like(x):
+            # TensorFlow refuses float16.
+            same = case.astype(np.float32) if dtype is np.float16 else case
+            assert_same(*runtime.ours.run("Where", [case]), *runtime.theirs.run("Where", [same]))
 
 
 def test_no_op(runtime):
@@ -502,6 +558,10 @@ X = np.ones([2, 3], np.float32)
         ("ConcatV2", [[X[0, 0]] * 2, np.int32(0)], {}, "axis 0 is not in [0, 0)"),
         ("Pack", [[X, X.T]], {}, "[2,3] and [3,2]"),
         ("Split", [np.int32(1), X], {"num_split": 2}, "into 2 equal parts"),
+        ("SplitV", [X, ints(2, 2), np.int32(1)], {"num_split": 2}, "up to 4, but the axis has 3"),
+        ("SplitV", [X, ints(4, -1), np.int32(1)], {"num_split": 2}, "up to 4, but the axis has 3"),
+        ("SplitV", [X, ints(-1, -1), np.int32(1)], {"num_split": 2}, "only one may be negative"),
+        ("OneHot", [ints(0), np.int32(-1), *X[0, :2]], {}, "depth must not be negative"),
         ("Slice", [X, ints(0, 2), ints(1, 2)], {}, "do not fit axis 1 of shape [2,3]"),
         ("StridedSlice", [X, ints(2), ints(3), ints(1)], {"shrink_axis_mask": 1}, "index 2 is out"),
         ("StridedSlice", [X, ints(0), ints(3, 3), ints(1)], {}, "have 1, 2 and 1"),
@@ -527,6 +587,9 @@ BIG = 1 << 62
     [
         ("Const", [], {"value": X, "dtype": np.int32}, INVALID_ARGUMENT),
         ("Split", [ints(0), X], {"num_split": 2}, INVALID_ARGUMENT),
+        ("SplitV", [X[:0], np.int64([BIG] * 4), np.int32(0)], {"num_split": 4}, INVALID_ARGUMENT),
+        ("OneHot", [ints(0, 1), np.int32(1 << 30), *X[0, :2]], {}, RESOURCE_EXHAUSTED),
+        ("Where", [np.zeros(2, [("qint8", "i1")])], {}, NOT_FOUND),
         ("Tile", [X, np.int64([BIG, 0])], {}, INVALID_ARGUMENT),
         ("Pad", [X, np.int64([[BIG, BIG], [0, 0]])], {}, INVALID_ARGUMENT),
         ("BroadcastTo", [X[:0, :1], ints(0, -1)], {}, INVALID_ARGUMENT),

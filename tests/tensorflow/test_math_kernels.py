@@ -240,6 +240,20 @@ def test_reduction(runtime, rng, op, dtype):
         runtime.agree(op, [np.ones((0, 3), dtype), i32(axis)])
 
 
+@pytest.mark.parametrize("op", ["Any", "All"])
+def test_logical_reduction(runtime, rng, op):
+    for shape in [*(random_shape(rng, most=5) for _ in range(60)), *[(3, 67, 1031)] * 12]:
+        axes = rng.permutation(len(shape))[: rng.integers(len(shape) + 1)]
+        terms = np.prod([shape[axis] for axis in axes])
+        is_rare = np.asarray(rng.random(shape) * terms < 0.7)  # So about half the results have one.
+        axes = (axes - len(shape) * rng.integers(2, size=len(axes))).astype(rng.choice([i32, i64]))
+        x = np.asarray(is_rare == (op == "Any"))
+        runtime.agree(op, [x, axes], {"keep_dims": rng.random() < 0.5})
+    for axis in 0, 1:
+        runtime.agree(op, [np.ones((0, 3), bool), i32(axis)])
+    runtime.refuse(op, [np.ones(3, bool), i32(1)], match="axis 1")
+
+
 @pytest.mark.parametrize("dtype", [i32, i64])
 def test_unique(runtime, rng, dtype):
     runtime.agree("Unique", [np.tile(edges(dtype), 3)], {"out_idx": i64})
@@ -308,6 +322,19 @@ def test_sums_into_places(runtime, rng, dtype):
             runtime.agree(op, [table, indices, updates])
     runtime.refuse("ScatterNd", [i32([[3]]), dtype([1]), i32([3])], match="has 3 for axis 0")
     runtime.refuse("TensorScatterAdd", [table, i32([[0], [1]]), table], match="pick shape [2,2,4]")
+
+
+@pytest.mark.parametrize("dtype", [i32, i64])
+def test_the_offsets_of_a_concatenation(runtime, dtype):
+    op = "ConcatOffset"
+    for axis in range(-3, 3):
+        shapes = np.array([[2, 3, 4]] * 4, dtype)
+        shapes[:, axis] = 5, 0, 1, 7
+        runtime.agree(op, [i32(axis), list(shapes)])
+    runtime.refuse(op, [i32(3), list(shapes)], match="axis 3")
+    runtime.refuse(op, [i32(0), list(shapes)], match="[2,3,5] and [2,3,0] cannot be joined")
+    runtime.refuse(op, [i32(0), [shapes[0], shapes[0, :2]]], match="cannot be joined")
+    runtime.refuse(op, [i32(0), [shapes, shapes]], match="vector")
 
 
 def test_the_axes_that_gradients_need(runtime, rng):

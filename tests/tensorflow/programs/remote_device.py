@@ -146,6 +146,23 @@ class Lacking(Case):
 
 
 class Working(Case):
+    def test_masks_checks_and_the_gradients_of_joins(self):
+        def work(x):
+            tf.debugging.assert_non_negative(x)
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                _, last = tf.split(tf.concat([x, x[:, :1]], 1), [1, -1], 1)
+                total = tf.reduce_sum(tf.square(last[last > 1]))
+            return tape.gradient(total, x), tf.one_hot(tf.argmax(x, 1), 3), tf.reduce_any(x > 4, 0)
+
+        x = np.float32([[0, 2, 1], [3, 4, 5]])
+        signature = [tf.TensorSpec([None, None])]
+        for form in work, tf.function(work, autograph=False, input_signature=signature):
+            with tf.device(REMOTE):
+                results = form(tf.identity(x))
+            for result, expected in zip(results, work(tf.constant(x)), strict=True):
+                equal(result, expected)
+
     def test_copies_between_devices(self):
         value = np.random.default_rng(0).random([700, 1000], "float32")
         copy = value

@@ -71,12 +71,14 @@ static void stop_rig(struct rig *rig) {
 // Each input is a letter: d for data, c for conditions, v for a vector of indices, p for pairs of
 // them, s for one, w for one that is int32, and x for one element of data. Of matrices, q is a
 // square one, g a diagonal, k the int32 bounds of a band, and u a side that is mostly left open.
+// i is a tensor of indices, and n the sizes of two parts.
 static const struct op {
   const char *name;
   const char *inputs;
   const char *attrs[MAX_ATTRS];
 } ops[] = {
     {"Shape", .inputs = "d"},
+    {"ShapeN", .inputs = "dd"},
     {"Size", .inputs = "d"},
     {"Reshape", .inputs = "dv"},
     {"ExpandDims", .inputs = "ds"},
@@ -86,8 +88,10 @@ static const struct op {
     {"BroadcastTo", .inputs = "dv"},
     {"Pad", .inputs = "dp"},
     {"ConcatV2", .inputs = "ddds"},
+    {"ConcatOffset", .inputs = "wvv"},
     {"Pack", "dd", {"axis"}},
     {"Split", "wd", {"num_split"}},
+    {"SplitV", "dnw", {"num_split"}},
     {"Unpack", "d", {"num", "axis"}},
     {"Slice", .inputs = "dvv"},
     {"StridedSlice",
@@ -99,6 +103,10 @@ static const struct op {
     {"DiagPart", .inputs = "q"},
     {"Select", .inputs = "cdd"},
     {"SelectV2", .inputs = "cdd"},
+    {"OneHot", "iwxx", {"axis"}},
+    {"Where", .inputs = "d"},
+    {"Any", .inputs = "cs"},
+    {"All", .inputs = "cv"},
     {"Fill", .inputs = "vx"},
     {"ZerosLike", .inputs = "d"},
     {"OnesLike", .inputs = "d"},
@@ -175,6 +183,9 @@ static td_tensor *pick_input(uint64_t *seed, char letter, td_dtype dtype, struct
   if (letter == 'k')
     return create_tensor(TD_INT32, 1, &(int64_t){1 + (int64_t)random_below(seed, 2)},
                          (int32_t[]){(int32_t)pick_index(seed), (int32_t)pick_index(seed)});
+  if (letter == 'n')
+    return create_tensor(TD_INT64, 1, &(int64_t){2}, (int64_t[]){pick_index(seed), -1});
+  if (letter == 'i') return pick_data(seed, TD_INT8, &shape);
   if (strchr("cdxgq", letter)) return pick_data(seed, letter == 'c' ? TD_BOOL : dtype, &shape);
   if (strchr("wu", letter))
     return create_tensor(TD_INT32, 0, NULL, &(int32_t){(int32_t)pick_index(seed)});
