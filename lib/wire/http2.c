@@ -235,6 +235,12 @@ void td_http2_read(td_http2 *http2, td_span input) {
     http2->is_broken |= nghttp2_session_mem_recv(http2->session, piece.data, piece.size) < 0;
 }
 
+td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size) {
+  int32_t id;
+  *out_size = td_framer_data_left(&http2->framer, &id);
+  return *out_size ? nghttp2_session_get_stream_user_data(http2->session, id) : NULL;
+}
+
 bool td_http2_wants_input(const td_http2 *http2) {
   return nghttp2_session_get_outbound_queue_size(http2->session) < MAX_QUEUED_FRAMES;
 }

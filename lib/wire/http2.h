@@ -64,6 +64,9 @@ void td_http2_destroy(td_http2 *http2);
 
 void td_http2_read(td_http2 *http2, td_span input);
 
+// If the next `out_size` bytes of input are known to be one stream's data, gives that stream.
+td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size);
+
 // Adds to the output what there is to send, and returns whether there is room for more.
 bool td_http2_write(td_http2 *http2);
 

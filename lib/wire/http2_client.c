@@ -85,9 +85,3 @@ void td_http2_probe(td_http2 *http2) {
   if (http2->probe_id <= 0)
     http2->probe_id = submit_call(http2, "tensord", "/tensord.Probe/Probe", NULL, NULL);
 }
-
-td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size) {
-  int32_t id;
-  *out_size = td_framer_data_left(&http2->framer, &id);
-  return *out_size ? nghttp2_session_get_stream_user_data(http2->session, id) : NULL;
-}

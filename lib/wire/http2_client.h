@@ -31,7 +31,4 @@ td_code td_http2_fail_reset(const td_stream *stream, td_error *error);
 // Has a live server send something.
 void td_http2_probe(td_http2 *http2);
 
-// If the next `out_size` bytes of input are known to be one stream's data, gives that stream.
-td_stream *td_http2_next_data(const td_http2 *http2, size_t *out_size);
-
 #endif

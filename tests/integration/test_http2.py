@@ -192,14 +192,25 @@ def test_padding_is_dropped_and_its_window_given_back(link, peer):
     assert peer.fetch("7")[1] == content
 
 
-def test_large_frames_of_two_streams_interleave(link, peer):
-    contents = {1: bytes(range(251)) * 4000, 2: bytes(range(241)) * 4000}
-    rest = {link.open(store("SendOp")): message(op_of(c, n)) for n, c in contents.items()}
+def upload_of(content, name):
+    """Its messages are shorter than a large frame."""
+    layout = {"dtype": UINT8, "shape": [len(content)], "size": len(content)}
+    parts = [{"header": {"name": name, "tensors": [layout]}}]
+    parts += [{"data": content[at : at + 200_000]} for at in range(0, len(content), 200_000)]
+    return b"".join(message(UploadRequest(**part)) for part in parts)
+
+
+@pytest.mark.parametrize("padding", [None, 7])
+def test_large_frames_of_several_streams_interleave(link, peer, padding):
+    """Without padding, the daemon reads them straight into their tensors where it can."""
+    contents = {n: bytes(range(size)) * 4000 for n, size in enumerate((251, 241, 239), 1)}
+    rest = {link.open(store("SendOp")): message(op_of(contents[n], n)) for n in (1, 2)}
+    rest[link.open(store("Upload"))] = upload_of(contents[3], "3")
     size = min(link.settings.get(SettingsFrame.MAX_FRAME_SIZE, MAX_FRAME), 300_001) - 8
     for start in range(0, MIB, size):
         for stream, body in rest.items():
             link.until(lambda stream=stream: link.window(stream) >= size + 8)
-            link.put(link.data(stream, body[start : start + size], padding=7), PingFrame())
+            link.put(link.data(stream, body[start : start + size], padding=padding), PingFrame())
     for stream in rest:
         link.feed(stream, b"", end=True)
         link.expect(stream)

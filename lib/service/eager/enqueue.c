@@ -223,7 +223,7 @@ static void fini(td_rpc *rpc) {
   forget_request(self);
 }
 
-static const td_intake intake = {begin_request, feed, NULL};
+static const td_intake intake = {begin_request, feed, NULL, true};
 
 #define ENQUEUES .intake = &intake, .writes = true, .state_size = sizeof(struct state), .fini = fini
 

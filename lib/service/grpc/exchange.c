@@ -365,6 +365,15 @@ bool td_exchanges_run(td_exchanges *exchanges) {
   return count > 0;
 }
 
+void *td_exchanges_window(td_exchanges *exchanges, size_t *out_size) {
+  size_t frame_left;
+  td_rpc_exchange *self = (td_rpc_exchange *)td_http2_next_data(exchanges->http2, &frame_left);
+  if (!self || self->is_working || self->stash.size > 0) return NULL;
+  void *place = td_rpc_window(&self->rpc, out_size);
+  *out_size = td_min(*out_size, frame_left);
+  return place;
+}
+
 void td_exchanges_check_times(td_exchanges *exchanges) {
   uint64_t now = td_steady_now();
   if (now < exchanges->next_check) return;

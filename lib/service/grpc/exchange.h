@@ -36,6 +36,9 @@ void td_exchanges_init(td_exchanges *exchanges, const td_service *service, td_pe
 // any did.
 bool td_exchanges_run(td_exchanges *exchanges);
 
+// The final place of the next input, if it is a tensor's content. See td_session_window.
+void *td_exchanges_window(td_exchanges *exchanges, size_t *out_size);
+
 // Ends or wakes those that are due.
 void td_exchanges_check_times(td_exchanges *exchanges);
 

@@ -40,7 +40,7 @@ static td_code unpack(td_rpc *rpc) {
 }
 
 static const td_intake *intake_of(const td_rpc *rpc) {
-  static const td_intake collector = {begin_collecting, collect, unpack};
+  static const td_intake collector = {begin_collecting, collect, unpack, false};
   return rpc->method->intake ? rpc->method->intake : &collector;
 }
 
@@ -183,6 +183,13 @@ td_rpc_need td_rpc_advance(td_rpc *rpc, td_span *input, bool is_last) {
                                                                   : TD_NEEDS_INPUT;
   }
   return TD_NEEDS_NOTHING;
+}
+
+void *td_rpc_window(td_rpc *rpc, size_t *out_size) {
+  bool is_decoding = rpc->step == TD_RPC_BODY && !is_compressed(rpc) && rpc->call.decoder &&
+                     intake_of(rpc)->has_whole_ops;
+  *out_size = 0;
+  return is_decoding ? td_decoder_window(rpc->call.decoder, out_size) : NULL;
 }
 
 void td_rpc_work(td_rpc *rpc) {

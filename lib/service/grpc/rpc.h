@@ -20,6 +20,8 @@ typedef struct td_intake {
   // Takes all of `piece`, unless it fails. After TD_WOULD_BLOCK it is called with an empty one.
   td_code (*feed)(td_rpc *rpc, td_span *piece);
   td_code (*end)(td_rpc *rpc); // Optional. It may return TD_WOULD_BLOCK too.
+  // Whether each op lies whole in one message, so that the call's decoder knows what comes next.
+  bool has_whole_ops;
 } td_intake;
 
 typedef enum td_requests {
@@ -79,6 +81,9 @@ TD_MUST_USE td_code td_rpc_start(td_rpc *rpc, const td_method *method, td_span e
 
 // On the loop: takes what it can off `input`. `is_last` says that nothing follows that.
 td_rpc_need td_rpc_advance(td_rpc *rpc, td_span *input, bool is_last);
+
+// The final place of the next input, if that is known. See td_decoder_window.
+void *td_rpc_window(td_rpc *rpc, size_t *out_size);
 
 // For TD_NEEDS_WORK, on a worker. Then advance it again.
 void td_rpc_work(td_rpc *rpc);

@@ -36,6 +36,10 @@ static void resume(td_session *session) {
   if (exchanges->is_turned_away || td_http2_is_over(exchanges->http2)) close_session(self);
 }
 
+static void *window(td_session *session, size_t *out_size) {
+  return td_exchanges_window(&((struct grpc *)session)->exchanges, out_size);
+}
+
 static void receive(td_session *session, td_span input) {
   struct grpc *self = (struct grpc *)session;
   td_exchanges *exchanges = &self->exchanges;
@@ -92,6 +96,7 @@ td_code td_grpc_create(const td_service *service, td_peer *peer, td_session **ou
                        td_error *error) {
   static const td_session_ops ops = {.destroy = destroy,
                                      .wants = wants,
+                                     .window = window,
                                      .receive = receive,
                                      .end_input = end_input,
                                      .resume = resume,

@@ -224,9 +224,9 @@ static void fini(td_rpc *rpc) {
   td_send_fini(&self->plan);
 }
 
-static const td_intake op_intake = {begin_op, feed_op, finish_op};
-static const td_intake send_intake = {begin_send, walk, NULL};
-static const td_intake upload_intake = {begin_upload_message, walk, NULL};
+static const td_intake op_intake = {begin_op, feed_op, finish_op, true};
+static const td_intake send_intake = {begin_send, walk, NULL, true};
+static const td_intake upload_intake = {begin_upload_message, walk, NULL, false};
 
 #define SENDS .writes = true, .state_size = sizeof(struct state), .fini = fini
 
