@@ -5,9 +5,9 @@
 #include "base/confined.h"
 #include "daemon/gate.h"
 #include "service/bridge.h"
-#include "service/call.h"
 #include "service/eager/contexts.h"
 #include "service/pull/inbox.h"
+#include "service/service.h"
 #include "tensord/function.h"
 
 enum { TD_MAX_ENDPOINTS = 2 * TD_MAX_FLAG_REPEATS };

@@ -1,5 +1,4 @@
 #include "client/cli/cli.h"
-#include "client/cli/print.h"
 
 static td_code run(td_cli *cli, td_error *error) {
   return td_cli_remove_each(cli, td_client_remove, error);

@@ -1,9 +1,7 @@
 #include "device/devices.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/error.h"

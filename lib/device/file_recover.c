@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "device/file_internal.h"
 
 struct recovery {

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +13,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "tensor/names.h"
 
 // A daemon may have died between making a folder and syncing its entry. Each start syncs the
 // folders that hold our others anyway, but nothing else syncs the parent of the top one.

@@ -1,6 +1,5 @@
 #include "format/assemble.h"
 
-#include "base/allocator.h"
 #include "base/numbers.h"
 #include "tensor/content.h"
 #include "tensor/tensor.h"

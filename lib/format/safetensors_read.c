@@ -5,9 +5,7 @@
 
 #include "base/allocator.h"
 #include "base/limits.h"
-#include "base/numbers.h"
 #include "format/safetensors.h"
-#include "tensor/view.h"
 
 struct entry {
   td_view view;

@@ -7,7 +7,6 @@
 
 #include "base/allocator.h"
 #include "base/bytes.h"
-#include "base/numbers.h"
 #include "format/safetensors.h"
 #include "tensor/dtype.h"
 #include "tensor/view.h"

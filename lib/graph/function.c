@@ -1,5 +1,4 @@
 // Executors, and the functions that they run.
-#include <stdio.h>
 
 #include "base/allocator.h"
 #include "base/machine.h"

@@ -2,7 +2,6 @@
 
 #include "base/numbers.h"
 #include "base/options.h"
-#include "base/text.h"
 #include "graph/builder.h"
 #include "graph/def_fields.h"
 

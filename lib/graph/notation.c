@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <locale.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/error.h"
 #include "base/limits.h"

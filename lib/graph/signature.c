@@ -3,7 +3,6 @@
 #include <ctype.h>
 
 #include "base/error.h"
-#include "base/numbers.h"
 #include "graph/attr.h"
 #include "graph/notation.h"
 #include "graph/op.h"

@@ -1,5 +1,4 @@
 // Cutting a function out of a graph.
-#include "base/numbers.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "graph/callees.h"

@@ -4,7 +4,6 @@
 #include "kernels/convert.h"
 #include "kernels/items.h"
 #include "kernels/loops.h"
-#include "tensor/dtype.h"
 
 enum { MAX_SHOWN = 64 }; // Elements in all, which is about what fits in a message.
 

@@ -1,6 +1,5 @@
 #include "kernels/handle.h"
 
-#include "base/numbers.h"
 #include "codec/resource.h"
 #include "graph/def_write.h"
 #include "graph/environment.h"

@@ -1,6 +1,5 @@
 #include "kernels/items.h"
 
-#include "base/numbers.h"
 #include "tensor/content.h"
 #include "tensor/tensor.h"
 

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "kernels/convert.h"
-#include "kernels/items.h"
 #include "kernels/loops.h"
 #include "tensor/view.h"
 

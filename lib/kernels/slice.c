@@ -1,7 +1,6 @@
 // The ops that take evenly spaced elements along each axis, or put others in their places.
 #include <inttypes.h>
 
-#include "base/numbers.h"
 #include "kernels/access.h"
 #include "kernels/builtins.h"
 #include "kernels/items.h"

@@ -4,7 +4,7 @@
 #define TD_SERVICE_BRIDGE_H
 
 #include "graph/bridge.h"
-#include "service/call.h"
+#include "service/service.h"
 
 typedef struct td_store_bridge {
   td_bridge base;

@@ -2,7 +2,8 @@
 #ifndef TD_SERVICE_PROMETHEUS_H
 #define TD_SERVICE_PROMETHEUS_H
 
-#include "service/call.h"
+#include "base/bytes.h"
+#include "service/service.h"
 
 #define TD_PROMETHEUS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 

@@ -5,7 +5,6 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "format/stored.h"
-#include "store/store.h"
 #include "tensor/view.h"
 
 td_slice td_selection_slice(const td_selection *selection, size_t number) {

@@ -5,7 +5,6 @@
 
 #include "base/allocator.h"
 #include "base/error.h"
-#include "base/numbers.h"
 #include "base/units.h"
 #include "tensor/names.h"
 #include "tensor/tensor.h"

@@ -3,7 +3,7 @@
 #ifndef TD_WIRE_HTTP2_FRAMER_H
 #define TD_WIRE_HTTP2_FRAMER_H
 
-#include "base/bytes.h"
+#include "base/span.h"
 
 enum { TD_HTTP2_HEADER_SIZE = 9 };
 

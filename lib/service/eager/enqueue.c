@@ -1,6 +1,5 @@
 // Enqueue and StreamingEnqueue. Each item is done before the next begins, in an asynchronous
 // context too.
-#include "base/numbers.h"
 #include "codec/emit.h"
 #include "service/eager/contexts.h"
 #include "service/eager/items.h"

@@ -5,7 +5,6 @@
 #include "base/pool.h"
 #include "service/eager/contexts.h"
 #include "service/grpc/methods.h"
-#include "store/store.h"
 #include "tensorflow/eager_service.pb-c.h"
 
 static td_task_name own_name(td_store *store) {

@@ -11,7 +11,6 @@
 #include "service/eager/step.h"
 #include "service/functions/computation.h"
 #include "service/functions/table.h"
-#include "store/store.h"
 
 // The fields of Operation, of its Input, of RemoteTensorHandle and of the responses.
 enum { ID = 1, NAME = 2, ATTRS = 5, DEVICE = 6, IS_COMPONENT = 7, STEP_ID = 8, INPUTS = 10 };

@@ -4,7 +4,6 @@
 #include "graph/registry.h"
 #include "service/functions/handlers.h"
 #include "service/functions/table.h"
-#include "store/store.h"
 
 enum { PAGE_ENTRIES = 64 }; // With the longest texts, they still fit in 1 MiB.
 

@@ -9,7 +9,6 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/numbers.h"
 #include "base/text.h"
 #include "codec/emit.h"
 #include "codec/protobuf.h"

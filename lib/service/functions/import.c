@@ -6,8 +6,6 @@
 #include "service/functions/arguments.h"
 #include "service/functions/handlers.h"
 #include "service/functions/table.h"
-#include "store/store.h"
-#include "tensor/names.h"
 #include "tensord/graph.h"
 
 // A registered name need not be one that TensorFlow allows a function.
