@@ -3,10 +3,13 @@ import resource
 
 import pytest
 
-pytest.register_assert_rewrite("contexts", "faults", "harness", "http2", "pulls", "rpc", "wire")
+pytest.register_assert_rewrite(
+    "contexts", "faults", "harness", "http2", "http2_calls", "pulls", "rpc", "wire"
+)
 
 from contexts import Context  # noqa: E402
 from harness import DOUBLES, REAL_GPU, Daemon  # noqa: E402
+from http2 import Connection  # noqa: E402
 from rpc import Client  # noqa: E402
 from wire import Peer  # noqa: E402
 
@@ -55,6 +58,12 @@ def daemon(start):
 @pytest.fixture
 def peer(daemon):
     with Peer(daemon.address) as connection:
+        yield connection
+
+
+@pytest.fixture
+def link(daemon):
+    with Connection(daemon.address) as connection:
         yield connection
 
 

@@ -1,4 +1,4 @@
-"""The Store service, health and reflection, with grpcio as the client."""
+"""The Store service, with grpcio as the client."""
 
 import base64
 import os
@@ -6,37 +6,24 @@ import shutil
 import signal
 import struct
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
-from certificates import make_certificate
-from clients import READER, WRITER, credentials
-from contexts import Context
-from google.protobuf.descriptor_pool import DescriptorPool
-from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
+from clients import WRITER, credentials
 from harness import MIB, ROOT, SANITIZED, TIMEOUT, code_blocks, eventually, load_vectors, run
 from rpc import (
     DEFLATE,
-    EAGER,
     GZIP,
-    POOL,
     SERVICES,
     Client,
     Feed,
-    Method,
-    bearer,
     code_of,
     collect,
     fails,
     gauges,
-    grpc,
     manifest,
 )
 from wire import (
@@ -56,10 +43,8 @@ from wire import (
     RESOURCE_EXHAUSTED,
     STRING,
     UINT8,
-    UNAUTHENTICATED,
     UNAVAILABLE,
     UNIMPLEMENTED,
-    Peer,
     SendHeader,
     SendTensorOp,
     blob,
@@ -71,7 +56,6 @@ from wire import (
 )
 
 DEVICES = ["CPU:1", "SHM:0", "DISK:0", pytest.param("GPU:0", marks=pytest.mark.gpu)]
-Health = health_pb2.HealthCheckResponse
 
 
 @pytest.fixture
@@ -420,69 +404,6 @@ def test_what_is_inflated_counts_against_the_limit(start):
     assert SANITIZED or daemon.status_kib("VmHWM") < 20 * 1024
 
 
-def test_health_with_grpcs_own_stub(daemon, client):
-    stub = health_pb2_grpc.HealthStub(client.channel)
-
-    def ask(method, service):
-        return method(health_pb2.HealthCheckRequest(service=service), timeout=TIMEOUT)
-
-    for service in "", *SERVICES:
-        assert ask(stub.Check, service).status == Health.SERVING
-    with fails(NOT_FOUND):
-        ask(stub.Check, "tensord.v1")
-    assert next(ask(stub.Watch, "absent")).status == Health.SERVICE_UNKNOWN
-    watch = ask(stub.Watch, "")
-    assert next(watch).status == Health.SERVING
-    daemon.stop()
-    assert next(watch).status == Health.NOT_SERVING
-    with fails(UNAVAILABLE):
-        next(watch)
-
-
-def test_reflection_with_grpcs_own_client(client, request):
-    # Its calls have no deadline.
-    watchdog = threading.Timer(TIMEOUT, client.channel.close)
-    watchdog.start()
-    request.addfinalizer(watchdog.cancel)
-    database = ProtoReflectionDescriptorDatabase(client.channel)
-    assert sorted(database.get_services()) == sorted(SERVICES)
-    pool = DescriptorPool(database)
-    for name in SERVICES[:5]:
-        served, ours = pool.FindServiceByName(name), POOL.FindServiceByName(name)
-        assert served.file.serialized_pb == ours.file.serialized_pb
-    assert pool.FindServiceByName(SERVICES[5]).methods[0].name == "ServerReflectionInfo"
-
-
-def test_reflection_finds_every_kind_of_symbol(client):
-    with Feed() as feed:
-        replies = client.reflection.ServerReflectionInfo(feed)
-
-        def ask(**question):
-            feed.put(question)
-            reply = next(replies)
-            assert reply.original_request == type(reply.original_request)(**question)
-            return reply
-
-        wanted = POOL.FindFileByName("tensorflow/tensor.proto").serialized_pb
-        for symbol in "TensorProto", "TensorShapeProto.Dim", "DataType":
-            reply = ask(file_containing_symbol=f"tensorflow.{symbol}")
-            assert reply.file_descriptor_response.file_descriptor_proto[0] == wanted
-        reply = ask(file_by_filename="tensorflow/tensor.proto")
-        assert reply.file_descriptor_response.file_descriptor_proto[0] == wanted
-        assert ask(file_containing_symbol="tensord.v1.Store.Send").HasField(
-            "file_descriptor_response"
-        )
-        for question in (
-            {"file_containing_symbol": "tensord.v1.Store.Frob"},
-            {"file_containing_symbol": "tensorflow.Tensor"},
-            {"file_by_filename": "../etc/passwd"},
-            {"file_containing_extension": {"containing_type": "tensorflow.TensorProto"}},
-        ):
-            assert ask(**question).error_response.error_code == NOT_FOUND
-        assert len(ask(list_services="").list_services_response.service) == len(SERVICES)
-    assert list(replies) == []
-
-
 def test_a_stop_finishes_an_upload_and_ends_a_wait(start):
     daemon = start("--state-dir=state", "--no-gpu")
     with Client(daemon.address) as client:
@@ -499,93 +420,6 @@ def test_a_stop_finishes_an_upload_and_ends_a_wait(start):
             client.names()
     assert daemon.process.wait(TIMEOUT) == 0
     assert start("--state-dir=state", "--no-gpu").json("ls")[0]["version"] == version
-
-
-def test_tls_with_a_token(start):
-    daemon, content = start(*credentials(), listen=["tls:127.0.0.1:0"]), noise(8 * MIB)
-    with Client(daemon.address, WRITER, "ca.pem") as client:
-        client.send("a", blob(content))
-        assert client.fetch("a")[1] == content
-    for token in None, "x" * 20:
-        with Client(daemon.address, token, "ca.pem") as stranger, fails(UNAUTHENTICATED):
-            stranger.names()
-    with Client(daemon.address, WRITER) as cleartext:
-        assert code_of(cleartext.store.List.future({})) in (UNAUTHENTICATED, UNAVAILABLE)
-
-
-def test_tls_with_a_certificate(start):
-    daemon = start(*credentials(), "--tls-client-ca=ca.pem")
-    make_certificate("worker", usage="clientAuth")
-    with Client(daemon.address, authority="ca.pem", certificate="worker") as client:
-        assert client.send("a")
-
-
-def outcome(client, descriptor):
-    """The status of a call with a trivial request, as far as its first reply."""
-    method = Method(client.channel, descriptor, client.defaults)
-    fields = {"name": "w"} if "name" in descriptor.input_type.fields_by_name else {}
-    try:
-        reply = method(iter([fields]) if descriptor.client_streaming else fields)
-        if descriptor.server_streaming:
-            next(reply)
-    except grpc.RpcError as error:
-        return code_of(error)
-    return OK
-
-
-def test_the_rights_that_each_method_needs(start):
-    daemon = start(*credentials(), listen=["127.0.0.1:0", "unix:s"])
-    with Peer(daemon.addresses[1]) as owner:
-        owner.ask(send("w", ""))
-    denied = set()
-    for name in SERVICES[:5]:
-        for method in POOL.FindServiceByName(name).methods:
-            with Client(daemon.address) as stranger, Client(daemon.address, READER) as reader:
-                assert outcome(stranger, method) == UNAUTHENTICATED, method.name
-                if outcome(reader, method) == PERMISSION_DENIED:
-                    denied.add(method.name)
-    eager = {method.name for method in POOL.FindServiceByName(EAGER).methods}
-    changes = {"SendOp", "Send", "Upload", "Take", "Share", "Remove", "Copy"}
-    functions = {"RegisterFunction", "ImportGraph", "RemoveFunction", "Call"}
-    assert denied == {*changes, *functions, *eager, "RecvTensor"}
-
-
-def test_each_call_has_the_rights_of_its_own_token(start):
-    with Client(start(*credentials()).address) as client:
-        with Feed(manifest("a", 1)) as feed:
-            upload = client.store.Upload.future(feed, metadata=bearer(WRITER))
-            for token in WRITER, READER:
-                status = client.store.Status({}, metadata=bearer(token)).status
-                assert status.may_write == (token == WRITER)
-            feed.put({"data": b"x"})
-        assert upload.result().version
-        with fails(PERMISSION_DENIED, "read-only"):
-            client.store.Remove({"name": "a"}, metadata=bearer(READER))
-
-
-def test_a_revoked_token_ends_its_streams_before_they_are_answered(start):
-    daemon = start(*credentials(), listen=["127.0.0.1:0", "unix:s"])
-    with (
-        Client(daemon.address, READER) as reader,
-        Client(daemon.address, WRITER) as writer,
-        Client(daemon.addresses[1]) as owner,
-        Feed() as feed,
-    ):
-        owner.send("a")
-        watch = reader.store.Watch({"name": "a"})
-        next(watch)
-        context = Context(writer, daemon.address)
-        context.create()
-        enqueue = writer.eager.StreamingEnqueue(feed)
-        feed.put(context.request())
-        next(enqueue)
-        Path("tokens").write_text("read-only " + "n" * 20)
-        daemon.reload()
-        owner.send("a")
-        feed.put(context.request())
-        for stream in watch, enqueue:
-            with fails(UNAUTHENTICATED):
-                next(stream)
 
 
 def test_the_grpcurl_commands_in_the_manual_work(start):
