@@ -1,4 +1,5 @@
-// Public option structs start with their own size, and only ever grow at the end.
+// Public option structs start with their own size, and only ever grow at the end. A new field
+// must start past the old sizeof: an old program's padding may hold anything.
 #ifndef TD_BASE_OPTIONS_H
 #define TD_BASE_OPTIONS_H
 

@@ -73,15 +73,38 @@ def test_programs_build_against_the_installed_libraries(daemon, prefix, flags):
     assert b"float32, 24 bytes" in run("./program").stdout
 
 
+def declared_in(headers):
+    text = "".join(path.read_text() for path in headers)
+    return set(re.findall(r"^TD_API [^(;]*?(td_\w+)\(", text, re.MULTILINE))
+
+
 @plain_build_only
-def test_the_libraries_export_what_the_headers_declare_and_no_more(prefix):
-    declared = set()
-    for path in (prefix / "include" / "tensord").iterdir():
-        run("cc", "-fsyntax-only", "-std=c99", "-pedantic-errors", "-I", prefix / "include", path)
-        declared |= set(re.findall(r"^TD_API [^(;]*?(td_\w+)\(", path.read_text(), re.MULTILINE))
-    exported = run("nm", "-Dj", "--defined-only", *(prefix / "lib").glob("*.so")).stdout.decode()
-    assert {word for word in exported.split() if not word.endswith(":")} == declared
+def test_each_library_exports_what_its_headers_declare_and_no_more(prefix):
+    headers = {path.stem: path for path in (prefix / "include" / "tensord").iterdir()}
+    for library, names in [
+        ("libtensord-client.so", {"status", "view", "encoder", "client"}),
+        ("libtensord.so", headers.keys() - {"encoder", "client"}),
+    ]:
+        exported = run("nm", "-Dj", "--defined-only", prefix / "lib" / library).stdout.decode()
+        assert set(exported.split()) == declared_in(headers[name] for name in names)
     assert needed_by(prefix / "lib" / "libtensord-client.so") == ["libssl", "libcrypto", "libc"]
+
+
+@plain_build_only
+def test_the_headers_compile_alone_and_together(prefix):
+    headers = sorted((prefix / "include" / "tensord").iterdir())
+    Path("all.h").write_text("".join(f'#include "{path}"\n' for path in headers))
+    for path in *headers, "all.h":
+        run("cc", "-fsyntax-only", "-std=c99", "-pedantic-errors", "-I", prefix / "include", path)
+
+
+@plain_build_only
+def test_each_struct_that_can_grow_starts_with_its_size(prefix):
+    text = "".join(path.read_text() for path in (prefix / "include" / "tensord").glob("*.h"))
+    structs = dict(re.findall(r"^typedef struct (td_\w+) \{\n(.*?)^\}", text, re.M | re.S))
+    sized = {name for name, body in structs.items() if "struct_size" in body}
+    assert {name for name in structs if name.endswith("_options")} < sized
+    assert all(structs[name].startswith("  size_t struct_size;") for name in sized)
 
 
 @plain_build_only

@@ -57,7 +57,7 @@ struct td_attr {
   const td_attr_value *values;
 };
 
-// Returns NULL if there is none of that name.
+// Points into `attrs`, or is NULL if there is none of that name. Any thread may call it.
 TD_API const td_attr *td_attrs_find(td_attrs attrs, const char *name);
 
 // For initialisers in C. Each literal lasts to the end of its block.

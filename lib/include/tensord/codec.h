@@ -3,7 +3,7 @@
 // Decoding fails as TensorFlow's worker does: with TD_INTERNAL for malformed protobuf, and with
 // TD_INVALID_ARGUMENT for a well-formed message that is no valid tensor. A few bytes can ask for a
 // tensor of any size, so decode strangers' messages with a td_pool's allocator; what does not fit
-// is TD_RESOURCE_EXHAUSTED.
+// is TD_RESOURCE_EXHAUSTED. Any thread may call the functions that take no decoder.
 #ifndef TENSORD_CODEC_H
 #define TENSORD_CODEC_H
 
@@ -32,6 +32,7 @@ typedef struct td_op {
 // Decodes SendTensorOps as their bytes arrive, one after another. For one thread at a time.
 typedef struct td_decoder td_decoder;
 
+// Its tensors come from `allocator` too. The caller destroys the result.
 TD_API TD_MUST_USE td_code td_decoder_create(td_allocator *allocator, td_decoder **out_decoder,
                                              td_error *error);
 
@@ -42,7 +43,8 @@ TD_API void td_decoder_destroy(td_decoder *decoder);
 TD_API void td_decoder_begin(td_decoder *decoder, uint64_t size);
 
 // Takes the next bytes of the op, split anywhere. After a failure the op is over: its memory has
-// been freed, and only td_decoder_begin may follow.
+// been freed, and only td_decoder_begin may follow. Bytes past the op's end are TD_OUT_OF_RANGE,
+// and bytes with no op begun TD_FAILED_PRECONDITION.
 TD_API TD_MUST_USE td_code td_decoder_feed(td_decoder *decoder, const void *data, size_t size,
                                            td_error *error);
 
@@ -52,7 +54,7 @@ TD_API TD_MUST_USE td_code td_decoder_feed(td_decoder *decoder, const void *data
 TD_API void *td_decoder_window(td_decoder *decoder, size_t *out_size);
 
 // Gives the op once all its bytes have been fed. It belongs to the decoder until the next
-// td_decoder_begin; retain a tensor to keep it longer.
+// td_decoder_begin; retain a tensor to keep it longer. An op that is cut short is TD_INTERNAL.
 TD_API TD_MUST_USE td_code td_decoder_finish(td_decoder *decoder, td_op *out_op, td_error *error);
 
 #ifdef __cplusplus

@@ -2,7 +2,8 @@
 //
 // Data streams through in pieces. What must be rearranged first, such as a Fortran-order array,
 // goes through an unnamed file in $TMPDIR (or /var/tmp). Only a TensorProto that lists typed
-// values, rather than holding `tensor_content`, is decoded in memory, up to 2 GiB.
+// values, rather than holding `tensor_content`, is decoded in memory, up to 2 GiB. Any thread
+// may call the functions that take no reader.
 #ifndef TENSORD_FORMAT_H
 #define TENSORD_FORMAT_H
 
@@ -32,7 +33,7 @@ typedef struct td_reader td_reader;
 
 // Reads the description of the file at `fd`'s position, whose format it tells by its content. `fd`
 // may be a pipe, and must stay open as long as the reader. Fails with TD_INVALID_ARGUMENT for a
-// file that is damaged or holds what no tensor can.
+// file that is damaged or holds what no tensor can. The caller closes the result, and then `fd`.
 TD_API TD_MUST_USE td_code td_reader_open(int fd, td_reader **out_reader, td_error *error);
 
 // Accepts NULL.
@@ -43,11 +44,13 @@ TD_API td_contents td_reader_contents(const td_reader *reader);
 
 // Copies `size` bytes of tensor `index`, from `offset` on, laid out as td_view describes. Read the
 // tensors in order, each from its start to its end: a pipe cannot go back. The values are not
-// checked; td_tensor_create and the daemon do that.
+// checked; td_tensor_create and the daemon do that. Fails with TD_OUT_OF_RANGE for bytes that the
+// tensor lacks, TD_FAILED_PRECONDITION for a pipe out of order, and TD_INVALID_ARGUMENT for damage.
 TD_API TD_MUST_USE td_code td_reader_read(td_reader *reader, size_t index, uint64_t offset,
                                           void *data, size_t size, td_error *error);
 
-// Fills `data` with the next `size` bytes of the tensors, which follow one another with no gaps.
+// Fills `data` with the next `size` bytes of the tensors, which follow one another with no gaps. It
+// runs on the thread of td_file_write, and gets that call's `error`.
 typedef td_code td_pull(void *context, void *data, size_t size, td_error *error);
 
 // Fails as td_file_write would if the format cannot hold such tensors. Only their data can then

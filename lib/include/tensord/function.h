@@ -12,6 +12,7 @@ extern "C" {
 // For one thread at a time.
 typedef struct td_call_frame td_call_frame;
 
+// The types are copied. The caller destroys the result.
 TD_API TD_MUST_USE td_code td_call_frame_create(td_allocator *allocator, const td_dtype *arg_types,
                                                 size_t arg_count, const td_dtype *retval_types,
                                                 size_t retval_count, td_call_frame **out_frame,
@@ -45,6 +46,7 @@ TD_API TD_MUST_USE td_code td_call_frame_set_retval(td_call_frame *frame, size_t
 // Functions by name. It is reference-counted, and any thread may use it.
 typedef struct td_library td_library;
 
+// It starts empty. The caller releases the result.
 TD_API TD_MUST_USE td_code td_library_create(td_allocator *allocator, td_library **out_library,
                                              td_error *error);
 
@@ -71,6 +73,7 @@ typedef struct td_executor_options {
   unsigned max_call_depth;     // 100.
 } td_executor_options;
 
+// Fails with TD_INVALID_ARGUMENT if there is no registry. The caller destroys the result.
 TD_API TD_MUST_USE td_code td_executor_create(const td_executor_options *options,
                                               td_executor **out_executor, td_error *error);
 
@@ -93,7 +96,7 @@ typedef struct td_function_options {
 } td_function_options;
 
 // Fails with TD_NOT_FOUND for an op, a function or a kernel that is missing, and otherwise with
-// TD_INVALID_ARGUMENT. The message names the node.
+// TD_INVALID_ARGUMENT. The message names the node. The caller releases the result.
 TD_API TD_MUST_USE td_code td_function_create(td_executor *executor,
                                               const td_function_options *options,
                                               td_function **out_function, td_error *error);
@@ -101,15 +104,17 @@ TD_API TD_MUST_USE td_code td_function_create(td_executor *executor,
 // Accepts NULL.
 TD_API void td_function_release(td_function *function);
 
-// Creates a frame with the function's types.
+// Creates a frame with the function's types. The caller destroys it.
 TD_API TD_MUST_USE td_code td_function_create_frame(const td_function *function,
                                                     td_call_frame **out_frame, td_error *error);
 
-// The name of the output that a result is, or is part of. It lasts as long as the function.
+// The name of the output that a result is, or is part of. It lasts as long as the function,
+// and is NULL past the last result.
 TD_API const char *td_function_retval_name(const td_function *function, size_t index);
 
 // Runs on the executor's threads, and waits. Only the nodes that the results need are run, and
-// those that are stateful. A failure names its node.
+// those that are stateful. A failure has its kernel's code, and names its node. A kernel must not
+// call this.
 TD_API TD_MUST_USE td_code td_function_run(td_function *function, td_call_frame *frame,
                                            td_error *error);
 
@@ -120,7 +125,7 @@ typedef struct td_run td_run;
 typedef void td_run_callback(void *context, td_code code, const td_error *cause);
 
 // Either fails at once, or calls `done` exactly once, perhaps before it returns. The frame is the
-// run's until then. The caller releases the result, at any time.
+// run's until then. The caller releases the result, at any time; `out_run` may be NULL.
 TD_API TD_MUST_USE td_code td_function_start(td_function *function, td_call_frame *frame,
                                              td_run_callback *done, void *context, td_run **out_run,
                                              td_error *error);

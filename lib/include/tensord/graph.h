@@ -15,7 +15,8 @@ extern "C" {
 
 typedef struct td_graph td_graph;
 
-// Creates an empty graph. All that is made from it comes from the same allocator.
+// Creates an empty graph. All that is made from it comes from the same allocator. The caller
+// destroys the result.
 TD_API TD_MUST_USE td_code td_graph_create(const td_registry *registry, td_allocator *allocator,
                                            td_graph **out_graph, td_error *error);
 
@@ -83,7 +84,7 @@ TD_API TD_MUST_USE td_code td_graph_import(td_graph *graph, const void *graph_de
                                            const td_import_options *options,
                                            td_import_results **out_results, td_error *error);
 
-// Makes a GraphDef of the nodes and the functions.
+// Makes a GraphDef of the nodes and the functions. Here and below, the caller finishes the result.
 TD_API TD_MUST_USE td_code td_graph_export(const td_graph *graph, td_serialized *out_graph_def,
                                            td_error *error);
 

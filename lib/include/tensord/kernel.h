@@ -12,7 +12,7 @@ extern "C" {
 // Fill it first, from one thread; then any number may use it. It must outlive all that is given it.
 typedef struct td_registry td_registry;
 
-// It starts with the built-in ops and their CPU kernels.
+// It starts with the built-in ops and their CPU kernels. The caller destroys the result.
 TD_API TD_MUST_USE td_code td_registry_create(td_registry **out_registry, td_error *error);
 
 // Accepts NULL.
@@ -65,20 +65,23 @@ typedef struct td_kernel_def {
   void (*destroy)(void *kernel); // Optional.
 } td_kernel_def;
 
-// The op need not be known yet. Of two kernels that both fit a node, the later is taken.
+// The op need not be known yet. Of two kernels that both fit a node, the later is taken. The texts
+// and constraints are copied; `data` must outlive the registry. Fails with TD_INVALID_ARGUMENT if
+// `op` or `compute` is missing.
 TD_API TD_MUST_USE td_code td_registry_add_kernel(td_registry *registry, const td_kernel_def *def,
                                                   td_error *error);
 
 // Inputs and outputs are numbered with their lists flattened. The inputs have the dtypes that the
 // op declares. For an index that is out of range, these give an empty view, NULL or TD_NO_DTYPE.
+// All that they return is borrowed until `compute` returns.
 TD_API size_t td_kernel_input_count(const td_kernel_context *context);
 TD_API size_t td_kernel_output_count(const td_kernel_context *context);
 TD_API td_view td_kernel_input(const td_kernel_context *context, size_t index);
-TD_API td_tensor *td_kernel_input_tensor(const td_kernel_context *context,
-                                         size_t index); // Borrowed.
+TD_API td_tensor *td_kernel_input_tensor(const td_kernel_context *context, size_t index);
 TD_API td_dtype td_kernel_output_dtype(const td_kernel_context *context, size_t index);
 TD_API td_attrs td_kernel_attrs(const td_kernel_context *context);
 
+// It belongs to the context. The calls below put the cause of a failure there.
 TD_API td_error *td_kernel_error(td_kernel_context *context);
 
 // For scratch memory and for making tensors, under the executor's budget.
@@ -101,7 +104,8 @@ TD_API TD_MUST_USE td_code td_kernel_forward_or_allocate_output(td_kernel_contex
                                                                 size_t rank, const int64_t *dims,
                                                                 void **out_data);
 
-// Retains the tensor, which must have the output's dtype.
+// Retains the tensor, which must have the output's dtype, or else this is TD_INVALID_ARGUMENT.
+// Here and above, an output that the op lacks is TD_INTERNAL.
 TD_API TD_MUST_USE td_code td_kernel_set_output(td_kernel_context *context, size_t index,
                                                 td_tensor *tensor);
 

@@ -26,7 +26,7 @@ struct td_allocator {
 // pages that it holds, so fragmentation cannot take it past its limit. Any thread may use it.
 typedef struct td_pool td_pool;
 
-// Creates a pool that holds at most `limit` bytes. Fails with TD_RESOURCE_EXHAUSTED.
+// Creates a pool that holds at most `limit` bytes. The caller destroys it.
 TD_API TD_MUST_USE td_code td_pool_create(size_t limit, td_pool **out_pool, td_error *error);
 
 // Everything that came from the pool must have been given back. Accepts NULL.

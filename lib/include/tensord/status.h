@@ -1,4 +1,11 @@
-// How every tensord function reports failure.
+// How every tensord function reports failure, and what holds for all unless its comment says more:
+//
+// - Arguments are borrowed for the call. A pointer may be NULL only if its array is empty.
+// - A function that returns a td_code and allocates can fail with TD_RESOURCE_EXHAUSTED, and one
+//   that uses a file with the system's error, as the nearest code.
+// - In a struct that starts with `struct_size`, set that to its sizeof and leave zero what you do
+//   not need. A size of 0 is TD_INVALID_ARGUMENT, and a field that is set, but that the library is
+//   too old to know, TD_UNIMPLEMENTED.
 #ifndef TENSORD_STATUS_H
 #define TENSORD_STATUS_H
 
@@ -42,7 +49,8 @@ typedef struct td_error {
   char message[1024];
 } td_error;
 
-// Returns a static name such as "NOT_FOUND"; "UNKNOWN" for a number that is no code.
+// Returns a static name such as "NOT_FOUND"; "UNKNOWN" for a number that is no code. Any thread
+// may call it.
 TD_API const char *td_code_name(td_code code);
 
 #ifdef __cplusplus

@@ -34,6 +34,7 @@ typedef struct td_store_options {
 
 // Takes up the bundles that the folders hold, and those that td_store_save left. Fails with
 // TD_INVALID_ARGUMENT for a bad option, and with TD_FAILED_PRECONDITION if a folder is in use.
+// The caller destroys the result.
 TD_API TD_MUST_USE td_code td_store_create(const td_store_options *options, td_store **out_store,
                                            td_error *error);
 
@@ -70,7 +71,7 @@ TD_API TD_MUST_USE td_code td_store_put(td_store *store, const td_put *put, uint
 TD_API TD_MUST_USE td_code td_store_get(td_store *store, const char *name, td_bundle **out_bundle,
                                         td_error *error);
 
-// Fails with TD_NOT_FOUND.
+// Whoever holds a version of it keeps that. Fails with TD_NOT_FOUND.
 TD_API TD_MUST_USE td_code td_store_remove(td_store *store, const char *name, td_error *error);
 
 // Gives at most `capacity` bundles whose names start with `prefix` and sort after `after`, in byte
@@ -85,9 +86,11 @@ TD_API td_device *td_store_device(td_store *store, size_t index);
 TD_API TD_MUST_USE td_code td_store_find_device(td_store *store, const char *name,
                                                 td_device **out_device, td_error *error);
 
-// Returns the full name, such as "/job:worker/replica:0/task:0/device:CPU:0".
+// Returns the full name, such as "/job:worker/replica:0/task:0/device:CPU:0". It lasts as long as
+// the store.
 TD_API const char *td_device_name(const td_device *device);
 
+// The result belongs to the store.
 TD_API const td_device *td_bundle_device(const td_bundle *bundle);
 
 // Copies `size` bytes of tensor `index`, from `offset` on, from whatever device it is on. Fails
