@@ -11,7 +11,7 @@
 #include "base/units.h"
 #include "daemon/config.h"
 #include "daemon/tokens.h"
-#include "device/folder.h"
+#include "device/file_name.h"
 #include "device/name.h"
 #include "graph/signature.h"
 #include "kernels/pattern.h"
