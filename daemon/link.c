@@ -4,12 +4,13 @@
 #include <errno.h>
 #include <linux/sockios.h>
 #include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "daemon/tls.h"
 #include "net/tcp.h"
+#include "net/tls_cause.h"
 
 enum {
   TLS_READ_SIZE = 128 << 10, // Several records to a system call. It is freed when empty.

@@ -3,19 +3,12 @@
 #include <openssl/err.h>
 
 #include "base/text.h"
+#include "net/tls_cause.h"
 
 enum { MAX_CHAIN_SIZE = 32 << 10 };
 
 // For TLS 1.2, only what 1.3 and HTTP/2 would allow too.
 #define CIPHERS "ECDHE+AESGCM:ECDHE+CHACHA20"
-
-const char *td_tls_cause(void) {
-  unsigned long first = ERR_peek_error();
-  ERR_clear_error();
-  const char *cause =
-      ERR_SYSTEM_ERROR(first) ? strerror(ERR_GET_REASON(first)) : ERR_reason_error_string(first);
-  return cause ? cause : "the connection ended";
-}
 
 static td_code fail_file(const char *what, const char *path, td_error *error) {
   return td_fail(error, TD_INVALID_ARGUMENT, "cannot use %s as %s in PEM: %s", td_quote(path).text,

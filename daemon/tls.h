@@ -14,7 +14,4 @@ TD_MUST_USE td_code td_tls_load(const td_config *config, td_logger *logger, SSL_
 // under an older one.
 bool td_tls_trusts(SSL_CTX *context, const SSL *tls);
 
-// The first cause in this thread's queue of OpenSSL's errors, which it empties.
-const char *td_tls_cause(void);
-
 #endif

@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "client/lib/socket.h"
+#include "net/tls_cause.h"
 
 enum { RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH, READ_AHEAD = 128 << 10 };
 
@@ -52,22 +53,13 @@ static long control_socket(BIO *bio, int command, long number, void *pointer) {
   return command == BIO_CTRL_FLUSH;
 }
 
-// Empties OpenSSL's queue of errors, whose first is the cause of the others.
-static const char *take_reason(void) {
-  unsigned long first = ERR_peek_error();
-  ERR_clear_error();
-  const char *reason =
-      ERR_SYSTEM_ERROR(first) ? strerror(ERR_GET_REASON(first)) : ERR_reason_error_string(first);
-  return reason ? reason : "OpenSSL gives no reason";
-}
-
 static td_code fail_setup(td_error *error) {
-  return td_fail(error, TD_INTERNAL, "cannot set up TLS: %s", take_reason());
+  return td_fail(error, TD_INTERNAL, "cannot set up TLS: %s", td_tls_cause());
 }
 
 static td_code fail_file(const char *role, const char *path, td_error *error) {
   return td_fail(error, TD_INVALID_ARGUMENT, "cannot use %s as %s: %s", td_quote(path).text, role,
-                 take_reason());
+                 td_tls_cause());
 }
 
 static td_code load_files(SSL_CTX *context, const td_client_options *options, td_error *error) {
@@ -178,7 +170,7 @@ static td_code fail_protocol(const td_tls_client *tls, bool is_handshake, td_err
   long result = SSL_get_verify_result(tls->ssl);
   if (result != X509_V_OK) return fail_verifying(tls, result, error);
   int reason = ERR_GET_REASON(ERR_peek_error());
-  const char *text = take_reason();
+  const char *text = td_tls_cause();
   if (is_certificate_alert(reason))
     return td_fail(error, TD_UNAUTHENTICATED,
                    "the daemon wants a valid client certificate from a CA that it trusts: %s",
