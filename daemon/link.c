@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "net/tcp.h"
 #include "net/tls_cause.h"
 
