@@ -109,9 +109,12 @@ def test_a_context_outlives_its_connection(daemon, client):
 
 
 def test_a_context_expires_with_all_that_it_holds(daemon, client, create):
+    # The daemon fills it in: on a crowded machine, sending 16 MiB can outlast the context.
+    item = send(1, tensor(UINT8, [16 * MIB]))
     lasting, pinged, used = create(), create(keep_alive_secs=2), create(keep_alive_secs=2)
     forgotten = create(keep_alive_secs=2)
-    forgotten.enqueue(send(1, blob(bytes(16 * MIB))))
+    forgotten.enqueue(item)
+    assert client.used() >= 16 * MIB
     with Feed(forgotten.request()) as feed:
         stream = client.eager.StreamingEnqueue(feed)
         next(stream)
