@@ -112,6 +112,25 @@ static void assert_tensor(td_view view, const proto *tensor) {
     assert_numbers(&view, tensor);
 }
 
+static bool has_wide_tag(const ProtobufCMessage *any) {
+  bool is_wide = false;
+  for (unsigned i = 0; i < any->n_unknown_fields; i++)
+    is_wide |= any->unknown_fields[i].tag > UINT32_MAX >> 3;
+  return is_wide;
+}
+
+// TensorFlow drops the bits of a tag beyond 32, and so may know a field that protobuf-c does not.
+static bool is_comparable(const message *theirs) {
+  bool is_wide = has_wide_tag(&theirs->base);
+  for (size_t i = 0; i < theirs->n_tensors; i++) {
+    const Tensorflow__TensorShapeProto *shape = theirs->tensors[i]->tensor_shape;
+    is_wide |= has_wide_tag(&theirs->tensors[i]->base) || (shape && has_wide_tag(&shape->base));
+    for (size_t axis = 0; shape && axis < shape->n_dim; axis++)
+      is_wide |= has_wide_tag(&shape->dim[axis]->base);
+  }
+  return !is_wide;
+}
+
 static void assert_op(const td_op *op, const message *theirs) {
   assert_int_equal(op->id, theirs->op_id);
   assert_same_bytes(op->device, strlen(op->device), theirs->device_name.data,
@@ -158,7 +177,7 @@ void fuzz(td_span input) {
 
   // It refuses groups, and known fields of another wire type, which TensorFlow skips.
   message *theirs = tensorflow__eager__send_tensor_op__unpack(NULL, input.size, input.data);
-  if (theirs && is_decoded) assert_op(&op, theirs);
+  if (theirs && is_decoded && is_comparable(theirs)) assert_op(&op, theirs);
   if (theirs && code == TD_INTERNAL) assert_rewrite_is_well_formed(whole, theirs);
   tensorflow__eager__send_tensor_op__free_unpacked(theirs, NULL);
   td_decoder_destroy(whole);
