@@ -7,9 +7,30 @@
 
 #include "base/allocator.h"
 #include "base/bytes.h"
+#include "base/text.h"
 #include "format/safetensors.h"
 #include "tensor/dtype.h"
 #include "tensor/view.h"
+
+// Jansson would refuse it too, but as if for lack of memory.
+static td_code check_text(const char *what, const char *text, td_error *error) {
+  if (td_is_utf8(text, strlen(text))) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT, "the %s %s is not UTF-8", what, td_quote(text).text);
+}
+
+static td_code add_metadata(json_t *root, const td_contents *contents, td_error *error) {
+  json_t *metadata = json_object();
+  if (json_object_set_new(root, TD_SAFETENSORS_METADATA, metadata))
+    return td_fail_header_memory(error);
+  for (size_t i = 0; i < contents->metadata_count; i++) {
+    td_metadata entry = contents->metadata[i];
+    TD_TRY(check_text("metadata's key", entry.key, error));
+    TD_TRY(check_text("metadata's value", entry.value, error));
+    if (json_object_set_new(metadata, entry.key, json_string(entry.value)))
+      return td_fail_header_memory(error);
+  }
+  return TD_OK;
+}
 
 static td_code add_tensor(json_t *root, const td_view *view, size_t index, uint64_t offset,
                           td_error *error) {
@@ -20,6 +41,7 @@ static td_code add_tensor(json_t *root, const td_view *view, size_t index, uint6
   char number[sizeof "18446744073709551615"];
   snprintf(number, sizeof number, "%zu", index);
   const char *name = td_is_empty(view->name) ? number : view->name;
+  TD_TRY(check_text("name", name, error));
   if (json_object_get(root, name) || strcmp(name, TD_SAFETENSORS_METADATA) == 0)
     return td_fail(error, TD_INVALID_ARGUMENT, "the name %s is taken", td_quote(name).text);
 
@@ -30,14 +52,7 @@ static td_code add_tensor(json_t *root, const td_view *view, size_t index, uint6
 
 static td_code add_all(json_t *root, const td_contents *contents, const uint64_t *offsets,
                        td_error *error) {
-  if (contents->metadata_count > 0) {
-    json_t *metadata = json_object();
-    int failed = json_object_set_new(root, TD_SAFETENSORS_METADATA, metadata);
-    for (size_t i = 0; !failed && i < contents->metadata_count; i++)
-      failed = json_object_set_new(metadata, contents->metadata[i].key,
-                                   json_string(contents->metadata[i].value));
-    if (failed) return td_fail_header_memory(error);
-  }
+  if (contents->metadata_count > 0) TD_TRY(add_metadata(root, contents, error));
   for (size_t i = 0; i < contents->count; i++) {
     td_code code = add_tensor(root, &contents->tensors[i], i, offsets[i], error);
     if (code) return td_wrap(error, code, "%s", td_tensor_label(contents->tensors[i].name, i).text);

@@ -144,6 +144,17 @@ static void test_json_is_written_whole_or_not_at_all(void **state) {
   }
 }
 
+static void test_safetensors_has_only_utf8(void **state) {
+  (void)state;
+  for (int bad = 0; bad < 3; bad++) {
+    td_view view = {.name = bad == 0 ? "\xff" : "x", .dtype = TD_UINT8, .size = 1};
+    td_metadata entry = {bad == 1 ? "\xff" : "key", bad == 2 ? "\xff" : "value"};
+    assert_fails(
+        td_file_check(TD_FORMAT_SAFETENSORS, &(td_contents){&view, 1, &entry, 1}, &last_error),
+        TD_INVALID_ARGUMENT, "is not UTF-8");
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_files_read_as_numpy_and_safetensors_read_them),
@@ -151,6 +162,7 @@ int main(void) {
       cmocka_unit_test(test_a_damaged_file_is_read_or_refused),
       cmocka_unit_test(test_tensor_protos_read_as_tensorflow_reads_them),
       cmocka_unit_test(test_json_is_written_whole_or_not_at_all),
+      cmocka_unit_test(test_safetensors_has_only_utf8),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
