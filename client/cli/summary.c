@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "tensor/lengths.h"
 #include "tensor/scalar.h"
 
 enum { PIECE_SIZE = 64 << 10, LONGEST_SHOWN_STRING = 64 };
@@ -86,21 +87,21 @@ static td_code read_string(td_client *client, uint64_t size, json_t *first, td_e
   return read_elements(client, size - shown, NULL, error);
 }
 
+static td_code read_byte(void *client, uint8_t *out_byte, td_error *error) {
+  return td_client_fetch_read(client, out_byte, 1, error);
+}
+
 static td_code read_strings(td_client *client, const td_view *view, const struct summary *self,
                             td_error *error) {
-  uint64_t count;
-  uint64_t left;
-  TD_TRY(td_view_measure(view, &count, &left, error));
-  left = view->size;
+  td_lengths table;
+  TD_TRY(td_lengths_init(&table, view, error));
   uint64_t lengths[TD_MAX_FIRST_VALUES] = {0};
-  for (uint64_t i = 0, shift = 0; i < count; left--) {
-    uint8_t byte;
-    TD_TRY(td_client_fetch_read(client, &byte, 1, error));
-    if (i < self->first_count) lengths[i] |= (uint64_t)(byte & 0x7f) << shift % 64;
-    shift = byte < 0x80 ? 0 : shift + 7;
-    i += byte < 0x80;
+  for (uint64_t i = 0, length; i < table.count; i++) {
+    TD_TRY(td_lengths_next(&table, read_byte, client, &length, error));
+    if (i < self->first_count) lengths[i] = length;
   }
-  for (size_t i = 0; i < td_min(count, self->first_count); left -= lengths[i++])
+  uint64_t left = table.text_size;
+  for (size_t i = 0; i < td_min(table.count, self->first_count); left -= lengths[i++])
     TD_TRY(read_string(client, lengths[i], self->first, error));
   return read_elements(client, left, NULL, error);
 }

@@ -3,13 +3,12 @@
 #include "base/numbers.h"
 #include "format/buffered.h"
 #include "format/npy.h"
-#include "tensor/content.h"
+#include "tensor/lengths.h"
 
 // A string tensor, saved in a scratch file because the header needs its longest length first.
 struct strings {
   td_extent data;
-  uint64_t size;
-  uint64_t count;
+  td_lengths start; // Each pass walks a copy.
   uint64_t table_size;
   uint64_t width;
 };
@@ -22,25 +21,19 @@ static td_code write_header(td_printer *out, const td_view *view, uint64_t strin
   return td_printer_write(out, header, size, error);
 }
 
-// Adds the bytes that the length took to `table_size`.
-static td_code read_length(td_scanner *table, uint64_t *table_size, uint64_t *out_length,
-                           td_error *error) {
-  uint8_t bytes[TD_MAX_STRING_LENGTH_SIZE];
-  for (size_t size = 1; size <= sizeof bytes; size++) {
-    TD_TRY(td_scanner_read(table, &bytes[size - 1], 1, error));
-    ++*table_size;
-    if (td_varint_load(bytes, size, out_length)) return TD_OK;
-  }
-  return td_fail(error, TD_INVALID_ARGUMENT, "a string's length is malformed");
+static td_code read_byte(void *scanner, uint8_t *out_byte, td_error *error) {
+  return td_scanner_read(scanner, out_byte, 1, error);
 }
 
 static td_code measure_strings(struct strings *strings, td_error *error) {
-  td_scanner table = {.next = strings->data, .left = strings->size};
+  td_lengths lengths = strings->start;
+  td_scanner table = {.next = strings->data, .left = lengths.size};
   strings->width = 1; // numpy has no narrower.
-  for (uint64_t i = 0, length; i < strings->count; i++) {
-    TD_TRY(read_length(&table, &strings->table_size, &length, error));
+  for (uint64_t i = 0, length; i < lengths.count; i++) {
+    TD_TRY(td_lengths_next(&lengths, read_byte, &table, &length, error));
     strings->width = td_max(strings->width, length);
   }
+  strings->table_size = lengths.table_size;
   return TD_OK;
 }
 
@@ -55,11 +48,12 @@ static td_code write_zeros(td_printer *out, uint64_t count, td_error *error) {
 
 static td_code write_padded(const td_writer *writer, const struct strings *strings,
                             td_error *error) {
+  td_lengths lengths = strings->start;
   td_scanner table = {.next = strings->data, .left = strings->table_size};
   td_scanner texts = {.next = {strings->data.input, strings->data.offset + strings->table_size},
-                      .left = strings->size - strings->table_size};
-  for (uint64_t i = 0, length, table_size = 0; i < strings->count; i++) {
-    TD_TRY(read_length(&table, &table_size, &length, error));
+                      .left = lengths.size - strings->table_size};
+  for (uint64_t i = 0, length; i < lengths.count; i++) {
+    TD_TRY(td_lengths_next(&lengths, read_byte, &table, &length, error));
     for (uint64_t left = length, size; left > 0; left -= size) {
       size = td_min(left, TD_PIECE_SIZE);
       TD_TRY(td_scanner_read(&texts, writer->piece, size, error));
@@ -75,9 +69,8 @@ static td_code write_padded(const td_writer *writer, const struct strings *strin
 
 static td_code write_strings(const td_writer *writer, const td_view *view, td_input *scratch,
                              td_error *error) {
-  struct strings strings = {.size = view->size};
-  uint64_t least_size;
-  TD_TRY(td_view_measure(view, &strings.count, &least_size, error));
+  struct strings strings = {0};
+  TD_TRY(td_lengths_init(&strings.start, view, error));
   TD_TRY(td_scratch_extend(scratch, view->size, &strings.data, error));
   td_printer saved = {.fd = scratch->fd, .offset = strings.data.offset};
   TD_TRY(td_writer_copy(writer, &saved, view->size, error));

@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "format/stored.h"
+#include "tensor/lengths.h"
 #include "tensor/view.h"
 
 td_slice td_selection_slice(const td_selection *selection, size_t number) {
@@ -42,33 +43,48 @@ static td_code choose_tensors(td_selection *selection, td_call *call,
   return TD_OK;
 }
 
-// Finds the elements from `first` up to `end`, of `count`, by reading the table of lengths.
-static td_code slice_strings(td_selection *selection, td_call *call, uint64_t first, uint64_t end,
-                             uint64_t count) {
-  if (!call->may_block) return TD_WOULD_BLOCK;
-  td_slice *lengths = &selection->rows[0];
-  td_slice *text = &selection->rows[1];
-  uint64_t size = td_bundle_view(selection->bundle, lengths->index).size;
-  size_t capacity = td_min(size, TD_BLOCK_SIZE);
-  uint8_t *piece = td_call_allocate(call, capacity, 1);
-  if (!piece) return TD_RESOURCE_EXHAUSTED;
-  for (uint64_t offset = 0, element = 0, shift = 0; element < count; offset++) {
-    if (offset == size)
-      return td_fail(&call->error, TD_DATA_LOSS, "the table of lengths has no end");
-    if (offset % capacity == 0)
-      TD_TRY(td_bundle_read(selection->bundle, lengths->index, offset, piece,
-                            td_min(capacity, size - offset), &call->error));
-    uint8_t byte = piece[offset % capacity];
-    uint64_t part = (uint64_t)(byte & 0x7f) << shift % 64;
-    lengths->offset += element < first;
-    lengths->size += element >= first && element < end;
-    text->offset = td_add(text->offset, 1 + (element < first ? part : 0));
-    text->size = td_add(text->size, element >= first && element < end ? part : 0);
-    shift = byte < 0x80 ? 0 : shift + 7;
-    element += byte < 0x80;
+// A string tensor's table of lengths, which is read a block at a time.
+struct table {
+  const td_bundle *bundle;
+  size_t index;
+  td_lengths lengths;
+  uint8_t *block;
+  td_span unread;
+};
+
+static td_code walk_to(struct table *table, uint64_t element, td_error *error) {
+  td_lengths *lengths = &table->lengths;
+  while (lengths->passed < element) {
+    if (table->unread.size == 0) {
+      table->unread =
+          (td_span){table->block, td_min(lengths->size - lengths->table_size, TD_BLOCK_SIZE)};
+      TD_TRY(td_bundle_read(table->bundle, table->index, lengths->table_size, table->block,
+                            table->unread.size, error));
+    }
+    if (td_lengths_take(lengths, element, &table->unread, NULL))
+      return td_fail(error, TD_DATA_LOSS, "the table of lengths does not add up");
   }
-  if (td_add(text->offset, text->size) <= size) return TD_OK;
-  return td_fail(&call->error, TD_DATA_LOSS, "the table of lengths does not add up");
+  return TD_OK;
+}
+
+// Finds the lengths and the text of the elements from `first` up to `end`.
+static td_code slice_strings(td_selection *selection, td_call *call, const td_view *view,
+                             uint64_t first, uint64_t end) {
+  if (!call->may_block) return TD_WOULD_BLOCK;
+  size_t index = selection->rows[0].index;
+  struct table table = {selection->bundle, index,
+                        .block = td_call_allocate(call, td_min(view->size, TD_BLOCK_SIZE), 1)};
+  if (!table.block) return TD_RESOURCE_EXHAUSTED;
+  TD_TRY(td_lengths_init(&table.lengths, view, &call->error));
+  TD_TRY(walk_to(&table, first, &call->error));
+  td_lengths from = table.lengths;
+  TD_TRY(walk_to(&table, end, &call->error));
+  td_lengths to = table.lengths;
+  TD_TRY(walk_to(&table, table.lengths.count, &call->error));
+  selection->rows[0] = (td_slice){index, from.table_size, to.table_size - from.table_size};
+  selection->rows[1] =
+      (td_slice){index, table.lengths.table_size + from.text_size, to.text_size - from.text_size};
+  return TD_OK;
 }
 
 static td_code choose_rows(td_selection *selection, td_call *call, const Tensord__V1__Rows *rows) {
@@ -93,7 +109,7 @@ static td_code choose_rows(td_selection *selection, td_call *call, const Tensord
       (td_slice){index, rows->begin * row * item_size, (end - rows->begin) * row * item_size};
   selection->rows[1] = (td_slice){.index = index};
   if (view.dtype == TD_STRING)
-    TD_TRY(slice_strings(selection, call, rows->begin * row, end * row, count));
+    TD_TRY(slice_strings(selection, call, &view, rows->begin * row, end * row));
 
   int64_t *dims = td_arena_copy(&call->arena, view.dims, view.rank * sizeof *dims, &call->error);
   if (!dims) return TD_RESOURCE_EXHAUSTED;

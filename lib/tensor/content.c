@@ -6,12 +6,6 @@
 #include "base/numbers.h"
 #include "tensor/view.h"
 
-static td_code bad_lengths(td_error *error) {
-  return td_fail(error, TD_INVALID_ARGUMENT,
-                 "a string tensor's content must start with a table of lengths, a varint for each "
-                 "string, that adds up to the bytes after it; here it is missing or wrong");
-}
-
 static td_code check_bools(const uint8_t *bytes, size_t size, td_error *error) {
   uint8_t seen = 0;
   for (size_t i = 0; i < size; i++)
@@ -20,36 +14,21 @@ static td_code check_bools(const uint8_t *bytes, size_t size, td_error *error) {
   return td_fail(error, TD_INVALID_ARGUMENT, "a bool tensor holds a byte other than 0 or 1");
 }
 
-static td_code check_lengths(td_content_check *check, const uint8_t *bytes, size_t size,
-                             td_error *error) {
-  for (size_t i = 0; i < size && check->lengths_left > 0; i++) {
-    check->accounted += 1 + ((uint64_t)(bytes[i] & 0x7f) << check->shift);
-    check->shift = bytes[i] < 0x80 ? 0 : check->shift + 7;
-    check->lengths_left -= bytes[i] < 0x80;
-    if (check->shift == 7 * TD_MAX_STRING_LENGTH_SIZE || check->accounted > check->size)
-      return bad_lengths(error);
-  }
-  return TD_OK;
-}
-
 td_code td_content_check_begin(td_content_check *check, const td_view *view, td_error *error) {
-  *check = (td_content_check){.dtype = view->dtype, .size = view->size};
-  TD_TRY(td_view_check(view, error));
-  if (view->dtype != TD_STRING) return TD_OK;
-  uint64_t least_size;
-  return td_view_measure(view, &check->lengths_left, &least_size, error);
+  check->dtype = view->dtype;
+  return view->dtype == TD_STRING ? td_lengths_init(&check->lengths, view, error)
+                                  : td_view_check(view, error);
 }
 
 td_code td_content_check_feed(td_content_check *check, const void *data, size_t size,
                               td_error *error) {
   if (check->dtype == TD_BOOL) return check_bools(data, size, error);
-  return check_lengths(check, data, size, error);
+  if (check->dtype != TD_STRING) return TD_OK;
+  return td_lengths_take(&check->lengths, check->lengths.count, &(td_span){data, size}, error);
 }
 
 td_code td_content_check_end(const td_content_check *check, td_error *error) {
-  if (check->dtype == TD_STRING && (check->lengths_left > 0 || check->accounted != check->size))
-    return bad_lengths(error);
-  return TD_OK;
+  return check->dtype == TD_STRING ? td_lengths_end(&check->lengths, error) : TD_OK;
 }
 
 td_code td_content_check_all(const td_view *view, td_error *error) {

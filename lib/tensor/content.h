@@ -3,16 +3,11 @@
 #ifndef TD_TENSOR_CONTENT_H
 #define TD_TENSOR_CONTENT_H
 
-#include "tensord/view.h"
-
-enum { TD_MAX_STRING_LENGTH_SIZE = 5 }; // TensorFlow reads each length as a 32-bit varint.
+#include "tensor/lengths.h"
 
 typedef struct td_content_check {
   td_dtype dtype;
-  uint64_t size;
-  uint64_t lengths_left;
-  uint64_t accounted; // The bytes of the lengths so far, plus their sum.
-  unsigned shift;     // Within the length being read.
+  td_lengths lengths;
 } td_content_check;
 
 static inline bool td_content_needs_check(td_dtype dtype) {

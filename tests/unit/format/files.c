@@ -144,6 +144,27 @@ static void test_json_is_written_whole_or_not_at_all(void **state) {
   }
 }
 
+static td_code pull_span(void *span, void *data, size_t size, td_error *error) {
+  (void)error;
+  memcpy(data, td_span_take(span, size).data, size);
+  return TD_OK;
+}
+
+static void test_strings_whose_lengths_do_not_add_up_are_not_written(void **state) {
+  (void)state;
+  static const char *const tables[] = {"\1\2abc", "\1\1abc", "\2\2abc", "\x80\x80\x80\x80\x80"};
+  td_view view = {.dtype = TD_STRING, .rank = 1, .dims = (int64_t[]){2}, .size = 5};
+  td_contents contents = {.tensors = &view, .count = 1};
+  int fd;
+  assert_ok(td_scratch_open(&fd, &last_error));
+  for (size_t i = 0; i < TD_COUNT_OF(tables); i++) {
+    td_span data = td_span_of(tables[i]);
+    assert_fails(td_file_write(fd, TD_FORMAT_NPY, &contents, pull_span, &data, &last_error),
+                 i == 0 ? TD_OK : TD_INVALID_ARGUMENT, "table of lengths");
+  }
+  close(fd);
+}
+
 static void test_safetensors_has_only_utf8(void **state) {
   (void)state;
   for (int bad = 0; bad < 3; bad++) {
@@ -162,6 +183,7 @@ int main(void) {
       cmocka_unit_test(test_a_damaged_file_is_read_or_refused),
       cmocka_unit_test(test_tensor_protos_read_as_tensorflow_reads_them),
       cmocka_unit_test(test_json_is_written_whole_or_not_at_all),
+      cmocka_unit_test(test_strings_whose_lengths_do_not_add_up_are_not_written),
       cmocka_unit_test(test_safetensors_has_only_utf8),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
