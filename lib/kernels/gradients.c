@@ -12,8 +12,9 @@
 GRADIENT(relu_gradient, y > 0 ? x : x * 0)
 GRADIENT(tanh_gradient, (1 - x * x) * y)
 GRADIENT(sigmoid_gradient, (1 - x) * x * y)
-GRADIENT(sqrt_gradient, y / 2 / x)
-GRADIENT(rsqrt_gradient, (x * x) * (y * x) / -2)
+// As in TensorFlow, a gradient of zero stays so where the slope is infinite: at a root of zero.
+GRADIENT(sqrt_gradient, y == 0 ? 0 : y / 2 / x)
+GRADIENT(rsqrt_gradient, y == 0 ? 0 : (x * x) * (y * x) / -2)
 
 static td_code compute_elementwise(void *op, td_kernel_context *context) {
   td_view first = td_kernel_input(context, 0);

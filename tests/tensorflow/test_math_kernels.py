@@ -306,6 +306,8 @@ def test_elementwise_gradients(runtime, rng, op, dtype):
         x, y = (np.asarray(rng.uniform(-0.9, 0.9, shape), dtype) for _ in range(2))
         runtime.agree(op, [x, y], rtol=16 * np.finfo(dtype).eps)
     runtime.refuse(op, [x, y[0]], match="one shape")
+    special = np.array([0, -0.0, 2, -2, INF, -INF, NAN], dtype)
+    runtime.agree(op, list(np.meshgrid(special, special)), **ulps(dtype, 16))
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
