@@ -172,6 +172,7 @@ td_code td_checkpoint_describe(td_checkpoint *checkpoint, const td_row *row, td_
 static td_code load_kept(const td_kept *kept, td_dtype dtype, const td_region *wanted,
                          td_tensor **out_tensor, td_error *error) {
   td_region whole = {kept->pieces.regions->rank, kept->pieces.regions->dims, NULL};
+  TD_TRY(td_dtype_check(dtype, error));
   if (kept->pieces.dtype != dtype)
     return td_fail(error, TD_INVALID_ARGUMENT, "it is %s, not %s",
                    td_dtype_name(kept->pieces.dtype), td_dtype_name(dtype));

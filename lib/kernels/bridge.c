@@ -9,6 +9,7 @@
 #include "format/table.h"
 #include "graph/environment.h"
 #include "kernels/keeping.h"
+#include "tensor/dtype.h"
 #include "tensor/names.h"
 
 #define VERSION_KEY "tensord.version"
@@ -216,6 +217,7 @@ static td_code read_item(struct reading *self, const td_saved *item, td_dtype dt
   if (code)
     return strcmp(key, VERSION_KEY) == 0 ? make_version(self, item, dtype, out_tensor) : code;
   td_view view = td_bundle_view(self->bundle, self->index);
+  TD_TRY(td_dtype_check(dtype, keeping->error));
   if (view.dtype != dtype)
     return td_kernel_refuse(keeping->context, "it is %s, not %s", td_dtype_name(view.dtype),
                             td_dtype_name(dtype));

@@ -197,6 +197,20 @@ def test_failures_have_tensorflows_codes(client, prefix):
     assert code(LOCAL, prefix) == code(REMOTE, prefix) == DATA_LOSS
 
 
+def test_a_wanted_dtype_that_tensord_lacks_is_named(client, prefix):
+    source = """
+        with tf.experimental.async_scope(), tf.device(remote):
+            (restored,) = tf.raw_ops.RestoreV2(
+                prefix=place, tensor_names=["t"], shape_and_slices=[""], dtypes=[tf.variant]
+            )
+        result = list(restored.shape)
+    """
+    for place in str(prefix), "tensord://numbers":
+        client.save(REMOTE, place, [("t", "", np.arange(6.0))])
+        with pytest.raises(Refused, match="DT_VARIANT"):
+            client.evaluate(dedent(source), remote=REMOTE, place=place)
+
+
 MANAGER = """
 with tf.device(scope):
     with tf.device(remote):
