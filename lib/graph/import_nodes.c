@@ -32,9 +32,10 @@ static td_code find_op(struct op_search *search, const td_node_def *node,
   if (!*node->op)
     return td_fail(self->error, TD_INVALID_ARGUMENT, "node %s has no op",
                    td_quote(node->name).text);
-  const td_library_entry *function = td_library_find(self->graph->library, node->op);
-  *out_op =
-      function ? &function->def.signature : td_registry_find_op(self->graph->registry, node->op);
+  *out_op = td_registry_find_op(self->graph->registry, node->op);
+  const td_library_entry *function =
+      *out_op ? NULL : td_library_find(self->graph->library, node->op);
+  if (function) *out_op = &function->def.signature;
   if (!*out_op) *out_op = td_name_set_value(&search->functions, td_plain_id(node->op));
   if (*out_op ||
       td_name_set_add(&search->missing, td_plain_id(node->op), &self->arena, self->error))

@@ -272,6 +272,22 @@ static void test_a_target_is_kept_and_must_run(void **state) {
   td_graph_destroy(graph);
 }
 
+// As it does when the node runs.
+static void test_an_op_wins_over_a_function_of_its_name(void **state) {
+  (void)state;
+  td_graph *graph = new_graph(NULL);
+  td_signature signature = {sizeof signature, "Neg", .inputs = "a: float"};
+  td_function_spec spec = {sizeof spec, .signature = &signature};
+  td_serialized def;
+  assert_ok(td_build_function(registry, NULL, &spec, &def, &last_error));
+  assert_ok(td_library_add(td_graph_library(graph), def.data, def.size, &last_error));
+  td_serialized_fini(&def);
+  add(graph, "x", "Placeholder", (td_names){0});
+  add(graph, "y", "Neg", (td_names)TD_NAMES("x"));
+  assert_int_equal(td_graph_find_node(graph, "y")->output_count, 1);
+  td_graph_destroy(graph);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(test_each_allocation_may_fail),
@@ -280,6 +296,7 @@ int main(void) {
       cmocka_unit_test(test_a_deep_graph_needs_no_stack),
       cmocka_unit_test(test_bad_requests_are_named),
       cmocka_unit_test(test_a_target_is_kept_and_must_run),
+      cmocka_unit_test(test_an_op_wins_over_a_function_of_its_name),
   };
   return cmocka_run_group_tests(tests, setup, teardown);
 }
