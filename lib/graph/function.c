@@ -25,7 +25,7 @@ struct td_wrapped_op {
 
 struct td_cached_plan {
   td_plan plan;
-  struct td_cached_plan *next;
+  struct td_cached_plan *next; // Of the same name.
 };
 
 td_code td_executor_create(const td_executor_options *options, td_executor **out_executor,
@@ -107,24 +107,27 @@ static void free_plan(td_function *function, struct td_cached_plan *cached) {
 
 static td_code find_or_make(td_function *function, const td_function_def *def, td_attrs attrs,
                             const td_plan **out_plan, td_error *error) {
-  size_t count = 0;
-  for (const struct td_cached_plan *at = function->plans; at; at = at->next, count++) {
+  td_name_entry *namesakes =
+      td_name_set_add(&function->plans, td_plain_id(def->signature.name), &function->arena, error);
+  if (!namesakes) return TD_RESOURCE_EXHAUSTED;
+  for (const struct td_cached_plan *at = namesakes->value; at; at = at->next) {
     *out_plan = &at->plan;
     if (at->plan.def == def && td_attrs_equal(at->plan.attrs, attrs)) return TD_OK;
   }
-  if (count == MAX_PLANS)
+  if (function->plan_count == MAX_PLANS)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "a function may call at most %d others",
-                   MAX_PLANS);
+                   MAX_PLANS - 1);
   struct td_cached_plan *cached = td_allocate(function->arena.allocator, sizeof *cached, error);
   if (!cached) return TD_RESOURCE_EXHAUSTED;
   *cached = (struct td_cached_plan){.plan.arena.allocator = function->arena.allocator,
-                                    .next = function->plans};
+                                    .next = namesakes->value};
   td_code code = td_plan_init(&cached->plan, &function->scope, def, attrs, error);
   if (code) {
     free_plan(function, cached);
     return code;
   }
-  function->plans = cached;
+  namesakes->value = cached;
+  function->plan_count++;
   *out_plan = &cached->plan;
   return TD_OK;
 }
@@ -187,9 +190,11 @@ td_function *td_function_retain(td_function *function) {
 
 void td_function_release(td_function *function) {
   if (!function || --function->references > 0) return;
-  for (struct td_cached_plan *at = function->plans, *next; at; at = next) {
-    next = at->next;
-    free_plan(function, at);
+  for (td_name_entry *name = NULL; (name = td_name_set_next(&function->plans, name));) {
+    for (struct td_cached_plan *at = name->value, *next; at; at = next) {
+      next = at->next;
+      free_plan(function, at);
+    }
   }
   td_library_release(function->scope.library);
   td_arena_fini(&function->arena);

@@ -8,6 +8,7 @@
 #include "graph/context.h"
 #include "graph/environment.h"
 #include "graph/flow.h"
+#include "graph/name_set.h"
 
 struct td_executor {
   td_executor_options options;
@@ -23,7 +24,8 @@ struct td_function {
   const td_plan *root;
   pthread_mutex_t lock;
   struct td_wrapped_op *wrapped_ops;
-  struct td_cached_plan *plans; // The root's, and those of the callees so far.
+  td_name_set plans; // The root's, and those of the callees so far: a list for each name.
+  size_t plan_count;
 };
 
 // Makes the plan when it is first needed. It lasts as long as the function.

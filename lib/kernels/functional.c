@@ -1,6 +1,7 @@
 // The ops that call functions: PartitionedCall, If and While.
 #include "base/numbers.h"
 #include "kernels/builtins.h"
+#include "tensor/content.h"
 #include "tensor/view.h"
 
 static td_code call(void *kernel, td_kernel_context *context) {
@@ -20,7 +21,8 @@ static td_code decide(td_kernel_context *context, td_view condition, bool *out_i
   } else if (condition.dtype == TD_FLOAT64) {
     *out_is_true = *(const double *)condition.data != 0;
   } else if (condition.dtype == TD_STRING) {
-    *out_is_true = bytes[0] != 0;
+    td_string_cursor cursor = td_string_cursor_at(bytes, 1);
+    *out_is_true = td_string_cursor_next(&cursor).size > 0;
   } else if (TD_DTYPE_BIT(condition.dtype) &
              (TD_DTYPE_BIT(TD_BOOL) | TD_DTYPE_BIT(TD_UINT8) | TD_DTYPE_BIT(TD_INT8) |
               TD_DTYPE_BIT(TD_INT16) | TD_DTYPE_BIT(TD_INT32) | TD_DTYPE_BIT(TD_INT64))) {

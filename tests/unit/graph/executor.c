@@ -302,6 +302,46 @@ static void test_bad_signatures_say_where(void **state) {
   }
 }
 
+static void test_the_callees_of_a_function_have_a_limit(void **state) {
+  enum { MOST = 16383 };
+  struct fixture *self = *state;
+  start_executor(self, NULL, 1);
+  static char names[MOST + 1][8];
+  static const char *texts[MOST + 1];
+  static td_function_node nodes[MOST + 2];
+  td_names argument = TD_NAMES("x");
+  for (size_t i = 0; i <= MOST; i++) {
+    snprintf(names[i], sizeof names[i], "f%zu", i);
+    texts[i] = names[i];
+    define(self, names[i], "y: int32", "x", NULL, 0);
+    nodes[1 + i] = (td_function_node){{&texts[i], 1}, names[i], .arg = argument};
+  }
+  nodes[0] = (td_function_node)NODE("last", "Neg", "x");
+  nodes[0].dep = (td_names){texts, MOST};
+  define(self, "most", "y: int32", "last:y:0", nodes, 1 + MOST);
+  assert_ok(run(self, "most", 1, 3, -3));
+  nodes[0].dep.count++;
+  define(self, "more", "y: int32", "last:y:0", nodes, 2 + MOST);
+  assert_fails(run(self, "more", 1, 3, -3), TD_RESOURCE_EXHAUSTED, "at most 16383 others");
+}
+
+// Its length may take more bytes than it needs.
+static void test_an_empty_string_is_false(void **state) {
+  struct fixture *self = *state;
+  define(self, "same", "y: int32", "x", NULL, 0);
+  define(self, "negated", "y: int32", "a:y:0", NODES(NODE("a", "Neg", "x")));
+  td_view empty = {.dtype = TD_STRING, .data = "\x80\x00", .size = 2};
+  define(
+      self, "choice", "y: int32", "if:output:0",
+      NODES({TD_NAMES("c"), "Const",
+             .attr = TD_ATTRS(TD_TYPE_ATTR("dtype", TD_STRING), TD_TENSOR_ATTR("value", &empty))},
+            {TD_NAMES("if"), "StatelessIf", TD_NAMES("c:output:0", "x"),
+             .attr = TD_ATTRS(TD_TYPE_ATTR("Tcond", TD_STRING), INTS("Tin"), INTS("Tout"),
+                              TD_FUNC_ATTR("then_branch", "same"),
+                              TD_FUNC_ATTR("else_branch", "negated"))}));
+  assert_ok(run(self, "choice", 1, 3, -3));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)
 
 int main(void) {
@@ -314,6 +354,8 @@ int main(void) {
       TEST(test_an_endless_run_starves_no_other_and_can_be_cancelled),
       TEST(test_each_allocation_may_fail),
       TEST(test_bad_signatures_say_where),
+      TEST(test_the_callees_of_a_function_have_a_limit),
+      TEST(test_an_empty_string_is_false),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
