@@ -20,6 +20,13 @@ static inline bool td_span_equals(td_span a, td_span b) {
   return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+// As strcmp orders text.
+static inline int td_span_compare(td_span a, td_span b) {
+  size_t common = a.size < b.size ? a.size : b.size;
+  int order = common ? memcmp(a.data, b.data, common) : 0;
+  return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
 static inline bool td_span_is(td_span span, const char *text) {
   return td_span_equals(span, td_span_of(text));
 }

@@ -145,7 +145,7 @@ static void emit_header(td_encoding *out, const void *file_count) {
 }
 
 static int compare_entries(const void *a, const void *b) {
-  return td_compare_keys(((const td_entry *)a)->key, ((const td_entry *)b)->key);
+  return td_span_compare(((const td_entry *)a)->key, ((const td_entry *)b)->key);
 }
 
 td_code td_index_encode(td_entry *entries, size_t count, uint64_t file_count, td_arena *arena,

@@ -20,14 +20,8 @@ enum {
   RESTART_INTERVAL = 16,
 };
 
-int td_compare_keys(td_span a, td_span b) {
-  size_t common = td_min(a.size, b.size);
-  int order = common ? memcmp(a.data, b.data, common) : 0;
-  return order ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 static int compare_with_row(const void *key, const void *row) {
-  return td_compare_keys(*(const td_span *)key, ((const td_row *)row)->key);
+  return td_span_compare(*(const td_span *)key, ((const td_row *)row)->key);
 }
 
 const td_row *td_table_find(const td_row *rows, size_t count, td_span key) {
@@ -103,7 +97,7 @@ static td_code add_rows(struct decoding *self, td_span block, td_bytes *rows) {
   for (td_row row = {.key = td_span_of("")}; block.size > 0;) {
     TD_TRY(take_row(self, &block, &row));
     size_t count = rows->size / sizeof row;
-    if (count > 0 && td_compare_keys(((td_row *)rows->data)[count - 1].key, row.key) >= 0)
+    if (count > 0 && td_span_compare(((td_row *)rows->data)[count - 1].key, row.key) >= 0)
       return fail_malformed(self);
     if (count == TD_MAX_TABLE_ROWS)
       return td_fail(self->error, TD_RESOURCE_EXHAUSTED, "it has more than %d entries",

@@ -15,8 +15,6 @@ typedef struct td_row {
   td_span value;
 } td_row;
 
-int td_compare_keys(td_span a, td_span b);
-
 // Adds the rows of a whole file to `rows`, an array that must be empty. Their keys are in the
 // arena, and their values in the file. Fails with TD_DATA_LOSS if any byte of that is wrong.
 TD_MUST_USE td_code td_table_decode(td_span file, td_arena *arena, td_bytes *rows, td_error *error);

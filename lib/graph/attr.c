@@ -99,7 +99,7 @@ static td_code rebuild_all(struct walk *walk, td_attrs *attrs, unsigned depth);
 static td_code keep(struct walk *walk, void *pointer, size_t size) {
   const void *old;
   memcpy(&old, pointer, sizeof old);
-  const void *copy = td_arena_copy(walk->arena, size ? old : "", size, walk->error);
+  const void *copy = td_arena_copy(walk->arena, old, size, walk->error);
   memcpy(pointer, &copy, sizeof copy);
   return copy ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }

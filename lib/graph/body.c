@@ -44,9 +44,7 @@ struct source {
 };
 
 static int compare_names(const void *one, const void *other) {
-  td_span a = ((const struct name *)one)->text;
-  td_span b = ((const struct name *)other)->text;
-  return a.size != b.size ? (a.size > b.size) - (a.size < b.size) : memcmp(a.data, b.data, a.size);
+  return td_span_compare(((const struct name *)one)->text, ((const struct name *)other)->text);
 }
 
 // Each of the items starts with its name.

@@ -6,6 +6,7 @@
 #include "graph/def_fields.h"
 #include "graph/def_write.h"
 #include "graph/name_set.h"
+#include "graph/op.h"
 #include "graph/registry.h"
 #include "graph/signature.h"
 
@@ -137,28 +138,16 @@ static td_code learn_rets(struct draft *self) {
   return TD_OK;
 }
 
-static td_code count_tensors(const td_arg_def *arg, td_attrs attrs, uint64_t *out_count,
-                             td_error *error) {
-  const char *name = arg->number_attr ? arg->number_attr : arg->type_list_attr;
-  const td_attr *attr = name ? td_attrs_find(attrs, name) : NULL;
-  *out_count = 1;
-  if (attr && arg->number_attr && attr->kind == TD_ATTR_INT && !attr->is_list)
-    *out_count = (uint64_t)attr->values->integer;
-  else if (attr && !arg->number_attr && attr->is_list)
-    *out_count = attr->count;
-  else if (name)
-    return td_fail(error, TD_INVALID_ARGUMENT, "attr %s must say how long its output %s is",
-                   td_quote(name).text, td_quote(arg->name).text);
-  return TD_OK;
-}
-
 static td_code learn_outputs(struct draft *self, const td_node_def *node, td_names ret) {
   const td_op_def *op = td_registry_find_op(self->registry, node->op);
   if (!op) return td_fail(self->error, TD_NOT_FOUND, "there is no op %s", td_quote(node->op).text);
   for (size_t i = 0, next = 0; i < op->outputs.count; i++) {
     const td_arg_def *arg = &op->outputs.items[i];
     uint64_t count;
-    TD_TRY(count_tensors(arg, node->attrs, &count, self->error));
+    if (!td_arg_measure(arg, node->attrs, &count))
+      return td_fail(self->error, TD_INVALID_ARGUMENT, "attr %s must say how long its output %s is",
+                     td_quote(arg->number_attr ? arg->number_attr : arg->type_list_attr).text,
+                     td_quote(arg->name).text);
     if (count > ret.count - next)
       return td_fail(self->error, TD_INVALID_ARGUMENT, "its ret has too few names for output %s",
                      td_quote(arg->name).text);

@@ -46,7 +46,6 @@ enum { TD_ATTR_VALUE_LIST = 1 };
 enum { TD_NAMED_ATTRS_NAME = 1, TD_NAMED_ATTRS_ATTR = 2 };
 
 typedef struct td_attr_fields {
-  const char *type; // As an AttrDef spells it.
   td_wire_type wire;
   uint32_t single; // In an AttrValue.
   uint32_t listed; // In its ListValue; 0 if there is none.
@@ -55,15 +54,11 @@ typedef struct td_attr_fields {
 // `kind` is from TD_ATTR_STRING to TD_ATTR_PLACEHOLDER.
 static inline const td_attr_fields *td_attr_fields_of(td_attr_kind kind) {
   static const td_attr_fields fields[] = {
-      [TD_ATTR_STRING] = {"string", TD_WIRE_BYTES, 2, 2},
-      [TD_ATTR_INT] = {"int", TD_WIRE_VARINT, 3, 3},
-      [TD_ATTR_FLOAT] = {"float", TD_WIRE_FIXED32, 4, 4},
-      [TD_ATTR_BOOL] = {"bool", TD_WIRE_VARINT, 5, 5},
-      [TD_ATTR_TYPE] = {"type", TD_WIRE_VARINT, 6, 6},
-      [TD_ATTR_SHAPE] = {"shape", TD_WIRE_BYTES, 7, 7},
-      [TD_ATTR_TENSOR] = {"tensor", TD_WIRE_BYTES, 8, 8},
-      [TD_ATTR_FUNC] = {"func", TD_WIRE_BYTES, 10, 9},
-      [TD_ATTR_PLACEHOLDER] = {"placeholder", TD_WIRE_BYTES, 9, 0},
+      [TD_ATTR_STRING] = {TD_WIRE_BYTES, 2, 2},      [TD_ATTR_INT] = {TD_WIRE_VARINT, 3, 3},
+      [TD_ATTR_FLOAT] = {TD_WIRE_FIXED32, 4, 4},     [TD_ATTR_BOOL] = {TD_WIRE_VARINT, 5, 5},
+      [TD_ATTR_TYPE] = {TD_WIRE_VARINT, 6, 6},       [TD_ATTR_SHAPE] = {TD_WIRE_BYTES, 7, 7},
+      [TD_ATTR_TENSOR] = {TD_WIRE_BYTES, 8, 8},      [TD_ATTR_FUNC] = {TD_WIRE_BYTES, 10, 9},
+      [TD_ATTR_PLACEHOLDER] = {TD_WIRE_BYTES, 9, 0},
   };
   return &fields[kind];
 }

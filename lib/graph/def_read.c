@@ -1,10 +1,9 @@
 #include "graph/def_read.h"
 
-#include <stdio.h>
-
 #include "base/numbers.h"
 #include "base/text.h"
 #include "codec/schema.h"
+#include "graph/attr.h"
 #include "graph/def_fields.h"
 
 static td_attrs read_attrs(td_picker *picker, td_span message, uint32_t number, unsigned depth);
@@ -88,7 +87,8 @@ static bool next_item(td_picker *picker, list_cursor *cursor, td_field *out_item
     if (is_packed && out_item->bytes.size == 0) continue;
     if (cursor->kind != TD_ATTR_NONE && cursor->kind != kind) {
       td_pick_fail(picker, "a list holds values of both type %s and type %s",
-                   td_attr_fields_of(cursor->kind)->type, td_attr_fields_of(kind)->type);
+                   td_attr_type_name(cursor->kind, false).text,
+                   td_attr_type_name(kind, false).text);
       return false;
     }
     cursor->kind = kind;
@@ -196,10 +196,8 @@ static const td_attr *read_optional_attr(td_picker *picker, const char *name, td
 
 static void read_attr_type(td_picker *picker, td_span type, td_attr_def *def) {
   for (def->kind = TD_ATTR_STRING; def->kind <= TD_ATTR_FUNC; def->kind++) {
-    char list[sizeof "list(string)"];
-    snprintf(list, sizeof list, "list(%s)", td_attr_fields_of(def->kind)->type);
-    def->is_list = td_span_is(type, list);
-    if (def->is_list || td_span_is(type, td_attr_fields_of(def->kind)->type)) return;
+    def->is_list = td_span_is(type, td_attr_type_name(def->kind, true).text);
+    if (def->is_list || td_span_is(type, td_attr_type_name(def->kind, false).text)) return;
   }
   td_pick_fail(picker, "attribute %s has the unknown type %s", td_quote(def->name).text,
                td_quote_span(type).text);

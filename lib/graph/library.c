@@ -8,9 +8,8 @@
 #include "base/bytes.h"
 #include "base/text.h"
 #include "codec/protobuf.h"
+#include "graph/def_fields.h"
 #include "graph/def_read.h"
-
-enum { LIBRARY_FUNCTION = 1 }; // The field of a FunctionDefLibrary.
 
 // It lies in its own arena.
 struct td_shelved {
@@ -76,8 +75,7 @@ static td_code read_into(td_arena *arena, td_span message, struct td_shelved **o
                          td_error *error) {
   struct td_shelved *function = *out_function =
       td_arena_allocate(arena, 1, sizeof *function, error);
-  message.data =
-      td_arena_copy(arena, message.size ? message.data : (const uint8_t *)"", message.size, error);
+  message.data = td_arena_copy(arena, message.data, message.size, error);
   if (!function || !message.data) return TD_RESOURCE_EXHAUSTED;
   function->entry.message = message;
   TD_TRY(td_function_def_read(message, arena, &function->entry.def, error));
@@ -141,7 +139,7 @@ static td_code read_functions(td_bytes *batch, td_span message, td_error *error)
   while (message.size > 0) {
     td_field field;
     if (td_field_next(&message, 0, &field, error)) return TD_INVALID_ARGUMENT;
-    if (td_field_is(&field, LIBRARY_FUNCTION, TD_WIRE_BYTES))
+    if (td_field_is(&field, TD_LIBRARY_FUNCTION, TD_WIRE_BYTES))
       TD_TRY(read_function(batch, field.bytes, error));
   }
   return TD_OK;

@@ -57,10 +57,7 @@ bool td_is_node_name(td_span name) {
 }
 
 static int compare(const td_name_entry *a, const td_name_entry *b) {
-  td_span left = a->id.name;
-  td_span right = b->id.name;
-  int order = memcmp(left.data, right.data, td_min(left.size, right.size));
-  if (order == 0) order = (left.size > right.size) - (left.size < right.size);
+  int order = td_span_compare(a->id.name, b->id.name);
   return order ? order : (a->id.index > b->id.index) - (a->id.index < b->id.index);
 }
 

@@ -117,8 +117,7 @@ static td_code learn_from(struct inference *self, const td_arg_def *arg, const t
   return TD_OK;
 }
 
-// Returns false for a list whose length `attrs` does not tell.
-static bool measure(const td_arg_def *arg, td_attrs attrs, uint64_t *out_length) {
+bool td_arg_measure(const td_arg_def *arg, td_attrs attrs, uint64_t *out_length) {
   const char *name = arg->number_attr ? arg->number_attr : arg->type_list_attr;
   const td_attr *attr = name ? td_attrs_find(attrs, name) : NULL;
   *out_length = 1;
@@ -139,7 +138,7 @@ static td_code find_open_length(const td_op_def *op, td_attrs given, size_t inpu
   size_t open = 0;
   for (size_t i = 0; i < op->inputs.count; i++) {
     uint64_t length;
-    if (measure(&op->inputs.items[i], given, &length))
+    if (td_arg_measure(&op->inputs.items[i], given, &length))
       fixed = td_add(fixed, length);
     else
       open++;
@@ -162,7 +161,7 @@ td_code td_op_infer_attrs(const td_op_def *op, td_attrs given, const td_dtype *i
   struct inference self = {{items, given.count}, arena, error};
   for (size_t i = 0, next = 0; i < op->inputs.count && self.known.count <= TD_MAX_ATTRS; i++) {
     uint64_t length;
-    if (!measure(&op->inputs.items[i], given, &length)) length = open_length;
+    if (!td_arg_measure(&op->inputs.items[i], given, &length)) length = open_length;
     TD_TRY(learn_from(&self, &op->inputs.items[i], length ? input_types + next : NULL, length));
     next += length;
   }
@@ -194,7 +193,7 @@ td_code td_op_ports(td_arg_defs args, td_attrs attrs, td_arena *arena, td_ports 
   starts[0] = 0;
   for (size_t i = 0; i < args.count; i++) {
     uint64_t length;
-    if (!measure(&args.items[i], attrs, &length) || length > TD_MAX_NODE_TENSORS - starts[i])
+    if (!td_arg_measure(&args.items[i], attrs, &length) || length > TD_MAX_NODE_TENSORS - starts[i])
       return td_fail(error, TD_INVALID_ARGUMENT,
                      "%s must have a length, and all together at most %d tensors",
                      td_quote(args.items[i].name).text, TD_MAX_NODE_TENSORS);

@@ -16,6 +16,10 @@ const td_attr_def *td_op_find_attr(const td_op_def *op, const char *name);
 TD_MUST_USE td_code td_op_resolve_attrs(const td_op_def *op, td_attrs given, td_arena *arena,
                                         td_attrs *out_attrs, td_error *error);
 
+// Gives the number of tensors in an input or output. Returns false for a list whose length `attrs`
+// does not tell.
+bool td_arg_measure(const td_arg_def *arg, td_attrs attrs, uint64_t *out_length);
+
 // Adds to `given` the attributes that the dtypes of the inputs decide.
 TD_MUST_USE td_code td_op_infer_attrs(const td_op_def *op, td_attrs given,
                                       const td_dtype *input_types, size_t input_count,

@@ -62,7 +62,7 @@ static td_code insert(td_bytes *array, struct entry *entry, td_error *error) {
 }
 
 void *td_registry_keep(td_registry *registry, const void *data, size_t size, td_error *error) {
-  return td_arena_copy(&registry->arena, size ? data : "", size, error);
+  return td_arena_copy(&registry->arena, data, size, error);
 }
 
 static td_code keep_text(td_registry *registry, const char **text, const char *usual,

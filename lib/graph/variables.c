@@ -18,14 +18,9 @@ struct td_variables {
   bool is_cleared;
 };
 
-static int compare_spans(td_span a, td_span b) {
-  if (a.size != b.size) return a.size < b.size ? -1 : 1;
-  return a.size ? memcmp(a.data, b.data, a.size) : 0;
-}
-
 static int compare(const td_variable *a, const td_variable *b) {
-  int order = compare_spans(a->id.name, b->id.name);
-  return order ? order : compare_spans(a->id.container, b->id.container);
+  int order = td_span_compare(a->id.name, b->id.name);
+  return order ? order : td_span_compare(a->id.container, b->id.container);
 }
 
 // NOLINTNEXTLINE: the library's own code.

@@ -6,7 +6,6 @@
 
 #include "base/units.h"
 #include "format/assemble.h"
-#include "format/table.h"
 #include "graph/environment.h"
 #include "kernels/keeping.h"
 #include "tensor/dtype.h"
@@ -110,7 +109,7 @@ static td_code join_slices(struct publishing *self, const td_saved **slices, siz
 static int compare_slices(const void *a, const void *b) {
   const td_saved *first = *(const td_saved *const *)a;
   const td_saved *second = *(const td_saved *const *)b;
-  int order = td_compare_keys(first->name, second->name);
+  int order = td_span_compare(first->name, second->name);
   return order ? order : (first > second) - (first < second);
 }
 
