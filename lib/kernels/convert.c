@@ -1,22 +1,10 @@
 #include "kernels/convert.h"
 
 #include <math.h>
-#include <string.h>
 
+#include "kernels/elementary.h"
 #include "kernels/loops.h"
 #include "tensor/dtype.h"
-
-static uint32_t bits_of(float value) {
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  return bits;
-}
-
-static float float_of(uint32_t bits) {
-  float value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
 
 // To the nearest, and in a tie to the even one.
 static uint32_t round_off(uint32_t bits, unsigned dropped) {
@@ -24,7 +12,7 @@ static uint32_t round_off(uint32_t bits, unsigned dropped) {
 }
 
 static inline uint16_t to_bfloat16(float value) {
-  uint32_t bits = bits_of(value);
+  uint32_t bits = td_bits_of(value);
   return (uint16_t)(isnan(value) ? bits >> 16 | 0x40 : round_off(bits, 16));
 }
 
@@ -35,18 +23,18 @@ static inline float from_half(uint16_t half) {
   uint32_t magnitude = half & (HALF_SIGN - 1U);
   uint32_t bits = (magnitude << HALF_DROPPED) + HALF_REBIAS;
   if (magnitude >= HALF_INFINITY) bits += HALF_REBIAS;
-  if (magnitude < HALF_LEAST_NORMAL) bits = bits_of((float)magnitude * 0x1p-24F);
-  return float_of(bits | (uint32_t)(half & HALF_SIGN) << 16);
+  if (magnitude < HALF_LEAST_NORMAL) bits = td_bits_of((float)magnitude * 0x1p-24F);
+  return td_float_of(bits | (uint32_t)(half & HALF_SIGN) << 16);
 }
 
 static inline uint16_t to_half(float value) {
   float size = fabsf(value);
   uint32_t half = isnan(size) ? HALF_NAN : HALF_INFINITY;
   if (size < 0x1p-14F) // Floats near a half are as far apart as subnormals are here.
-    half = bits_of(size + 0.5F) - bits_of(0.5F);
+    half = td_bits_of(size + 0.5F) - td_bits_of(0.5F);
   else if (size < 0x1p16F)
-    half = round_off(bits_of(size) - HALF_REBIAS, HALF_DROPPED);
-  return (uint16_t)(half | (bits_of(value) >> 16 & HALF_SIGN));
+    half = round_off(td_bits_of(size) - HALF_REBIAS, HALF_DROPPED);
+  return (uint16_t)(half | (td_bits_of(value) >> 16 & HALF_SIGN));
 }
 
 static int32_t to_int32(double value) {
@@ -101,7 +89,7 @@ LOAD(round_uint64, uint64_t, double, (float)x)
 LOAD(load_float64, double, double, x)
 LOAD(load_float32, float, double, x)
 LOAD(load_float16, uint16_t, double, from_half(x))
-LOAD(load_bfloat16, uint16_t, double, float_of((uint32_t)x << 16))
+LOAD(load_bfloat16, uint16_t, double, td_float_of((uint32_t)x << 16))
 STORE(store_float64, double, double, x)
 STORE(store_float32, double, float, x)
 // TensorFlow too rounds twice for these.

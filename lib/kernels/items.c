@@ -56,11 +56,9 @@ td_code td_output_begin(td_kernel_context *context, size_t index, const td_shape
   *out_output = (td_output){.index = index, .shape = shape};
   td_view layout = layout_of(context, out_output);
   TD_TRY(td_view_measure(&layout, &out_output->count, &layout.size, td_kernel_error(context)));
-  if (layout.dtype != TD_STRING) {
-    out_output->item_size = td_dtype_size(layout.dtype);
+  out_output->item_size = td_item_size(layout.dtype);
+  if (layout.dtype != TD_STRING)
     return td_kernel_allocate_output(context, index, shape->rank, shape->dims, &out_output->items);
-  }
-  out_output->item_size = sizeof(td_string);
   if (out_output->count == 0) return TD_OK;
   out_output->items = td_kernel_scratch(context, out_output->count, sizeof(td_string));
   return out_output->items ? TD_OK : TD_RESOURCE_EXHAUSTED;

@@ -8,6 +8,10 @@
 
 enum { TD_MAX_ITEM_SIZE = 16 };
 
+static inline size_t td_item_size(td_dtype dtype) {
+  return dtype == TD_STRING ? sizeof(td_string) : td_dtype_size(dtype);
+}
+
 // Zero, false or the empty string.
 extern const uint8_t td_zero_item[TD_MAX_ITEM_SIZE];
 

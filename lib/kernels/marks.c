@@ -10,10 +10,8 @@ enum { INDICES, DEPTH, ON_VALUE, OFF_VALUE };
 
 static td_code read_value(td_kernel_context *context, size_t input, const char *name,
                           const void **out_item) {
-  td_view view = td_kernel_input(context, input);
-  if (view.rank == 0) return td_kernel_input_items(context, input, out_item);
-  return td_kernel_refuse(context, "%s must be a scalar, but has shape %s", name,
-                          td_view_shape_text(&view).text);
+  TD_TRY(td_kernel_check_scalar(context, input, name));
+  return td_kernel_input_items(context, input, out_item);
 }
 
 // Seen from the new axis, the indices are a matrix, and each of its rows becomes `depth` rows.

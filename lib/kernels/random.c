@@ -29,11 +29,9 @@ static td_code read_bounds(td_kernel_context *context, td_sampling *sampling) {
   uint64_t bounds[2];
   td_dtype dtype = td_kernel_output_dtype(context, 0);
   for (size_t i = 0; i < 2; i++) {
-    td_view bound = td_kernel_input(context, td_kernel_input_count(context) - 2 + i);
-    if (bound.rank > 0)
-      return td_kernel_refuse(context, "%s must be a scalar, not %s", i ? "maxval" : "minval",
-                              td_view_shape_text(&bound).text);
-    td_converter_of(dtype)->load_bits(bound.data, &bounds[i], 1);
+    size_t input = td_kernel_input_count(context) - 2 + i;
+    TD_TRY(td_kernel_check_scalar(context, input, i ? "maxval" : "minval"));
+    td_converter_of(dtype)->load_bits(td_kernel_input(context, input).data, &bounds[i], 1);
   }
   sampling->least = bounds[0];
   sampling->range = bounds[1] - bounds[0];

@@ -1,28 +1,33 @@
 // Changing the rows of a variable that some indices pick.
-#include "kernels/access.h"
+#include "kernels/scatter.h"
+
 #include "kernels/binary.h"
 #include "kernels/items.h"
 #include "tensor/view.h"
 
 enum { INDICES = 1, UPDATES = 2 };
 
-struct scatter {
-  td_binary_loop *loop; // NULL to overwrite.
-  char *table;
-  const char *updates;
-  uint64_t stride; // From the update of one row to that of the next.
-  uint64_t row_length;
-  uint64_t row_size;
-};
-
-static void scatter_row(const void *argument, uint64_t position, uint64_t row) {
-  const struct scatter *work = argument;
+void td_scatter_row(const void *argument, uint64_t position, uint64_t row) {
+  const td_scatter *work = argument;
   char *place = work->table + row * work->row_size;
   const char *update = work->updates + position * work->stride;
   if (work->loop)
     work->loop(place, place, update, (size_t)work->row_length);
   else
     memcpy(place, update, work->row_size);
+}
+
+// Strings lie end to end, so then the whole value is made again.
+td_code td_update_scatter(td_update *update, const td_view *rows, td_scatter *work) {
+  const td_view *old = &update->old[0];
+  const void *strings = NULL;
+  bool has_strings = old->dtype == TD_STRING;
+  TD_TRY(has_strings ? td_kernel_items(update->context, old, &strings)
+                     : td_update_open_part(update));
+  work->table = has_strings ? (char *)strings : update->out[0];
+  td_update_visit_rows(update, rows, work->row_length, td_scatter_row, work);
+  return has_strings ? td_kernel_pack_strings(update->context, old, strings, &update->fresh[0])
+                     : TD_OK;
 }
 
 static td_code check_shapes(td_kernel_context *context, const td_view *table,
@@ -40,7 +45,7 @@ static td_code check_shapes(td_kernel_context *context, const td_view *table,
 }
 
 // A scalar is made into one row, which serves for all.
-static td_code find_updates(td_kernel_context *context, size_t item_size, struct scatter *work) {
+static td_code find_updates(td_kernel_context *context, size_t item_size, td_scatter *work) {
   const void *items;
   TD_TRY(td_kernel_input_items(context, UPDATES, &items));
   work->row_size = work->stride = work->row_length * item_size;
@@ -53,33 +58,18 @@ static td_code find_updates(td_kernel_context *context, size_t item_size, struct
   return td_fill(context, items, row, item_size, work->row_length);
 }
 
-// Strings lie end to end, so the whole value is made again.
-static td_code scatter_strings(td_update *update, const td_view *indices, struct scatter *work) {
-  const void *strings;
-  TD_TRY(find_updates(update->context, sizeof(td_string), work));
-  TD_TRY(td_kernel_items(update->context, &update->old[0], &strings));
-  work->table = (char *)strings;
-  td_update_visit_rows(update, indices, work->row_length, scatter_row, work);
-  return td_kernel_pack_strings(update->context, &update->old[0], strings, &update->fresh[0]);
-}
-
 static td_code scatter(td_update *update, const void *argument) {
   const td_binary_op *op = argument;
   td_kernel_context *context = update->context;
   td_view indices = td_kernel_input(context, INDICES);
   td_view updates = td_kernel_input(context, UPDATES);
-  struct scatter work = {.loop = op ? op->loops[updates.dtype] : NULL};
+  td_scatter work = {.loop = op ? op->loops[updates.dtype] : NULL};
   TD_TRY(td_update_check_rows(update, &indices, &work.row_length));
   TD_TRY(check_shapes(context, &update->old[0], &indices, &updates));
   if (indices.size == 0 || work.row_length == 0) return TD_OK;
   if (op && op->check) TD_TRY(op->check(context, &updates));
-  if (updates.dtype == TD_STRING) return scatter_strings(update, &indices, &work);
-
-  TD_TRY(find_updates(context, td_dtype_size(updates.dtype), &work));
-  TD_TRY(td_update_open_part(update));
-  work.table = update->out[0];
-  td_update_visit_rows(update, &indices, work.row_length, scatter_row, &work);
-  return TD_OK;
+  TD_TRY(find_updates(context, td_item_size(updates.dtype), &work));
+  return td_update_scatter(update, &indices, &work);
 }
 
 static td_code compute_scatter(void *op, td_kernel_context *context) {

@@ -5,6 +5,7 @@
 #include "kernels/access.h"
 #include "kernels/binary.h"
 #include "kernels/items.h"
+#include "kernels/scatter.h"
 #include "tensor/view.h"
 
 struct picks {
@@ -108,21 +109,8 @@ static td_code compute_resource_gather(void *kernel, td_kernel_context *context)
 
 struct scatter {
   struct picks picks;
-  td_binary_loop *loop; // NULL to overwrite.
-  const void *updates;
-  uint64_t row_size;
-  char *table;
+  td_scatter rows;
 };
-
-static void scatter_row(const void *argument, uint64_t position, uint64_t row) {
-  const struct scatter *work = argument;
-  char *place = work->table + row * work->row_size;
-  const char *update = (const char *)work->updates + position * work->row_size;
-  if (work->loop)
-    work->loop(place, place, update, (size_t)work->picks.row_length);
-  else
-    memcpy(place, update, work->row_size);
-}
 
 // The updates are the input after the indices.
 static td_code prepare(td_kernel_context *context, const td_binary_op *op, const td_view *table,
@@ -134,18 +122,24 @@ static td_code prepare(td_kernel_context *context, const td_binary_op *op, const
   if (!td_view_same_shape(&updates, &(td_view){.rank = shape->rank, .dims = shape->dims}))
     return td_kernel_refuse(context, "the indices pick shape %s, but updates has %s",
                             td_shape_text(shape).text, td_view_shape_text(&updates).text);
-  size_t item_size = updates.dtype == TD_STRING ? sizeof(td_string) : td_dtype_size(updates.dtype);
-  out_work->loop = op ? op->loops[updates.dtype] : NULL;
-  out_work->row_size = out_work->picks.row_length * item_size;
-  return td_kernel_items(context, &updates, &out_work->updates);
+  const void *items;
+  TD_TRY(td_kernel_items(context, &updates, &items));
+  uint64_t row_length = out_work->picks.row_length;
+  uint64_t row_size = row_length * td_item_size(updates.dtype);
+  out_work->rows = (td_scatter){.loop = op ? op->loops[updates.dtype] : NULL,
+                                .updates = items,
+                                .stride = row_size,
+                                .row_length = row_length,
+                                .row_size = row_size};
+  return TD_OK;
 }
 
 static td_code finish_output(td_kernel_context *context, struct scatter *work,
                              const td_output *output) {
-  work->table = output->items;
+  work->rows.table = output->items;
   for (uint64_t i = 0; i < (uint64_t)work->picks.count; i++) {
     TD_TRY(td_kernel_poll(context, i));
-    scatter_row(work, i, (uint64_t)td_view_index(&work->picks.rows, i));
+    td_scatter_row(&work->rows, i, (uint64_t)td_view_index(&work->picks.rows, i));
   }
   return td_output_end(context, output);
 }
@@ -177,19 +171,10 @@ static td_code compute_into_copy(void *op, td_kernel_context *context) {
   return finish_output(context, &work, &output);
 }
 
-// Strings lie end to end, so then the whole value is made again.
 static td_code update_variable(td_update *update, const void *op) {
-  td_kernel_context *context = update->context;
-  const td_view *old = &update->old[0];
   struct scatter work;
-  TD_TRY(prepare(context, op, old, 1, &work));
-  if (work.picks.count == 0) return TD_OK;
-  const void *strings = NULL;
-  bool has_strings = old->dtype == TD_STRING;
-  TD_TRY(has_strings ? td_kernel_items(context, old, &strings) : td_update_open_part(update));
-  work.table = has_strings ? (char *)strings : update->out[0];
-  td_update_visit_rows(update, &work.picks.rows, work.picks.row_length, scatter_row, &work);
-  return has_strings ? td_kernel_pack_strings(context, old, strings, &update->fresh[0]) : TD_OK;
+  TD_TRY(prepare(update->context, op, &update->old[0], 1, &work));
+  return work.picks.count > 0 ? td_update_scatter(update, &work.picks.rows, &work.rows) : TD_OK;
 }
 
 static td_code compute_into_variable(void *op, td_kernel_context *context) {

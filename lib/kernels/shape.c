@@ -23,12 +23,17 @@ uint64_t td_dims_count(size_t rank, const int64_t *dims) {
   return count;
 }
 
+td_code td_kernel_check_scalar(td_kernel_context *context, size_t input, const char *name) {
+  td_view view = td_kernel_input(context, input);
+  if (view.rank == 0) return TD_OK;
+  return td_kernel_refuse(context, "%s must be a scalar, but has shape %s", name,
+                          td_view_shape_text(&view).text);
+}
+
 td_code td_kernel_read_scalar(td_kernel_context *context, size_t input, const char *name,
                               int64_t *out_value) {
+  TD_TRY(td_kernel_check_scalar(context, input, name));
   td_view view = td_kernel_input(context, input);
-  if (view.rank != 0)
-    return td_kernel_refuse(context, "%s must be a scalar, but has shape %s", name,
-                            td_view_shape_text(&view).text);
   *out_value = td_view_index(&view, 0);
   return TD_OK;
 }
@@ -55,9 +60,7 @@ td_code td_kernel_read_dims(td_kernel_context *context, size_t input, const char
 
 td_code td_kernel_check_single(td_kernel_context *context, size_t input, const char *name) {
   td_view view = td_kernel_input(context, input);
-  if (view.rank <= 1 && td_view_count(&view) == 1) return TD_OK;
-  return td_kernel_refuse(context, "%s must be a scalar, but has shape %s", name,
-                          td_view_shape_text(&view).text);
+  return view.rank == 1 && view.dims[0] == 1 ? TD_OK : td_kernel_check_scalar(context, input, name);
 }
 
 td_code td_kernel_read_per_axis(td_kernel_context *context, size_t input, const char *name,

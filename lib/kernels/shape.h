@@ -40,6 +40,10 @@ static inline int64_t td_view_index(const td_view *view, uint64_t position) {
   return ((const uint8_t *)view->data)[position];
 }
 
+// For an input of any dtype.
+TD_MUST_USE td_code td_kernel_check_scalar(td_kernel_context *context, size_t input,
+                                           const char *name);
+
 // These read an input of one of those dtypes, which must have rank 0 and rank 1.
 TD_MUST_USE td_code td_kernel_read_scalar(td_kernel_context *context, size_t input,
                                           const char *name, int64_t *out_value);

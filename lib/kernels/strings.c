@@ -13,9 +13,7 @@ static td_code compute_sharded_filename(void *kernel, td_kernel_context *context
   int64_t shard;
   int64_t count;
   td_view view = td_kernel_input(context, 0);
-  if (view.rank != 0)
-    return td_kernel_refuse(context, "basename must be a scalar, but has shape %s",
-                            td_view_shape_text(&view).text);
+  TD_TRY(td_kernel_check_scalar(context, 0, "basename"));
   TD_TRY(td_kernel_read_scalar(context, 1, "shard", &shard));
   TD_TRY(td_kernel_read_scalar(context, 2, "num_shards", &count));
   td_string base;

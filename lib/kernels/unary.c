@@ -21,7 +21,7 @@ FLOAT_LOOPS(root, sqrtf(x), sqrt(x))
 FLOAT_LOOPS(inverse_root, 1 / sqrtf(x), 1 / sqrt(x))
 FLOAT_LOOPS(exponential, td_exp(x), exp(x))
 FLOAT_LOOPS(logarithm, td_logarithm(x), log(x))
-FLOAT_LOOPS(tangent, td_tanh(x), tanh(x))
+FLOAT_LOOPS(hyperbolic_tangent, td_tanh(x), tanh(x))
 FLOAT_LOOPS(sigmoid, 1 / (1 + td_exp(-x)), 1 / (1 + exp(-x)))
 FLOAT_LOOPS(reciprocal, 1 / x, 1 / x)
 FLOAT_LOOPS(logarithm_1p, log1pf(x), log1p(x))
@@ -110,7 +110,7 @@ const td_builtin td_unary_ops[] = {
     UNARY("Rsqrt", "x", "y", INEXACT, FLOAT, inverse_root),
     UNARY("Exp", "x", "y", INEXACT, FLOAT, exponential),
     UNARY("Log", "x", "y", INEXACT, FLOAT, logarithm),
-    UNARY("Tanh", "x", "y", INEXACT, FLOAT, tangent),
+    UNARY("Tanh", "x", "y", INEXACT, FLOAT, hyperbolic_tangent),
     UNARY("Sigmoid", "x", "y", INEXACT, FLOAT, sigmoid),
     UNARY("Reciprocal", "x", "y", INEXACT ", " TD_SIGNED_NAMES, FLOAT, reciprocal),
     UNARY("Log1p", "x", "y", INEXACT, FLOAT, logarithm_1p),

@@ -11,27 +11,38 @@
 // have no such tools and call no such function, but the names must be there for it to load.
 static void ignore(void) {}
 
-#define IGNORED(name) TD_API void TF_##name(void) __attribute__((alias("ignore")));
+#define IGNORED(name) TD_API void TF_##name(void) __attribute__((alias("ignore")))
 
-// clang-format off
-IGNORED(OpDefinitionBuilderSetIsCommutative)    IGNORED(OpDefinitionBuilderSetIsAggregate)
-IGNORED(OpDefinitionBuilderDeprecated)          IGNORED(OpDefinitionBuilderSetAllowsUninitializedInput)
-IGNORED(KernelBuilder_HostMemory)               IGNORED(OpDefinitionBuilderSetShapeInferenceFunction)
-IGNORED(ShapeInferenceContextNumInputs)         IGNORED(ShapeInferenceContextGetInput)
-IGNORED(ShapeInferenceContextSetOutput)         IGNORED(ShapeInferenceContextSetUnknownShape)
-IGNORED(ShapeInferenceContextScalar)            IGNORED(ShapeInferenceContextVectorFromSize)
-IGNORED(ShapeInferenceContextRank)              IGNORED(ShapeInferenceContextRankKnown)
-IGNORED(ShapeInferenceContextWithRank)          IGNORED(ShapeInferenceContextWithRankAtLeast)
-IGNORED(ShapeInferenceContextWithRankAtMost)    IGNORED(ShapeInferenceContextDim)
-IGNORED(ShapeInferenceContextSubshape)          IGNORED(ShapeInferenceContextConcatenateShapes)
-IGNORED(ShapeInferenceContext_GetAttrType)      IGNORED(NewShapeHandle)
-IGNORED(DeleteShapeHandle)                      IGNORED(NewDimensionHandle)
-IGNORED(DeleteDimensionHandle)                  IGNORED(DimensionHandleValue)
-IGNORED(DimensionHandleValueKnown)
-    // clang-format on
+IGNORED(OpDefinitionBuilderSetIsCommutative);
+IGNORED(OpDefinitionBuilderSetIsAggregate);
+IGNORED(OpDefinitionBuilderDeprecated);
+IGNORED(OpDefinitionBuilderSetAllowsUninitializedInput);
+IGNORED(KernelBuilder_HostMemory);
+IGNORED(OpDefinitionBuilderSetShapeInferenceFunction);
+IGNORED(ShapeInferenceContextNumInputs);
+IGNORED(ShapeInferenceContextGetInput);
+IGNORED(ShapeInferenceContextSetOutput);
+IGNORED(ShapeInferenceContextSetUnknownShape);
+IGNORED(ShapeInferenceContextScalar);
+IGNORED(ShapeInferenceContextVectorFromSize);
+IGNORED(ShapeInferenceContextRank);
+IGNORED(ShapeInferenceContextRankKnown);
+IGNORED(ShapeInferenceContextWithRank);
+IGNORED(ShapeInferenceContextWithRankAtLeast);
+IGNORED(ShapeInferenceContextWithRankAtMost);
+IGNORED(ShapeInferenceContextDim);
+IGNORED(ShapeInferenceContextSubshape);
+IGNORED(ShapeInferenceContextConcatenateShapes);
+IGNORED(ShapeInferenceContext_GetAttrType);
+IGNORED(NewShapeHandle);
+IGNORED(DeleteShapeHandle);
+IGNORED(NewDimensionHandle);
+IGNORED(DeleteDimensionHandle);
+IGNORED(DimensionHandleValue);
+IGNORED(DimensionHandleValueKnown);
 
-    // ISO C has no cast from dlsym's result to a function.
-    static void find(void *plugin, const char *name, void *out_function) {
+// ISO C has no cast from dlsym's result to a function.
+static void find(void *plugin, const char *name, void *out_function) {
   void *symbol = dlsym(plugin, name);
   memcpy(out_function, &symbol, sizeof symbol);
 }
