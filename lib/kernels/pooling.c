@@ -5,7 +5,7 @@
 #include "kernels/binary.h"
 #include "kernels/window.h"
 
-// TensorFlow starts a maximum from these, so a window of -inf does not give -inf.
+// TensorFlow starts a maximum over pixels from these, so a window of -inf does not give -inf.
 static const void *const least_values[TD_LOOP_DTYPES] = {
     [TD_FLOAT32] = &(const float){-FLT_MAX},
     [TD_FLOAT64] = &(const double){-DBL_MAX},
@@ -16,6 +16,7 @@ static const void *const least_values[TD_LOOP_DTYPES] = {
 typedef struct job {
   td_window window;
   bool is_average;
+  bool is_over_channels;
   uint64_t pixels;
   void *out;
 } job;
@@ -54,6 +55,8 @@ static void pool_pixels(void *argument, uint64_t begin, uint64_t end) {
     taps rows = taps_inside(&window->down, corner.y);
     taps columns = taps_inside(&window->across, corner.x);
     char *out = (char *)work->out + pixel * channels * window->item_size;
+    if (work->is_over_channels)
+      start = (const char *)window->input.data + td_window_tap(window, corner, 0, 0);
     td_repeat(out, start, window->item_size, channels);
     for (int64_t row = rows.begin; row < rows.end && columns.begin < columns.end; row++) {
       for (int64_t column = columns.begin; column < columns.end; column++) {
@@ -91,6 +94,7 @@ static td_code pool_channels(td_kernel_context *context, job *work, int64_t size
   window->across.output = window->across.input;
   TD_TRY(td_window_allocate_output(window, context, window->channels / (uint64_t)size, &work->out));
   work->pixels = td_view_count(&window->input) / (uint64_t)size;
+  work->is_over_channels = true;
   window->channels = 1;
   window->down = (td_slide){.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
   window->across = (td_slide){.input = size, .output = 1, .taps = size, .stride = 1, .dilation = 1};

@@ -590,6 +590,8 @@ def test_max_pool_over_channels(runtime, rng):
         attrs = {"ksize": [1, 1, 1, size], "strides": [1, 1, 1, stride], "padding": "VALID"}
         is_refused = runtime.check("MaxPool", [image], attrs) is None
         assert is_refused == ((size, stride) in [(5, 5), (2, 1)])
+    attrs = {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2], "padding": "VALID"}
+    runtime.agree("MaxPool", [f32([[[[1, -INF, -INF, -INF, -INF, 2]]]])], attrs)
 
 
 @pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool"])
