@@ -48,6 +48,7 @@ from wire import (
     INTERNAL,
     NOT_FOUND,
     OK,
+    UINT8,
     UNAUTHENTICATED,
     UNAVAILABLE,
     UNIMPLEMENTED,
