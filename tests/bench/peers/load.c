@@ -92,6 +92,15 @@ static void fetch_repeatedly(struct connection *self) {
   repeat(self, fetch_once);
 }
 
+static void relay_repeatedly(struct connection *self) {
+  double time;
+  do {
+    send_once(self);
+    time = now();
+    fetch_once(self);
+  } while (record(self, time) < run.deadline);
+}
+
 // The first connection sends, and then all the others fetch.
 static void publish_once(struct connection *self) {
   bool is_publisher = self == run.connections;
@@ -208,6 +217,15 @@ static void transfer(struct bundle bundle) {
   measure("fetch", fetch_repeatedly);
 }
 
+// Each version is fetched only once, and only that is timed.
+static void relay(struct bundle bundle) {
+  connect_all(&bundle);
+  for (int i = 0; i < WARM_UP_SENDS; i++)
+    on_all(send_once);
+  on_all(fetch_and_compare);
+  measure("relay", relay_repeatedly);
+}
+
 static void publish(struct bundle bundle) {
   connect_all(&bundle);
   for (size_t i = 1; i < run.count; i++)
@@ -236,6 +254,7 @@ static const struct scenario {
   struct bundle (*make_bundle)(size_t size);
 } scenarios[] = {{"transfer", transfer, bundle_of_size},
                  {"model", transfer, bundle_of_model},
+                 {"relay", relay, bundle_of_size},
                  {"publish", publish, bundle_of_size},
                  {"intrude", intrude, bundle_of_size}};
 

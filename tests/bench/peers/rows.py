@@ -45,6 +45,7 @@ def both_ways(title: str, case: Case, unit: Unit, figure: str = "each") -> list[
 
 SMALL = Case("transfer", KIB)
 LARGE = Case("transfer", 64 * MIB, milliseconds=500)
+RELAY = Case("relay", 64 * MIB, milliseconds=1000)
 HUGE = Case("transfer", GIB, is_alone=True)
 CROWD = Case("transfer", MIB, 256, milliseconds=500, is_alone=True)
 INTRUSION = Case("intrude", 64 * MIB, 2, milliseconds=1000)
@@ -56,6 +57,7 @@ ROWS = (
     *both_ways("{} 32 KiB", Case("transfer", 32 * KIB), "GB/s"),
     *both_ways("{} 1 MiB", Case("transfer", MIB), "GB/s"),
     *both_ways("{} 64 MiB", LARGE, "GB/s"),
+    Row("fetch 64 MiB, each version once", RELAY, "relay.median", "GB/s"),
     *both_ways("{} 1 GiB", HUGE, "GB/s"),
     Row("first send of 1 GiB to a new server", HUGE, "first.each", "GB/s"),
     *both_ways("{} GPT-2, 160 tensors", Case("model", 1), "GB/s"),
