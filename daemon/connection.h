@@ -4,6 +4,7 @@
 
 #include "daemon/daemon.h"
 #include "daemon/lobby.h"
+#include "daemon/splicer.h"
 #include "service/session.h"
 
 // What the connections of one loop share.
@@ -13,6 +14,7 @@ typedef struct td_connections {
   uv_loop_t *loop;
   LIST_HEAD(, td_connection) open;
   td_lobby lobby;
+  td_splicer splicer;
   bool is_draining;
   uint64_t edition; // Of the rules that they were last reviewed by.
   // Those that are to be resumed, which any thread may ask for.

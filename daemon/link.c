@@ -149,12 +149,24 @@ static ssize_t write_plainly(td_link *link, struct iovec parts[2]) {
                      : send(link->socket, parts[0].iov_base, parts[0].iov_len, 0));
 }
 
-ssize_t td_link_write(td_link *link, struct iovec parts[2]) {
-  if (link->is_broken) return TD_LINK_BROKEN;
-  ssize_t result = link->tls ? write_tls(link, parts) : write_plainly(link, parts);
+static ssize_t widen_if_short(td_link *link, const struct iovec parts[2], ssize_t result) {
   if (result < (ssize_t)(parts[0].iov_len + parts[1].iov_len) && !link->is_wide)
     link->is_wide = td_tcp_widen(link->socket);
   return result;
+}
+
+ssize_t td_link_write(td_link *link, struct iovec parts[2]) {
+  if (link->is_broken) return TD_LINK_BROKEN;
+  return widen_if_short(link, parts,
+                        link->tls ? write_tls(link, parts) : write_plainly(link, parts));
+}
+
+ssize_t td_link_splice(td_link *link, td_splicer *splicer, struct iovec parts[2]) {
+  ssize_t head =
+      parts[0].iov_len ? outcome(send(link->socket, parts[0].iov_base, parts[0].iov_len, 0)) : 0;
+  if (head != (ssize_t)parts[0].iov_len) return head;
+  ssize_t body = outcome(td_splicer_send(splicer, link->socket, parts[1]));
+  return widen_if_short(link, parts, body >= 0 ? head + body : head > 0 ? head : body);
 }
 
 void td_link_end_output(td_link *link) {

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "daemon/network.h"
+#include "daemon/splicer.h"
 
 typedef struct td_link {
   int socket;
@@ -44,6 +45,9 @@ TD_MUST_USE td_code td_link_handshake(td_link *link, int *out_events, td_error *
 // is the end of the input. A write that falls short must be followed by one of the same bytes.
 ssize_t td_link_read(td_link *link, struct iovec parts[2]);
 ssize_t td_link_write(td_link *link, struct iovec parts[2]);
+
+// Like td_link_write, but the second part is pinned and is not copied. The link must have no TLS.
+ssize_t td_link_splice(td_link *link, td_splicer *splicer, struct iovec parts[2]);
 
 // Tells the peer that nothing more will come.
 void td_link_end_output(td_link *link);

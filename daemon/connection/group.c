@@ -23,6 +23,7 @@ void td_connections_init(td_connections *connections, td_daemon *daemon, td_mete
   uint64_t capacity = td_min(LOBBY_CAPACITY, td_file_limit() / 8);
   td_lobby_init(&connections->lobby, doorbell->loop, td_max(capacity / config->threads, 1),
                 config->handshake_timeout, expel);
+  td_splicer_init(&connections->splicer);
 }
 
 void td_connection_wake(void *connection) {
@@ -92,4 +93,5 @@ void td_connections_close(td_connections *connections) {
   while (!LIST_EMPTY(&connections->open))
     td_connection_close(LIST_FIRST(&connections->open));
   td_lobby_close(&connections->lobby);
+  td_splicer_fini(&connections->splicer);
 }

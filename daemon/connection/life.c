@@ -108,6 +108,7 @@ void td_connection_settle(td_connection *self) {
 
 static void start_session(td_connection *self, size_t size) {
   td_span first = {self->group->input, size};
+  self->peer.takes_pages = !self->link.tls && self->group->splicer.is_usable;
   td_error cause;
   if (td_session_create(&self->group->daemon->service, &self->peer, first, &self->session,
                         &cause)) {
@@ -194,7 +195,7 @@ static td_connection *create(td_connections *connections, td_link link) {
                                   td_connection_start_job};
   td_connection *self = td_allocate(NULL, sizeof *self, NULL);
   if (!self) return NULL;
-  *self = (td_connection){.peer = {&ops, link.ip, connections->meter, NULL},
+  *self = (td_connection){.peer = {&ops, link.ip, connections->meter, NULL, false},
                           .group = connections,
                           .link = link,
                           .guest.owner = self,

@@ -61,7 +61,12 @@ static size_t write_once(td_connection *self) {
   td_session_output(self->session, spans);
   struct iovec parts[] = {{(void *)spans[0].data, spans[0].size},
                           {(void *)spans[1].data, td_min(spans[1].size, turn_size(self))}};
-  size_t size = moved(self, td_link_write(&self->link, parts), &self->peer.meter->bytes_sent);
+  td_splicer *splicer = &self->group->splicer;
+  size_t pinned = splicer->is_usable ? self->session->outbox.pinned : 0;
+  if (pinned) parts[1].iov_len = td_min(parts[1].iov_len, pinned);
+  ssize_t result =
+      pinned ? td_link_splice(&self->link, splicer, parts) : td_link_write(&self->link, parts);
+  size_t size = moved(self, result, &self->peer.meter->bytes_sent);
   if (size > 0) td_session_wrote(self->session, size);
   return size == parts[0].iov_len + parts[1].iov_len ? size : 0;
 }

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "device/transfer.h"
+#include "tensor/tensor.h"
 
 enum {
   PAGE_TEXT_SIZE = 32 << 10, // A page ends with the entry that takes it past this.
@@ -159,6 +160,13 @@ td_code td_answer_next_data(td_answer *answer, td_span *out_data, td_error *erro
   const uint8_t *data = td_bundle_view(answer->selection.bundle, slice.index).data;
   *out_data = (td_span){data + slice.offset, slice.size};
   return TD_OK;
+}
+
+uint64_t td_answer_pin_data(const td_answer *answer) {
+  const td_selection *selection = &answer->selection;
+  if (td_answer_is_slow(answer) || selection->dims) return 0;
+  size_t index = td_selection_slice(selection, answer->slices_sent).index;
+  return td_tensor_pin(selection->bundle->slots[index].tensor);
 }
 
 void td_answer_fini(td_answer *answer) {

@@ -55,6 +55,9 @@ static inline bool td_answer_is_slow(const td_answer *answer) {
 // Call this while it has data. The result lasts until the next call.
 TD_MUST_USE td_code td_answer_next_data(td_answer *answer, td_span *out_data, td_error *error);
 
+// If that result is a whole tensor in memory, calls td_tensor_pin on it.
+uint64_t td_answer_pin_data(const td_answer *answer);
+
 void td_answer_fini(td_answer *answer);
 
 // The fields that a listing shows too.

@@ -49,6 +49,7 @@ struct td_peer {
   // The pool's overdraft; but until the peer is admitted the heap, so that strangers, whose number
   // is limited, cannot use up the budget.
   td_allocator *allocator;
+  bool takes_pages; // Whether pinned data goes to it without a copy.
 };
 
 static inline bool td_peer_is_local(const td_peer *peer) {

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/allocator.h"
 #include "base/error.h"
@@ -15,11 +16,15 @@ enum holding {
   REFERENT, // It is a resource, whose referent may be NULL, or it is deferred.
 };
 
+// How far td_tensor_pin has gone with it.
+enum pinning { UNREAD, READ_ONCE, PINNED };
+
 struct td_tensor {
   atomic_uint references;
   uint8_t dtype;
   uint8_t holding;
-  uint16_t rank;
+  uint8_t rank;
+  atomic_uchar pinning;
   td_allocator *allocator;
   void *data;
   uint64_t size;
@@ -45,7 +50,7 @@ static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, vo
   *tensor = (td_tensor){.references = 1,
                         .dtype = (uint8_t)layout->dtype,
                         .holding = (uint8_t)holding,
-                        .rank = (uint16_t)layout->rank,
+                        .rank = (uint8_t)layout->rank,
                         .allocator = allocator,
                         .data = data,
                         .size = layout->size};
@@ -82,8 +87,32 @@ td_code td_tensor_reshape(td_tensor *tensor, size_t rank, const int64_t *dims,
 }
 
 bool td_tensor_is_held_only(const td_tensor *tensor, unsigned references) {
-  return tensor->references == references &&
-         (tensor->holding != OWNER || (*owner_of(tensor))->references == 1);
+  const td_tensor *owner = tensor->holding == OWNER ? *owner_of(tensor) : tensor;
+  return tensor->references == references && (owner == tensor || owner->references == 1) &&
+         owner->pinning != PINNED;
+}
+
+static uint64_t huge_pages_size(const td_tensor *tensor) {
+  return (uintptr_t)tensor->data % TD_HUGE_PAGE_SIZE
+             ? 0
+             : tensor->size & ~(uint64_t)(TD_HUGE_PAGE_SIZE - 1);
+}
+
+uint64_t td_tensor_pin(td_tensor *tensor) {
+  td_tensor *owner = tensor->holding == OWNER ? *owner_of(tensor) : tensor;
+  if (huge_pages_size(owner) == 0 ||
+      atomic_compare_exchange_strong(&owner->pinning, &(unsigned char){UNREAD}, READ_ONCE))
+    return 0;
+  owner->pinning = PINNED;
+  return huge_pages_size(owner);
+}
+
+// Pinned pages are left to the kernel, and the addresses get new ones. If that fails, they must
+// never be written again.
+static void free_data(const td_tensor *tensor) {
+  if (tensor->pinning != PINNED ||
+      madvise(tensor->data, huge_pages_size(tensor), MADV_DONTNEED) == 0)
+    td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
 }
 
 td_code td_tensor_defer(td_allocator *allocator, const td_view *layout, td_referent *recipe,
@@ -136,7 +165,7 @@ void td_tensor_release(td_tensor *tensor) {
     td_tensor *owner = tensor->holding == OWNER ? *owner_of(tensor) : NULL;
     td_referent *referent = td_tensor_referent(tensor);
     if (referent) referent->release(referent);
-    if (!owner) td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
+    if (!owner) free_data(tensor);
     td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank, tensor->holding));
     tensor = owner;
   }

@@ -26,6 +26,11 @@ static inline bool td_tensor_is_exclusive(const td_tensor *tensor) {
   return td_tensor_is_held_only(tensor, 1);
 }
 
+// Asks to lend the data's pages to a socket, which may read them after the last reference has gone.
+// Returns how many bytes, from the start, may be lent; those are never written again. It gives 0
+// the first time, since to replace the pages costs about as much as one copy.
+uint64_t td_tensor_pin(td_tensor *tensor);
+
 // The start of an object that a tensor keeps alive.
 typedef struct td_referent {
   void (*release)(struct td_referent *self);

@@ -91,6 +91,7 @@ void td_outbox_drop(td_outbox *outbox, size_t size) {
   size_t own = td_min(size, outbox->bytes.size - outbox->written);
   outbox->written += own;
   if (size > own) td_span_take(&outbox->lent, size - own);
+  outbox->pinned -= td_min(outbox->pinned, size - own);
   if (outbox->written < outbox->bytes.size) return;
   if (outbox->bytes.capacity > LARGEST_KEPT) td_bytes_fini(&outbox->bytes);
   outbox->bytes.size = outbox->written = 0;

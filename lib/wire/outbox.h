@@ -14,6 +14,7 @@ typedef struct td_outbox {
   td_bytes bytes;
   size_t written; // Of `bytes`.
   td_span lent;
+  size_t pinned; // How much of that, from its start, will never change.
 } td_outbox;
 
 void td_outbox_fini(td_outbox *outbox);

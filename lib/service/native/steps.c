@@ -157,6 +157,8 @@ static void send_data(td_native *self) {
   if (is_first || td_answer_is_slow(answer))
     code = td_outbox_add_header(&self->session.outbox, frame, NULL);
   hang_up_on_failure(self, code ? code : td_outbox_add_data(&self->session.outbox, data, NULL));
+  if (self->session.outbox.lent.size > 0 && self->call.peer->takes_pages)
+    self->session.outbox.pinned = td_answer_pin_data(answer);
 }
 
 static td_code begin_op(td_native *self) {

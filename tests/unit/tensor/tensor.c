@@ -3,6 +3,7 @@
 #include "tensor/bundle.h"
 #include "tensor/content.h"
 #include "tensor/names.h"
+#include "tensor/tensor.h"
 #include "tests/support/unit.h"
 
 static void test_a_new_tensor_never_shows_old_contents(void **state) {
@@ -111,8 +112,21 @@ static void test_every_byte_at_every_place_of_a_bundle_name(void **state) {
   }
 }
 
+static void test_a_pinned_tensor_is_never_exclusive(void **state) {
+  td_tensor *tensor = filled_tensor(td_pool_allocator(*state), 5 << 20, 1);
+  td_tensor *alias;
+  assert_ok(td_tensor_reshape(tensor, 2, (int64_t[]){5, 1 << 20}, &alias, &last_error));
+  assert_int_equal(td_tensor_pin(tensor), 0);
+  td_tensor_release(tensor);
+  assert_true(td_tensor_is_exclusive(alias));
+  assert_int_equal(td_tensor_pin(alias), 4 << 20);
+  assert_false(td_tensor_is_exclusive(alias));
+  td_tensor_release(alias);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      pool_test(test_a_pinned_tensor_is_never_exclusive),
       cmocka_unit_test(test_every_byte_at_every_place_of_a_bundle_name),
       pool_test(test_a_new_tensor_never_shows_old_contents),
       cmocka_unit_test(test_resources_and_variants_are_refused_by_name),
