@@ -46,7 +46,7 @@ def run_round(peers: list[Peer], cases: list[Case], shrink: int, results: report
     with ExitStack() as stack:
         running = [stack.enter_context(servers.serving(peer)) for peer in peers if shared]
         for case in shared:
-            for server in running:
+            for server in running * max(case.turns // shrink, 1):
                 results[case, server.peer].append(run_load(server, shrunk(case, shrink)))
 
 
@@ -65,7 +65,7 @@ def measure(peers: list[Peer], cases: list[Case], options: argparse.Namespace) -
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="at most")
-    parser.add_argument("--minutes", type=float, default=7.5, help="after which no round would end")
+    parser.add_argument("--minutes", type=float, default=9.5, help="after which no round would end")
     parser.add_argument("--shrink", type=int, default=1, help="divide sizes and times by this")
     parser.add_argument("--rows", default="", help="only those that match this pattern")
     parser.add_argument("--peers", default="", help="only tensord, and those that match this")

@@ -10,7 +10,7 @@ from pathlib import Path
 from rows import Case, Row
 from servers import PEERS, RIVALS, TENSORD, Peer, describe
 
-# The figures of each round.
+# The figures of each turn.
 Results = dict[tuple[Case, Peer], list[dict[str, float]]]
 
 CHART = "peers.svg"
@@ -64,7 +64,7 @@ class Report:
         return statistics.median(self.costs(row, peer))
 
     def lead(self, row: Row) -> str:
-        """Over the best rival, and its range over the rounds."""
+        """Over the best rival, and its range over the turns."""
         rivals = [peer for peer in self.peers if peer in RIVALS]
         if not rivals:
             return ""
@@ -84,11 +84,11 @@ class Report:
             yield [row.title, row.unit, *cells, self.lead(row)]
 
     def text(self) -> str:
-        rounds = len(self.costs(self.rows[0], TENSORD))
+        rounds = min(len(self.costs(row, TENSORD)) for row in self.rows)
         method = (
-            f"Each figure is from one round. {describe()}"
+            f"A figure may be from a single turn. {describe()}"
             if rounds == 1
-            else f"Each figure is the median of {rounds} rounds. {describe()}"
+            else f"Each figure is the median of at least {rounds} turns. {describe()}"
         )
         table = "".join(f"| {' | '.join(cells)} |\n" for cells in self.table())
         return f"{textwrap.fill(method, 100)}\n\n{table}"

@@ -14,6 +14,7 @@ class Case:
     size: int  # For the model, what its sizes are divided by.
     connections: int = 1
     milliseconds: int = 300
+    turns: int = 1  # In each round. Close rows need many, since the machine's speed wanders.
     is_far: bool = False
     is_alone: bool = False  # It has a new server to itself.
 
@@ -43,7 +44,11 @@ def both_ways(title: str, case: Case, unit: Unit, figure: str = "each") -> list[
     return [Row(title.format(way), case, f"{way}.{figure}", unit) for way in ("send", "fetch")]
 
 
-SMALL = Case("transfer", KIB)
+def brief(size: int, connections: int = 1) -> Case:
+    return Case("transfer", size, connections, milliseconds=100, turns=7)
+
+
+SMALL = brief(KIB)
 LARGE = Case("transfer", 64 * MIB, milliseconds=500)
 RELAY = Case("relay", 64 * MIB, milliseconds=1000)
 HUGE = Case("transfer", GIB, is_alone=True)
@@ -54,16 +59,18 @@ RATE: Unit = "thousands a second"
 
 ROWS = (
     *both_ways("{} 1 KiB", SMALL, RATE),
-    *both_ways("{} 32 KiB", Case("transfer", 32 * KIB), "GB/s"),
-    *both_ways("{} 1 MiB", Case("transfer", MIB), "GB/s"),
+    *both_ways("{} 32 KiB", brief(32 * KIB), "GB/s"),
+    *both_ways("{} 1 MiB", brief(MIB), "GB/s"),
     *both_ways("{} 64 MiB", LARGE, "GB/s"),
     Row("fetch 64 MiB, each version once", RELAY, "relay.median", "GB/s"),
     *both_ways("{} 1 GiB", HUGE, "GB/s"),
     Row("first send of 1 GiB to a new server", HUGE, "first.each", "GB/s"),
     *both_ways("{} GPT-2, 160 tensors", Case("model", 1), "GB/s"),
-    *both_ways("{} 1 KiB, 16 connections", Case("transfer", KIB, 16), RATE),
-    *both_ways("{} 1 KiB, 256 connections", Case("transfer", KIB, 256, milliseconds=500), RATE),
-    *both_ways("{} 1 MiB, 16 connections", Case("transfer", MIB, 16), "GB/s"),
+    *both_ways("{} 1 KiB, 16 connections", brief(KIB, 16), RATE),
+    *both_ways(
+        "{} 1 KiB, 256 connections", Case("transfer", KIB, 256, milliseconds=300, turns=2), RATE
+    ),
+    *both_ways("{} 1 MiB, 16 connections", brief(MIB, 16), "GB/s"),
     *both_ways("{} 1 MiB, 256 connections", CROWD, "GB/s"),
     Row("publish 64 MiB to 8 readers", PUBLISHING, "publish.each", "ms"),
     *both_ways("{} 1 KiB, median", SMALL, "µs", "median"),
