@@ -104,8 +104,11 @@ $(BUILD)/obj/%.lto.o: %.c | $(GENERATED_HEADERS) packages
 $(BUILD)/lib/%.a:
 	$(call say,AR) rm -f $@ && $(AR) rcs $@ $^
 
+# A library that lacks a symbol fails here, not in a user's program. Clang's sanitizers leave theirs
+# to the program.
 $(BUILD)/lib/%.so.$(VERSION):
-	$(call say,LD) $(LINK) -shared -Wl,-soname,$*.so.$(ABI),--exclude-libs,ALL $^ $(LIBS) -o $@ && \
+	$(call say,LD) $(LINK) -shared -Wl,-soname,$*.so.$(ABI),--exclude-libs,ALL \
+	  $(if $(SANITIZE),,-z defs) $^ $(LIBS) -o $@ && \
 	  ln -sf $(@F) $(@D)/$*.so.$(ABI) && ln -sf $(@F) $(@D)/$*.so
 
 $(BUILD)/bin/%:

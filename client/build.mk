@@ -5,7 +5,7 @@ HAS_TLS := $(filter-out 0,$(OPENSSL))
 CLIENT_OBJECTS := $(call objects, \
   $(filter-out client/lib/$(if $(HAS_TLS),tls_absent,tls).c,$(wildcard client/lib/*.c)) \
   $(addprefix lib/base/,address.c allocator.c arena.c bytes.c error.c options.c text.c units.c) \
-  $(addprefix lib/tensor/,content.c dtype.c view.c)) $(NET_OBJECTS)
+  $(addprefix lib/tensor/,content.c dtype.c lengths.c view.c)) $(NET_OBJECTS)
 CLIENT_LIBS := -lprotobuf-nanopb $(if $(HAS_TLS),-lssl -lcrypto)
 CLIENT := $(BUILD)/lib/libtensord-client.a
 
