@@ -65,7 +65,7 @@ def measure(peers: list[Peer], cases: list[Case], options: argparse.Namespace) -
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="at most")
-    parser.add_argument("--minutes", type=float, default=9.5, help="after which no round would end")
+    parser.add_argument("--minutes", type=float, default=15, help="after which no round would end")
     parser.add_argument("--shrink", type=int, default=1, help="divide sizes and times by this")
     parser.add_argument("--rows", default="", help="only those that match this pattern")
     parser.add_argument("--peers", default="", help="only tensord, and those that match this")

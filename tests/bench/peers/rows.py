@@ -53,7 +53,7 @@ LARGE = Case("transfer", 64 * MIB, milliseconds=500)
 RELAY = Case("relay", 64 * MIB, milliseconds=1000)
 HUGE = Case("transfer", GIB, is_alone=True)
 CROWD = Case("transfer", MIB, 256, milliseconds=500, is_alone=True)
-INTRUSION = Case("intrude", 64 * MIB, 2, milliseconds=1000)
+INTRUSION = Case("intrude", 64 * MIB, 2, milliseconds=1000, turns=3)
 PUBLISHING = Case("publish", 64 * MIB, 9, milliseconds=500)
 RATE: Unit = "thousands a second"
 
