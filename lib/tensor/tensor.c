@@ -60,12 +60,24 @@ static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, vo
   return tensor;
 }
 
+// The bytes that are left empty before the data. AMD's CPUs copy three times as slowly to an address
+// that is 1 to 31 bytes further into its page than the source is. A reader's buffer from malloc
+// starts 16 bytes into one, so data that may be lent to a socket starts far from that.
+static uint64_t margin_of(uint64_t size) {
+  return size >= TD_HUGE_PAGE_SIZE ? 2048 : 0;
+}
+
+static uint64_t block_size(uint64_t size) {
+  return td_round_up(td_add(margin_of(size), size), TD_ALIGNMENT);
+}
+
 void *td_data_allocate(td_allocator *allocator, uint64_t size, td_error *error) {
-  return td_allocate(allocator, td_round_up(size, TD_ALIGNMENT), error);
+  char *block = td_allocate(allocator, block_size(size), error);
+  return block ? block + margin_of(size) : NULL;
 }
 
 void td_data_deallocate(td_allocator *allocator, void *data, uint64_t size) {
-  td_deallocate(allocator, data, td_round_up(size, TD_ALIGNMENT));
+  if (data) td_deallocate(allocator, (char *)data - margin_of(size), block_size(size));
 }
 
 td_code td_tensor_adopt(td_allocator *allocator, const td_view *layout, void *data,
@@ -92,26 +104,28 @@ bool td_tensor_is_held_only(const td_tensor *tensor, unsigned references) {
          owner->pinning != PINNED;
 }
 
-static uint64_t huge_pages_size(const td_tensor *tensor) {
-  return (uintptr_t)tensor->data % TD_HUGE_PAGE_SIZE
-             ? 0
-             : tensor->size & ~(uint64_t)(TD_HUGE_PAGE_SIZE - 1);
+// How much of the data, from its start, is in huge pages that hold nothing else.
+static uint64_t lendable_size(const td_tensor *tensor) {
+  uint64_t margin = margin_of(tensor->size);
+  if (margin == 0 || (uintptr_t)tensor->data % TD_HUGE_PAGE_SIZE != margin) return 0;
+  return ((margin + tensor->size) & ~(uint64_t)(TD_HUGE_PAGE_SIZE - 1)) - margin;
 }
 
 uint64_t td_tensor_pin(td_tensor *tensor) {
   td_tensor *owner = tensor->holding == OWNER ? *owner_of(tensor) : tensor;
-  if (huge_pages_size(owner) == 0 ||
+  if (lendable_size(owner) == 0 ||
       atomic_compare_exchange_strong(&owner->pinning, &(unsigned char){UNREAD}, READ_ONCE))
     return 0;
   owner->pinning = PINNED;
-  return huge_pages_size(owner);
+  return lendable_size(owner);
 }
 
 // Pinned pages are left to the kernel, and the addresses get new ones. If that fails, they must
 // never be written again.
 static void free_data(const td_tensor *tensor) {
+  uint64_t margin = margin_of(tensor->size);
   if (tensor->pinning != PINNED ||
-      madvise(tensor->data, huge_pages_size(tensor), MADV_DONTNEED) == 0)
+      madvise((char *)tensor->data - margin, margin + lendable_size(tensor), MADV_DONTNEED) == 0)
     td_data_deallocate(tensor->allocator, tensor->data, tensor->size);
 }
 

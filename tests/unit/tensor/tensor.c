@@ -119,14 +119,26 @@ static void test_a_pinned_tensor_is_never_exclusive(void **state) {
   assert_int_equal(td_tensor_pin(tensor), 0);
   td_tensor_release(tensor);
   assert_true(td_tensor_is_exclusive(alias));
-  assert_int_equal(td_tensor_pin(alias), 4 << 20);
+  uintptr_t start = (uintptr_t)td_tensor_view(alias).data;
+  assert_int_equal(start % (2 << 20) + td_tensor_pin(alias), 4 << 20);
   assert_false(td_tensor_is_exclusive(alias));
   td_tensor_release(alias);
+}
+
+// Whether it starts on a page, after malloc's header, or after that of Python's bytes.
+static void test_a_readers_buffer_is_never_just_ahead_of_lent_data(void **state) {
+  td_tensor *tensor = filled_tensor(td_pool_allocator(*state), 2 << 20, 1);
+  uintptr_t start = (uintptr_t)td_tensor_view(tensor).data;
+  for (uintptr_t buffer = 0; buffer <= 256; buffer += 16)
+    assert_not_in_range((buffer - start) % 4096, 1, 31);
+  assert_int_equal(start % 64, 0);
+  td_tensor_release(tensor);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
       pool_test(test_a_pinned_tensor_is_never_exclusive),
+      pool_test(test_a_readers_buffer_is_never_just_ahead_of_lent_data),
       cmocka_unit_test(test_every_byte_at_every_place_of_a_bundle_name),
       pool_test(test_a_new_tensor_never_shows_old_contents),
       cmocka_unit_test(test_resources_and_variants_are_refused_by_name),
