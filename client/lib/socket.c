@@ -11,6 +11,10 @@
 #include "base/numbers.h"
 #include "net/ip.h"
 
+// While the peer keeps up, one call goes on to the end of its buffer, and a kernel without
+// preemption runs no other thread on that core meanwhile.
+enum { LARGEST_CALL = 1 << 20 };
+
 int td_await(int socket, short events, uint64_t deadline, td_cancel *cancel) {
   struct pollfd watched = {.fd = socket, .events = events};
   for (bool was_idle = false; !td_cancel_poll(cancel, was_idle); was_idle = true) {
@@ -33,15 +37,17 @@ static td_code count_moved(ssize_t result, size_t *out_size, td_error *error) {
 td_code td_socket_send(int socket, struct iovec *parts, size_t count, bool has_more,
                        size_t *out_size, td_error *error) {
   int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (has_more ? MSG_MORE : 0);
-  ssize_t result =
-      count == 1 ? send(socket, parts->iov_base, parts->iov_len, flags)
-                 : sendmsg(socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, flags);
+  struct iovec pair[] = {parts[0], parts[count - 1]};
+  pair[1].iov_len = td_min(pair[1].iov_len, LARGEST_CALL);
+  ssize_t result = count == 1
+                       ? send(socket, pair[1].iov_base, pair[1].iov_len, flags)
+                       : sendmsg(socket, &(struct msghdr){.msg_iov = pair, .msg_iovlen = 2}, flags);
   return count_moved(result, out_size, error);
 }
 
 td_code td_socket_receive(int socket, void *data, size_t capacity, bool may_block, size_t *out_size,
                           td_error *error) {
-  ssize_t result = recv(socket, data, capacity, may_block ? 0 : MSG_DONTWAIT);
+  ssize_t result = recv(socket, data, td_min(capacity, LARGEST_CALL), may_block ? 0 : MSG_DONTWAIT);
   TD_TRY(count_moved(result, out_size, error));
   return result == 0 ? td_fail_lost("it hung up", error) : TD_OK;
 }

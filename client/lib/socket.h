@@ -18,8 +18,8 @@
 // Waits for any of poll's `events`. Returns those that came, or 0 at the deadline or if cancelled.
 int td_await(int socket, short events, uint64_t deadline, td_cancel *cancel);
 
-// Writes what the socket takes at once, which may be nothing. With `has_more`, a part of a packet
-// waits for the next write. Raises no SIGPIPE.
+// Writes a start of one or two parts without waiting, which may be nothing. With `has_more`, a part
+// of a packet waits for the next write. Raises no SIGPIPE.
 TD_MUST_USE td_code td_socket_send(int socket, struct iovec *parts, size_t count, bool has_more,
                                    size_t *out_size, td_error *error);
 

@@ -60,9 +60,9 @@ static td_tensor *create_bare(td_allocator *allocator, const td_view *layout, vo
   return tensor;
 }
 
-// The bytes that are left empty before the data. AMD's CPUs copy three times as slowly to an address
-// that is 1 to 31 bytes further into its page than the source is. A reader's buffer from malloc
-// starts 16 bytes into one, so data that may be lent to a socket starts far from that.
+// The bytes that are left empty before the data. AMD's CPUs copy three times as slowly to an
+// address that is 1 to 31 bytes further into its page than the source is. A reader's buffer from
+// malloc starts 16 bytes into one, so data that may be lent to a socket starts far from that.
 static uint64_t margin_of(uint64_t size) {
   return size >= TD_HUGE_PAGE_SIZE ? 2048 : 0;
 }
