@@ -9,8 +9,9 @@
 #include "tests/bench/peers/check.h"
 #include "tests/bench/peers/peer.h"
 
+// It is also a send's answer. After 1 to 31 bytes, AMD's CPUs would copy the data much more slowly.
 struct request {
-  uint32_t is_send;
+  _Alignas(64) uint32_t is_send;
   uint32_t number;
   uint64_t size;
 };
@@ -42,7 +43,7 @@ static void *answer_all(void *argument) {
     if (!request.is_send)
       put(socket, slot->data, slot->size);
     else if (get(socket, slot->data, slot->size))
-      put(socket, "", 1);
+      put(socket, &request, sizeof request);
   }
   td_close(socket);
   return NULL;
@@ -71,7 +72,7 @@ static void send_bundle(void *client, const struct bundle *bundle) {
   struct iovec parts[] = {{&request, sizeof request},
                           {(void *)bundle->tensors[0].data, bundle->size}};
   if (writev(socket, parts, 2) != (ssize_t)(sizeof request + bundle->size) ||
-      !get(socket, &(char){0}, 1))
+      !get(socket, &request, sizeof request))
     errx(EXIT_FAILURE, "the server hung up");
 }
 
