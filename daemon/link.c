@@ -179,8 +179,13 @@ void td_link_end_output(td_link *link) {
 }
 
 void td_link_set_threshold(td_link *link, unsigned size) {
-  if (size != link->threshold) td_socket_set(link->socket, SOL_SOCKET, SO_RCVLOWAT, size);
-  link->threshold = size;
+  if (size == link->threshold) return;
+  if (setsockopt(link->socket, SOL_SOCKET, SO_RCVLOWAT, &size, sizeof size) == 0) {
+    link->threshold = size;
+  } else if (size < link->threshold) {
+    link->is_broken = true;
+    shutdown(link->socket, SHUT_RDWR); // The loop wakes to a hang-up.
+  }
 }
 
 static bool has_event(const td_link *link, short event) {

@@ -52,7 +52,8 @@ ssize_t td_link_splice(td_link *link, td_splicer *splicer, struct iovec parts[2]
 // Tells the peer that nothing more will come.
 void td_link_end_output(td_link *link);
 
-// Has the socket count as readable only once it has this many bytes.
+// Has the socket count as readable only once it has this many bytes. If the threshold cannot be
+// lowered the link breaks, since a short message would never be heard.
 void td_link_set_threshold(td_link *link, unsigned size);
 
 bool td_link_has_input(const td_link *link);

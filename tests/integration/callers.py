@@ -1,6 +1,7 @@
 """One request on a connection of its own, over either protocol, where anything may go wrong."""
 
 import ssl
+import time
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -84,11 +85,17 @@ def grpc_messages(kind, fields):
     return [part(header=header), *(part(data=proto.tensor_content) for proto in tensors)]
 
 
-def over_grpc(address, kind, fields, **options):
+def over_grpc(address, kind, fields, pause=0, **options):
+    """The request's last byte is held back for `pause` seconds."""
     body = b"".join(map(message, grpc_messages(kind, fields)))
     try:
         with Connection(address, **options) as connection:
-            number = connection.call(store(kind.title().replace("_", "")), body)
+            number = connection.open(store(kind.title().replace("_", "")))
+            if pause:
+                connection.feed(number, body[:-1])
+                time.sleep(pause)
+                body = body[-1:]
+            connection.feed(number, body, end=True)
             stream = connection.streams[number]
             connection.until(lambda: stream.is_over() or kind == "watch" and stream.messages())
     except LINK_ERRORS:

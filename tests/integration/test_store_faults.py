@@ -7,7 +7,7 @@ import os
 import random
 import ssl
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -74,11 +74,15 @@ def first_state(device):
     return {"a": old, "b": Bundle(device, {"": floats(9)}), "triple": "y: float32"}
 
 
+def large_upload(device):
+    content = random.Random(0).randbytes(4 * MIB + 4)
+    large = Bundle(device, {"w": tensor(FLOAT32, [MIB + 1], tensor_content=content)})
+    return Step("upload", large.fields("a"), {"a": large})
+
+
 def steps_on(device):
     old = first_state(device)["a"]
     new = Bundle(device, {"w": floats(3, 4, 5), "v": floats(6)}, {"step": "2"})
-    content = random.Random(0).randbytes(4 * MIB + 4)
-    large = Bundle(device, {"w": tensor(FLOAT32, [MIB + 1], tensor_content=content)})
     other = DEVICES[DEVICES.index(device) - 1]
     a, x = {"name": "a"}, {"name": "a", "tensor": "x"}
     yield Step("send", new.fields("c") | {"ttl_ms": 1 << 30}, {"c": new})
@@ -110,7 +114,7 @@ def steps_on(device):
         yield Step("remove_function", {"name": "triple"}, {"triple": None})
         yield from (Step(kind, {}) for kind in ("list_functions", "list_ops", "devices", "status"))
     if EXHAUSTIVE:
-        yield Step("upload", large.fields("a"), {"a": large})
+        yield large_upload(device)
 
 
 def read_bundle(peer, name):
@@ -224,6 +228,13 @@ WAYS = itertools.product(DEVICES, CALLERS) if EXHAUSTIVE else SAMPLE
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_request_is_done_or_cleanly_refused(start_with_devices, device, caller, fault):
     sweep(Rig(start_with_devices), device, steps_on(device), caller, FAULTS[fault])
+
+
+def test_no_socket_fault_stalls_a_large_grpc_message(start_with_devices):
+    """The daemon has the socket gather such a message, and must undo that to hear of its end."""
+    every_call = replace(FAULTS["sockets"], stride=1)
+    haltingly = partial(over_grpc, pause=0.02)
+    sweep(Rig(start_with_devices), "CPU:0", [large_upload("CPU:0")], haltingly, every_call)
 
 
 @pytest.mark.skipif(not EXHAUSTIVE, reason="make test-faults runs it")
