@@ -78,7 +78,8 @@ static bool await_input(td_channel *channel) {
 static td_code receive(td_channel *channel, void *data, size_t capacity, size_t *out_size,
                        td_error *error) {
   TD_TRY(check_open(channel, error));
-  if ((channel->deadline != TD_NO_DEADLINE || channel->cancel.check) && !channel->has_slices) {
+  bool needs_slices = channel->deadline != TD_NO_DEADLINE || channel->cancel.check;
+  if (needs_slices && !channel->has_slices) {
     struct timeval slice = {.tv_usec = TD_SLICE_MICROSECONDS};
     channel->has_slices =
         setsockopt(channel->socket, SOL_SOCKET, SO_RCVTIMEO, &slice, sizeof slice) == 0;
@@ -86,8 +87,9 @@ static td_code receive(td_channel *channel, void *data, size_t capacity, size_t 
   for (bool was_idle = false; !td_cancel_poll(&channel->cancel, was_idle); was_idle = true) {
     bool is_near = channel->deadline != TD_NO_DEADLINE &&
                    td_steady_now() + 2 * (uint64_t)TD_SLICE_MICROSECONDS > channel->deadline;
-    if (is_near && !await_input(channel)) break;
-    TD_TRY(receive_some(channel, data, capacity, !is_near, out_size, error));
+    bool may_block = !is_near && (channel->has_slices || !needs_slices);
+    if (!may_block && !await_input(channel)) break;
+    TD_TRY(receive_some(channel, data, capacity, may_block, out_size, error));
     if (*out_size > 0) return TD_OK;
   }
   return fail_waiting(channel, error);

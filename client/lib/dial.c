@@ -37,7 +37,7 @@ static int connect_by(int socket, const struct sockaddr *address, socklen_t size
     bool is_endless = deadline == TD_NO_DEADLINE && !cancel->check;
     uint64_t left = is_endless ? 0 : td_cancel_slice(cancel, deadline - now);
     struct timeval timeout = {(time_t)(left / 1000000), (suseconds_t)(left % 1000000)};
-    setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0) return errno;
     if (connect(socket, address, size) == 0 || errno == EISCONN) return 0;
     if (errno != EINTR && errno != EINPROGRESS && errno != EALREADY && errno != EAGAIN)
       return errno;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -19,12 +20,16 @@ METADATA = {"the key of an entry": "and a value of some length"}
 LOADERS = {"npz": lambda path: dict(np.load(path)), "safetensors": load_file}
 
 
-def is_done(daemon, plan, fault, point, *arguments):
-    command = FALLIBLE / "tensorctl", "--server", daemon.address, *arguments
+def run(address, plan, fault, point, *arguments):
+    command = FALLIBLE / "tensorctl", "--server", address, *arguments
     with plan.failing(fault, point), open("output", "w") as output:
-        result = subprocess.run(
+        return subprocess.run(
             command, env=plan.env, stdout=output, stderr=subprocess.PIPE, text=True, timeout=TIMEOUT
         )
+
+
+def is_done(daemon, plan, fault, point, *arguments):
+    result = run(daemon.address, plan, fault, point, *arguments)
     if result.returncode:
         assert plan.has_struck() and result.returncode > 0, result.stderr
         assert (
@@ -67,3 +72,23 @@ def test_a_command_is_right_or_fails_cleanly(daemon, peer, fault):
         plan.sweep(f"get of {kind}", get, FAULTS[fault].stride)
     described = daemon.json("stat", "kept", "--values")
     plan.sweep("stat", describe, FAULTS[fault].stride)
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_no_socket_fault_cancels_the_timeout(is_full):
+    """The listener never answers, and if its backlog is full it does not even connect."""
+    plan = Plan.create()
+
+    def attempt(point):
+        Path("mute").unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener, socket.socket(socket.AF_UNIX) as other:
+            listener.bind("mute")
+            listener.listen(0)
+            if is_full:
+                other.connect("mute")
+            flags = "--timeout=1s", "--reconnect=0"
+            result = run("unix:mute", plan, FAULTS["sockets"], point, *flags, "stat", "a")
+        assert result.returncode > 0
+        assert "timed out" in result.stderr or plan.has_struck() and "reset" in result.stderr
+
+    plan.sweep("stat", attempt)
