@@ -190,7 +190,12 @@ class Package:
     def map(self, name):
         if self.attempt(self.store.stat, name).device[-5:] == "GPU:0":
             raise Refused("FAILED_PRECONDITION", "this process has no driver")
-        return bundle_sight(self.attempt(self.store.fetch, name, mode="in_place"))
+        try:
+            return bundle_sight(self.attempt(self.store.fetch, name, mode="in_place"))
+        except Refused as refusal:
+            if "GPU memory is shared only" in refusal.args[1]:
+                raise Lost("it has moved to the GPU since") from None
+            raise
 
     def take(self, name):
         return bundle_sight(self.attempt(self.store.take, name))
