@@ -37,11 +37,10 @@ static td_code count_moved(ssize_t result, size_t *out_size, td_error *error) {
 td_code td_socket_send(int socket, struct iovec *parts, size_t count, bool has_more,
                        size_t *out_size, td_error *error) {
   int flags = MSG_NOSIGNAL | MSG_DONTWAIT | (has_more ? MSG_MORE : 0);
-  struct iovec pair[] = {parts[0], parts[count - 1]};
-  pair[1].iov_len = td_min(pair[1].iov_len, LARGEST_CALL);
-  ssize_t result = count == 1
-                       ? send(socket, pair[1].iov_base, pair[1].iov_len, flags)
-                       : sendmsg(socket, &(struct msghdr){.msg_iov = pair, .msg_iovlen = 2}, flags);
+  struct iovec last = {parts[count - 1].iov_base, td_min(parts[count - 1].iov_len, LARGEST_CALL)};
+  struct msghdr both = {.msg_iov = (struct iovec[]){parts[0], last}, .msg_iovlen = 2};
+  ssize_t result =
+      count == 1 ? send(socket, last.iov_base, last.iov_len, flags) : sendmsg(socket, &both, flags);
   return count_moved(result, out_size, error);
 }
 
