@@ -1,6 +1,8 @@
 import os
+import zlib
 from contextlib import ExitStack, closing
 
+import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("contexts", "harness", "rpc", "runtime")
@@ -47,3 +49,8 @@ def runtime(python, tmp_path_factory):
     log = tmp_path_factory.mktemp("reference") / "log"
     with closing(Library()) as ours, closing(TensorFlow(python, log)) as theirs:
         yield Runtime(ours, theirs)
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))

@@ -3,7 +3,6 @@ on tensord."""
 
 import itertools
 import random
-import zlib
 from contextlib import closing
 
 import numpy as np
@@ -73,11 +72,6 @@ def client(python, tmp_path_factory):
             yield Client(tensorflow)
     finally:
         daemon.stop()
-
-
-@pytest.fixture
-def rng(request):
-    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
 def numbers(rng, shape, dtype):
