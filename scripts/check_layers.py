@@ -48,6 +48,9 @@ INSTALLED = {
     "tf_abi.h": "runtime/plugin",
     "encoder.h": "client/lib",
     "client.h": "client/lib",
+    "client_connection.h": "client/lib",
+    "client_functions.h": "client/lib",
+    "client_status.h": "client/lib",
 }
 
 # Headers from outside, and the only layers that may include them.

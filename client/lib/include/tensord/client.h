@@ -28,95 +28,14 @@
 #ifndef TENSORD_CLIENT_H
 #define TENSORD_CLIENT_H
 
+#include "tensord/client_connection.h"
+#include "tensord/client_functions.h"
+#include "tensord/client_status.h"
 #include "tensord/encoder.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef struct td_client td_client;
-
-#define TD_NEVER_RECONNECT (-1)
-
-// How tensors travel. Every choice gives the same bytes. docs/deltas.md tells how.
-typedef enum td_encoding {
-  TD_ENCODING_DEFAULT, // $TENSORD_ENCODING (auto, plain, delta or compress), or else auto.
-  // To and from another host: only the changes where there is a base, and compressed floats while
-  // the link is slower than the coder. On this host: bare data, but for a publisher or a send's
-  // base.
-  TD_ENCODING_AUTO,
-  TD_ENCODING_PLAIN,    // Always bare data.
-  TD_ENCODING_DELTA,    // Only the changes, on this host too, and no compression.
-  TD_ENCODING_COMPRESS, // Only the changes, and compressed floats, on this host too.
-} td_encoding;
-
-// Runs on the thread of the call, and must not use the client.
-typedef bool td_cancel_check(void *context);
-
-// Set `struct_size` to sizeof the struct, and leave zero what you do not need. The texts are
-// copied. The files are read anew for each connection, so they can be rotated.
-typedef struct td_client_options {
-  size_t struct_size;
-  // HOST:PORT, [V6]:PORT, tls:HOST:PORT or unix:PATH. If NULL: $TENSORD_ADDR, or else the system
-  // service's socket if it exists, or else 127.0.0.1:2222. In that last case each connection fails
-  // with TD_PERMISSION_DENIED, and sends nothing, unless the listener is this user's or root's.
-  const char *address;
-  // The longest that any one call may take, connecting and retrying included; 0 for no limit.
-  // Looking up a host's name is not covered.
-  uint64_t timeout_ms;
-  // When the daemon refuses a send before all of it is written, close the connection rather than
-  // write the rest.
-  bool hang_up_on_refusal;
-
-  // The token, or else a file that holds it alone ($TENSORD_TOKEN_FILE). It is presented only over
-  // TLS, loopback or a Unix socket.
-  const char *token;
-  const char *token_file;
-
-  // For a tls: address, and an error with any other. The files are PEM. The daemon's certificate is
-  // always verified. A library built without OpenSSL fails with TD_UNIMPLEMENTED.
-  const char *tls_ca_file;     // Whom to trust ($TENSORD_TLS_CA, or else the system's CAs).
-  const char *tls_cert_file;   // This client's certificate, if it has one ($TENSORD_TLS_CERT).
-  const char *tls_key_file;    // Its unencrypted key ($TENSORD_TLS_KEY, or else in that file).
-  const char *tls_server_name; // The name or IP address to verify, if not the address's host.
-
-  // How long a call keeps trying once it has lost its connection, within the timeout. The time
-  // starts again whenever a transfer gets further. 0 is the timeout, or 10 s if there is none. With
-  // TD_NEVER_RECONNECT, a client has only its first connection.
-  int64_t reconnect_ms;
-  // Over TCP, the connection counts as lost when the daemon's host has not answered, or has taken
-  // none of a request, for this long. 0 is 30 s.
-  uint64_t keepalive_ms;
-  // Have td_client_connect keep trying too, rather than fail at once if nothing listens.
-  bool wait_for_daemon;
-
-  // Asked when a signal interrupts a wait, and four times a second while a call lasts. If it
-  // returns true the client hangs up, and the call fails. Looking up a host's name is not covered.
-  td_cancel_check *should_cancel;
-  void *cancel_context;
-
-  // A library built without libzstd has only bare data, and refuses the last two choices with
-  // TD_UNIMPLEMENTED.
-  td_encoding encoding;
-} td_client_options;
-
-// `options` may be NULL. The caller closes the result.
-TD_API TD_MUST_USE td_code td_client_connect(const td_client_options *options,
-                                             td_client **out_client, td_error *error);
-
-// Posted sends that have not been collected may be lost. Accepts NULL.
-TD_API void td_client_close(td_client *client);
-
-// Changes the limit for the calls that follow.
-TD_API void td_client_set_timeout(td_client *client, uint64_t timeout_ms);
-
-// Of the client's latest send or fetch, so far. A source may ask too.
-typedef struct td_traffic {
-  uint64_t size;  // The bytes of tensors that have been sent or received.
-  uint64_t moved; // The bytes that have travelled for them.
-} td_traffic;
-
-TD_API td_traffic td_client_traffic(const td_client *client);
 
 // Sending
 
@@ -408,102 +327,7 @@ TD_API TD_MUST_USE td_code td_client_share(td_client *client, const td_fetch *fe
 // Lets go of one share of a version, also after its connection is lost. Fails with TD_NOT_FOUND.
 TD_API TD_MUST_USE td_code td_client_unshare(td_client *client, uint64_t version, td_error *error);
 
-// Functions
-
-// A function or an op. Only the library makes these, and it may add fields at the end.
-typedef struct td_function_info {
-  const char *name;
-  // In the notation of TensorFlow's REGISTER_OP, such as "x: T; y: float32". They may be cut short.
-  const char *inputs;
-  const char *outputs;
-  const char *attrs;
-  uint64_t size; // Of a function's serialized definitions; 0 for an op.
-  // From td_client_import_graph: the tensor that each output is, as `node:index`, and the keys of
-  // the input map that name nothing in the graph.
-  const char *const *return_tensors;
-  size_t return_tensor_count;
-  const char *const *unused_keys;
-  size_t unused_key_count;
-} td_function_info;
-
-// Accepts NULL.
-TD_API void td_function_info_free(td_function_info *info);
-
-// Set `struct_size` to sizeof the struct.
-typedef struct td_registration {
-  size_t struct_size;
-  const char *name;       // As for a bundle, but not that of an op. If NULL, the entry's own.
-  const void *definition; // A serialized FunctionDef, or a library with all that the entry calls.
-  size_t size;
-  bool is_library;   // `definition` is a FunctionDefLibrary.
-  const char *entry; // The function that a call runs. If NULL, the only one, or else `name`.
-} td_registration;
-
-// Makes a function callable, and atomically replaces any other of that name. Fails with
-// TD_NOT_FOUND, listing the ops that the daemon lacks, and with TD_INVALID_ARGUMENT. `out_info` may
-// be NULL; the caller frees the result.
-TD_API TD_MUST_USE td_code td_client_register_function(td_client *client,
-                                                       const td_registration *registration,
-                                                       td_function_info **out_info,
-                                                       td_error *error);
-
-// Set `struct_size` to sizeof the struct. A tensor of the graph is `node` or `node:index`.
-typedef struct td_graph_registration {
-  size_t struct_size;
-  const char *name;
-  const void *graph_def; // Serialized.
-  size_t size;
-  const char *const *inputs;
-  size_t input_count;
-  const char *const *outputs;
-  size_t output_count;
-  // Each key is a tensor of the graph. A copy of the stored NAME:TENSOR in its value replaces it.
-  const td_metadata *input_map;
-  size_t input_map_count;
-} td_graph_registration;
-
-// As td_client_register_function, for the part of a graph between the inputs and the outputs.
-TD_API TD_MUST_USE td_code td_client_import_graph(td_client *client,
-                                                  const td_graph_registration *request,
-                                                  td_function_info **out_info, td_error *error);
-
-// Calls that are running go on. Fails with TD_NOT_FOUND.
-TD_API TD_MUST_USE td_code td_client_remove_function(td_client *client, const char *name,
-                                                     td_error *error);
-
-// Returns false to end the listing. `info` lasts only for the call, which may use the client.
-typedef bool td_function_visitor(void *context, const td_function_info *info);
-
-// Visit the functions, or the ops, whose names start with `prefix`, which may be NULL, as
-// td_client_list does.
-TD_API TD_MUST_USE td_code td_client_list_functions(td_client *client, const char *prefix,
-                                                    td_function_visitor *visit, void *context,
-                                                    td_error *error);
-TD_API TD_MUST_USE td_code td_client_list_ops(td_client *client, const char *prefix,
-                                              td_function_visitor *visit, void *context,
-                                              td_error *error);
-
-// Set `struct_size` to sizeof the struct.
-typedef struct td_invocation {
-  size_t struct_size;
-  const char *function; // Or an op.
-  // Each is NAME:TENSOR, or NAME for all of a bundle's tensors in order, on any device. Those of
-  // one name are from one version.
-  const char *const *args;
-  size_t arg_count;
-  // As text, such as "SAME" or "[1, 2]". Defaults, and what the arguments decide, may be left out.
-  const td_metadata *attrs;
-  size_t attr_count;
-  const char *into;   // The bundle of the results, which are named after the outputs.
-  const char *device; // For that bundle, as in td_send.
-} td_invocation;
-
-// Returns once the daemon has run the function and placed its results. If the timeout comes first
-// the client hangs up, which stops the function. `out_version` may be NULL.
-TD_API TD_MUST_USE td_code td_client_call(td_client *client, const td_invocation *invocation,
-                                          uint64_t *out_version, td_error *error);
-
-// The rest
+// Names and their versions
 
 // Removes the name, with all its kept versions. Fails with TD_NOT_FOUND.
 TD_API TD_MUST_USE td_code td_client_remove(td_client *client, const char *name, td_error *error);
@@ -586,50 +410,6 @@ typedef struct td_watch {
 TD_API TD_MUST_USE td_code td_client_watch(td_client *client, const td_watch *watch,
                                            td_bundle_visitor *visit, void *context,
                                            td_error *error);
-
-// Only the library makes these, and it may add fields at the end.
-typedef struct td_device_info {
-  const char *name; // The full name.
-  uint64_t bundle_count;
-  uint64_t size; // Of those bundles' data.
-  uint64_t used; // All that counts against the limit. The CPU devices share one.
-  uint64_t limit;
-  uint64_t held; // The part of `used` that only readers' mappings or sockets keep alive.
-} td_device_info;
-
-// As td_bundle_visitor.
-typedef bool td_device_visitor(void *context, const td_device_info *info);
-
-TD_API TD_MUST_USE td_code td_client_devices(td_client *client, td_device_visitor *visit,
-                                             void *context, td_error *error);
-
-// How many requests of one kind have ended with one code.
-typedef struct td_op_total {
-  const char *op; // Such as "send" or "fetch".
-  td_code code;
-  uint64_t count;
-} td_op_total;
-
-// Only the library makes these, and it may add fields at the end.
-typedef struct td_daemon_status {
-  const char *version; // Such as "0.1.0".
-  uint64_t uptime_ms;
-  uint64_t connections;
-  uint64_t connection_limit;
-  uint64_t memory_used;
-  uint64_t memory_limit;
-  bool may_write;         // Whether this client may change anything.
-  const td_op_total *ops; // Since the daemon started.
-  size_t op_count;
-  uint64_t bytes_saved; // By deltas and compression, since the daemon started.
-} td_daemon_status;
-
-// The caller frees the result.
-TD_API TD_MUST_USE td_code td_client_status(td_client *client, td_daemon_status **out_status,
-                                            td_error *error);
-
-// Accepts NULL.
-TD_API void td_daemon_status_free(td_daemon_status *status);
 
 #ifdef __cplusplus
 }
