@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensord
 from certificates import make_authority, make_certificate
@@ -32,6 +33,16 @@ def test_each_token_has_its_rights(address):
     with pytest.raises(tensord.PermissionDeniedError):
         reader.remove("a")
     assert WRITER not in repr(writer)
+
+
+def test_a_file_is_sent_with_the_store_s_credentials(address):
+    np.save("a.npy", sent := noise("u1", 100))
+    writer = tensord.connect(address, tls_ca="ca.pem", token=WRITER, keepalive=0.5, reconnect=0)
+    reader = tensord.connect(address, tls_ca="ca.pem", token_file="reader", encoding="plain")
+    writer.send("a", Path("a.npy"))
+    assert_same(reader.fetch("a")[0], sent)
+    with pytest.raises(tensord.PermissionDeniedError):
+        reader.send("a", Path("a.npy"))
 
 
 def test_only_multiprocessing_can_pickle_a_token(address):

@@ -38,6 +38,22 @@ def test_a_bundle_is_a_mapping_with_a_version(store):
     assert np.shares_memory(bundle["z"], bundle.numpy()["z"])
 
 
+def test_a_device_has_the_name_that_a_send_gives_it(store):
+    store.send("a", TABLE, device="SHM:0")
+    described = store.fetch("a"), store.stat("a"), *store.list(), *store.history("a")
+    assert [each.device for each in described] == ["SHM:0"] * 4
+    full_names = {device.name: device.full_name for device in store.devices()}
+    assert full_names["SHM:0"] == "/job:worker/replica:0/task:0/device:SHM:0"
+
+
+def test_a_listing_does_not_claim_that_there_is_no_metadata(store):
+    store.send("a", TABLE, metadata={"step": "7"})
+    listed = *store.list(), *store.history("a"), *store.changes("a", wait=False)
+    assert [info.metadata for info in listed] == [None] * 3
+    store.send("a", [])
+    assert store.stat("a").metadata == store.fetch("a").metadata == {}
+
+
 def test_a_bundle_that_is_sent_again_keeps_its_metadata_unless_given_other(store):
     store.send("a", TABLE, metadata={"step": "7"})
     bundle = store.fetch("a")

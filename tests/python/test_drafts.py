@@ -15,7 +15,7 @@ TABLE = np.arange(48, dtype="f4").reshape(6, 8)
 
 
 def shm_used(store):
-    return next(device.used for device in store.devices() if device.name.endswith("SHM:0"))
+    return next(device.used for device in store.devices() if device.name == "SHM:0")
 
 
 def test_the_manual_s_example():
@@ -41,7 +41,7 @@ def test_a_draft_is_committed_once_all_is_covered(store, device):
         draft.write({1: TABLE[5:]}, boxes={1: np.s_[5:]})
     bundle = store.fetch("a")
     assert [info.version for info in store.history("a")] == [waiting.result(), old]
-    assert (bundle.metadata, bundle.device.endswith(device)) == ({"step": "7"}, True)
+    assert (bundle.metadata, bundle.device) == ({"step": "7"}, device)
     assert_same(bundle["w"], sent["w"])
     assert_same(bundle["b"], TABLE)
     assert bundle["words"].tolist() == [b"a", b"bc"]

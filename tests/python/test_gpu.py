@@ -78,7 +78,7 @@ def fill_on_default_stream(capsule, value, size):
 
 
 def gpu_used(store):
-    return next(device.used for device in store.devices() if device.name.endswith("GPU:0"))
+    return next(device.used for device in store.devices() if device.name == "GPU:0")
 
 
 @pytest.fixture

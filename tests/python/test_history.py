@@ -79,7 +79,7 @@ def test_an_update_replaces_and_adds(store, device):
     new = store.update("a", changed, metadata={"step": "2"}, if_version=old, keep=2)
     for version, expected in (old, sent), (new, sent | changed):
         bundle = store.fetch("a", version=version)
-        assert (list(bundle), bundle.device.endswith(device)) == (list(expected), True)
+        assert (list(bundle), bundle.device) == (list(expected), device)
         for key, array in expected.items():
             assert_same(bundle[key], array)
     assert store.stat("a").metadata == {"run": "r", "step": "2"}

@@ -38,7 +38,7 @@ def test_only_the_changes_travel(link, far, device):
     publish(link, publisher, first, least=SIZE)
     for tensors in later:
         publish(link, publisher, tensors, most=LITTLE)
-    assert link.direct.stat("m").device.endswith(device)
+    assert link.direct.stat("m").device == device
     link.direct.verify("m")
     assert far.traffic().size == 4 * SIZE and 0 < link.carried - far.traffic().moved < 4000
     assert link.direct.status().bytes_saved == pytest.approx(4 * SIZE - link.carried, abs=4000)

@@ -29,7 +29,7 @@ def test_it_is_private_and_leaves_nothing():
     with tensord.serve(cpu_devices=2, no_gpu=True) as daemon, daemon.connect() as store:
         assert stat.S_IMODE(folder_of(daemon.address).stat().st_mode) == 0o700
         assert daemon.addresses == [daemon.address]
-        names = [device.name.split("device:")[1] for device in store.devices()]
+        names = [device.name for device in store.devices()]
         assert names == ["CPU:0", "CPU:1", "SHM:0"]
         store.send("a", 1, device="SHM:0")
     assert not is_running(daemon.pid) and not folder_of(daemon.address).exists()
@@ -81,7 +81,7 @@ def test_a_failure_is_reported_at_the_owner_s_exit_too():
 def test_without_dev_shm_it_has_shm_only_if_the_temporary_folder_can_hold_it(kind, devices):
     text = """
         with tensord.serve(no_gpu=True) as daemon, daemon.connect() as store:
-            print(*(device.name.split("device:")[1] for device in store.devices()))
+            print(*(device.name for device in store.devices()))
         """
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
         result = run(

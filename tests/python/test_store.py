@@ -170,7 +170,7 @@ def test_listing_copying_and_removing(store):
     store.remove("n0002")
     store.remove("n0002", missing_ok=True)
     assert [name in store for name in names[:3]] == [True, False, False]
-    counts = {each.name.split("device:")[1]: each.bundle_count for each in store.devices()}
+    counts = {each.name: each.bundle_count for each in store.devices()}
     assert counts == {"CPU:0": 1498, "SHM:0": 1, "DISK:0": 1}
     status = store.status()
     assert (status.version, status.requests["send", "OK"]) == (tensord.__version__, 1500)
@@ -299,7 +299,7 @@ def test_a_name_stays_on_its_device_unless_another_is_given(store):
     store.send("a", 1, device="DISK:0")
     store.send("a", 2)
     store.send_many({"a": store.fetch("a"), "new": store.fetch("a")})
-    assert [info.device.split("device:")[1] for info in store.list()] == ["DISK:0", "CPU:0"]
+    assert [info.device for info in store.list()] == ["DISK:0", "CPU:0"]
 
 
 def test_a_move_keeps_the_expiry_and_a_copy_has_none(store):

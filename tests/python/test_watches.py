@@ -146,3 +146,47 @@ def test_a_reset_that_lists_no_name_is_not_repeated(store, follow):
     assert (
         list(follow(store, "", prefix=True, removals=True, wait=False, after=watch.position)) == []
     )
+
+
+@BOTH
+def test_a_watch_goes_on_after_a_timeout_and_misses_nothing(store, follow):
+    watch = follow(store, "p/", prefix=True, removals=True, wait=0.01)
+    for sent in [], ["p/a", "p/b"], [], ["p/a"]:
+        store.send_many(dict.fromkeys(sent, 0))
+        assert summary(itertools.islice(watch, len(sent))) == sent
+        with pytest.raises(TimeoutError):
+            next(watch)
+    store.remove("p/b")
+    assert type(next(watch)) is Removal
+    watch.close()
+    store.send("p/c", 0)
+    assert list(watch) == []
+
+
+def test_a_timeout_does_not_bring_a_bundle_again_that_was_fetched_early(store):
+    store.send_many({"a": 0, "b": 0})
+    watch = store.watch("", prefix=True, wait=0.01)
+    assert next(watch).name == "a"
+    newer = store.send("b", 1)
+    assert next(watch).version == newer
+    for _ in range(2):
+        with pytest.raises(TimeoutError):
+            next(watch)
+
+
+def test_each_timeout_moves_a_watch_past_the_changes_of_other_names(store):
+    watch = store.changes("quiet", wait=0.01)
+    for _ in range(2):
+        version = store.send("busy", 0)
+        with pytest.raises(TimeoutError):
+            next(watch)
+        assert watch.position[1] == version
+
+
+def test_a_watch_goes_on_after_a_fetch_that_failed(store):
+    store.send("a", {"y": 0})
+    watch = store.watch("a", "x", wait=TIMEOUT)
+    with pytest.raises(KeyError, match="x"):
+        next(watch)
+    store.send("a", {"x": 1})
+    assert next(watch)["x"] == 1

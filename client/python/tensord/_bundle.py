@@ -13,7 +13,7 @@ from . import _dtypes, _metadata, _native, _torch
 from ._cuda import GpuMemory, on_host
 from ._dlpack import DLPackTensor
 from ._dtypes import DType
-from ._infos import BundleInfo, bundle_info
+from ._infos import BundleInfo, bundle_info, short_name
 from ._memory import Array
 
 if TYPE_CHECKING:
@@ -114,12 +114,12 @@ class Bundle(Mapping[Key, Array]):
 
     @property
     def device(self) -> str:
-        """The device on which the daemon keeps the bundle."""
-        return self._fields[1]
+        """The device on which the daemon keeps the bundle, such as "SHM:0"."""
+        return short_name(self._fields[1])
 
     @property
     def metadata(self) -> dict[str, str]:
-        return self.info.metadata
+        return self.info.metadata or {}
 
     @property
     def gpu(self) -> int | None:
@@ -129,7 +129,7 @@ class Bundle(Mapping[Key, Array]):
     def __repr__(self) -> str:
         return (
             f"<tensord.Bundle {self.name!r} version {self.version}: {len(self)} tensors,"
-            f" {self.info.nbytes} bytes, from {self.device.rpartition('device:')[2]}>"
+            f" {self.info.nbytes} bytes, from {self.device}>"
         )
 
     # Mapping's __eq__ would compare arrays, which gives no bool.

@@ -21,13 +21,14 @@ class TensorInfo:
 class BundleInfo:
     name: str
     device: str
-    """The full name, such as "/job:worker/replica:0/task:0/device:SHM:0"."""
+    """Such as "SHM:0"."""
     version: int
     nbytes: int
     count: int
     tensors: tuple[TensorInfo, ...]
     """Empty in a listing."""
-    metadata: dict[str, str]
+    metadata: dict[str, str] | None
+    """None in a listing, which does not tell the metadata."""
     expires: float | None
     """When the bundle expires, on the clock of time.time(); None for never."""
     is_damaged: bool
@@ -64,6 +65,7 @@ class Reset:
 @dataclass(frozen=True, slots=True)
 class DeviceInfo:
     name: str
+    """Such as "SHM:0"."""
     bundle_count: int
     nbytes: int
     """The size of the data of the device's current versions."""
@@ -72,6 +74,8 @@ class DeviceInfo:
     limit: int
     held: int
     """The part of `used` that only readers' mappings or sockets keep alive."""
+    full_name: str
+    """TensorFlow's name, such as "/job:worker/replica:0/task:0/device:SHM:0"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,12 +121,33 @@ class Traffic:
         return Traffic(self.size - earlier.size, self.moved - earlier.moved)
 
 
+def short_name(device: str) -> str:
+    return device.rpartition("device:")[2]
+
+
+def device_info(fields: _native.DeviceInfo) -> DeviceInfo:
+    return DeviceInfo(short_name(fields[0]), *fields[1:], fields[0])
+
+
 def bundle_info(fields: _native.BundleInfo) -> BundleInfo:
-    tensors, metadata, expires = fields[5:8]
+    return _info(fields, _metadata.split(fields[6])[0])
+
+
+def summary(fields: _native.BundleInfo) -> BundleInfo:
+    """Describes an entry of a listing, a history or a watch, which has no tensors or metadata."""
+    return _info(fields, None)
+
+
+def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> BundleInfo:
+    name, device, version, nbytes, count, tensors, _, expires = fields[:8]
     return BundleInfo(
-        *fields[:5],
+        name,
+        short_name(device),
+        version,
+        nbytes,
+        count,
         tuple([TensorInfo(*tensor) for tensor in tensors]),
-        _metadata.split(metadata)[0],
+        metadata,
         expires / 1e6 if expires else None,
         *fields[8:],
     )

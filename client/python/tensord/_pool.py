@@ -82,6 +82,10 @@ class Pool:
         self.keep(connection)
         return result
 
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise CancelledError("the store is closed")
+
     def set_timeout(self, timeout_ms: int) -> None:
         self.timeout_ms = timeout_ms
         for connection in self._all.copy():
@@ -92,8 +96,7 @@ class Pool:
         # The connection is listed first, so that a close either finds it or is seen below.
         self._all.add(connection)
         try:
-            if self.is_closed:
-                raise CancelledError("the store is closed")
+            self.check_open()
             route = _native.connect(connection, self.timeout_ms, waits, self.options, self.encoding)
             self._route = Route(*route)
         except BaseException:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -82,6 +83,8 @@ def _borrow(value: Any) -> tuple[DType, Array]:
         return _dlpack.borrow_or_convert(value)
     elif isinstance(value, list | tuple):
         value = _of_plain_items(value)
+    elif isinstance(value, os.PathLike):
+        raise TypeError("a path is no array; give it alone, to Store.send() or Store.update()")
     elif hasattr(value, "keys") and not hasattr(value, "__array__"):
         # numpy would make an array of the mapping's keys.
         raise TypeError(f"{type(value).__name__} is no array; send one flat dict of arrays")

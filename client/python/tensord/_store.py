@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import builtins
+import os
 from collections.abc import Iterable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self, Unpack
 
 from numpy import ndarray
 
-from . import _arguments, _drafts, _manifest, _native, _sending, _sources
+from . import _arguments, _drafts, _manifest, _native, _sending, _sending_files, _sources
 from ._bundle import Bundle
 from ._drafts import Draft
 from ._errors import NotFoundError
 from ._fetch_calls import FetchCalls
 from ._function_calls import FunctionCalls
-from ._infos import BundleInfo, DeviceInfo, Status, Traffic, bundle_info
+from ._infos import BundleInfo, DeviceInfo, Status, Traffic, device_info, summary
 from ._pool import Pool
 from ._publishing import Publisher
 from ._reservations import Reservation
@@ -82,7 +83,8 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         """Places a bundle, in place of any other of that name, and returns its version.
 
         tensors: an array, a list of them or a mapping from names to them. An array is numpy's, or
-            has DLPack or the buffer protocol, or is what numpy can make one of.
+            has DLPack or the buffer protocol, or is what numpy can make one of. A pathlib.Path is a
+            file or a model's folder, as for `tensorctl send`; a str is a tensor.
         device: such as "SHM:0". By default a name stays on its device, and a new one is on CPU:0.
         metadata: by default none, but a fetched bundle keeps its own. A state dict's `_metadata`
             goes along in either case.
@@ -97,7 +99,12 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         if is_plain and if_absent is False and type(tensors) is ndarray and type(name) is str:
             return self._pool.call(_native.send, name, (_sources.view(0, tensors),), _sending.PLAIN)
         options = _sending.options(device, metadata, ttl, if_absent, if_version, keep)
-        name, views = _arguments.text("name", name), _sources.views(tensors)
+        name = _arguments.text("name", name)
+        if isinstance(tensors, os.PathLike):
+            return _sending_files.send(self._pool, name, tensors, options, is_update=False)
+        if isinstance(tensors, str):
+            _sending_files.warn_if_path(tensors)
+        views = _sources.views(tensors)
         return self._pool.call(_native.send, name, views, options.with_metadata_of(tensors))
 
     def publisher(self, name: str, **options: Unpack[SendOptions]) -> Publisher:
@@ -110,7 +117,7 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
     def update(
         self,
         name: str,
-        tensors: Mapping[str, object] | Bundle,
+        tensors: Mapping[str, object] | Bundle | os.PathLike[str],
         *,
         metadata: Mapping[str, str] | None = None,
         ttl: float | None = None,
@@ -123,7 +130,10 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         NotFoundError if the name has no bundle. The other options are those of send().
         """
         options = _sending.options(None, metadata, ttl, False, if_version, keep)
-        name, views = _arguments.text("name", name), _sources.views(tensors)
+        name = _arguments.text("name", name)
+        if isinstance(tensors, os.PathLike):
+            return _sending_files.send(self._pool, name, tensors, options, is_update=True)
+        views = _sources.views(tensors)
         # The `_metadata` of a part of a model would replace that of the whole, so it is left out.
         return self._pool.call(_native.update, name, views, options.with_metadata_of(None))
 
@@ -195,7 +205,7 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         found: builtins.list[BundleInfo] = []
 
         def visit(fields: _native.BundleInfo) -> bool:
-            found.append(bundle_info(fields))
+            found.append(summary(fields))
             return len(found) != limit
 
         if limit is None or _arguments.whole_number("limit", limit) > 0:
@@ -206,7 +216,7 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         """Describes a name's kept versions as list() does, newest first. Raises NotFoundError."""
         found: builtins.list[_native.BundleInfo] = []
         self._pool.call(_native.history, _arguments.text("name", name), found.append)
-        return [bundle_info(fields) for fields in found]
+        return [summary(fields) for fields in found]
 
     def rollback(self, name: str, version: int | None = None) -> int:
         """Makes a new version with a kept version's tensors and metadata, and returns it.
@@ -249,7 +259,7 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
     def devices(self) -> builtins.list[DeviceInfo]:
         found: builtins.list[_native.DeviceInfo] = []
         self._pool.call(_native.list_devices, found.append)
-        return [DeviceInfo(*fields) for fields in found]
+        return [device_info(fields) for fields in found]
 
     def status(self) -> Status:
         fields = self._pool.call(_native.status)

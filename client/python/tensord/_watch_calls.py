@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Literal, overload
 
@@ -70,14 +71,14 @@ class WatchCalls:
         prefix: follow every name that starts with `name`.
         removals: also yield a Removal for each name that is removed or expires, and a Reset when
             the daemon cannot tell which were.
-        wait: the longest to wait for the next, before DeadlineExceededError. With False, the
-            iteration ends when none is left.
+        wait: the longest to wait for the next, before DeadlineExceededError, after which the watch
+            can go on. With False, the iteration ends when none is left.
         after: the `position` of an earlier watch, to go on from there.
         """
         request = _watching.request(name, prefix, removals, wait, newer_than, after)
         wanted = _arguments.fetch(name, tensors, boxes, None, None, 0, False, None)
         read = _reading.reader_for(mode)
-        return Watch(request.position, _watching.bundles(self._pool, request, wanted, read))
+        return Watch(request, _watching.Fetcher(self._pool, wanted, read).follow)
 
     @overload
     def changes(
@@ -115,4 +116,4 @@ class WatchCalls:
     ) -> Watch[BundleInfo | Removal | Reset]:
         """As watch(), but yields what list() would in place of each bundle, and moves no data."""
         request = _watching.request(name, prefix, removals, wait, newer_than, after)
-        return Watch(request.position, _watching.changes(self._pool, request))
+        return Watch(request, functools.partial(_watching.changes, self._pool))

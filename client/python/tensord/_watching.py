@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from queue import SimpleQueue
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -13,7 +14,7 @@ from . import _arguments, _bases, _native
 from ._arguments import Fetch
 from ._bundle import Bundle
 from ._errors import CancelledError, NotFoundError
-from ._infos import BundleInfo, Removal, Reset, bundle_info
+from ._infos import BundleInfo, Removal, Reset, bundle_info, summary
 from ._pool import Pool
 from ._reading import Reader
 
@@ -21,30 +22,40 @@ Position: TypeAlias = tuple[int, int]
 """A number for one run of the daemon, or 0 if that is not known, and a version."""
 Change: TypeAlias = BundleInfo | Removal | Reset
 _Visit: TypeAlias = "tuple[Position, _native.Change | bool | None]"
-"""The last one of a watch that ends by itself has None."""
+"""One with None only moves the position."""
 
 T_co = TypeVar("T_co", covariant=True)
+_Follow: TypeAlias = Callable[["Request"], Generator[tuple[Position, T_co | None], None, None]]
 
 
 class Watch(Iterator[T_co]):
     """The iterator that Store.watch() and Store.changes() give.
 
-    From its first item on, it has a thread and a connection until it is closed or dropped.
+    An exception, such as the end of its `wait`, does not finish it: the next item is the one that
+    would have come. While it is in use it has a thread and a connection, until it is closed or
+    dropped.
     """
 
-    def __init__(self, position: Position, items: Generator[tuple[Position, T_co | None]]) -> None:
-        self._items = items
-        self.position = position
+    def __init__(self, watch: Request, follow: _Follow[T_co]) -> None:
+        self._request = watch
+        self._follow: _Follow[T_co] | None = follow  # None once the watch has ended.
+        self._items = follow(watch)
+        self.position = watch.position
         """Two integers. A watch with them as `after` goes on behind the last item of this one."""
 
     def __next__(self) -> T_co:
-        while True:
-            self.position, item = next(self._items)
+        if self._follow and inspect.getgeneratorstate(self._items) == inspect.GEN_CLOSED:
+            self._items = self._follow(self._request._replace(position=self.position))
+        for position, item in self._items:
+            self.position = position
             if item is not None:  # None only moves the position.
                 return item
+        self.close()
+        raise StopIteration
 
     def close(self) -> None:
         self._items.close()
+        self._follow = None
 
 
 class Request(NamedTuple):
@@ -78,32 +89,36 @@ def request(
 
 def _visits(pool: Pool, watch: Request) -> Generator[_Visit]:
     """The C client's watch calls a visitor. A thread, kept in step, makes an iterator of that."""
-    answers: SimpleQueue[_Visit | Exception] = SimpleQueue()
+    answers: SimpleQueue[_Visit | Exception | None] = SimpleQueue()
     wants_more: SimpleQueue[bool] = SimpleQueue()
     connection, process = pool.lease().connection, os.getpid()
 
-    def visit(visited: _native.Visit) -> bool:
+    def visit(visited: _Visit) -> None:
         answers.put(visited)
-        return wants_more.get()
+        if not wants_more.get():
+            raise CancelledError("the watch is closed")
 
     def run() -> None:
         try:
-            answers.put((_native.watch(connection, watch, visit), None))
+            # Only a watch that does not wait learns a position that is past other names' changes.
+            # One that went on from an older position after each timeout would be reset in the end.
+            position = _native.watch(connection, watch._replace(wait_ms=0), visit)
+            visit((position, None))
+            if watch.wait_ms:
+                _native.watch(connection, watch._replace(position=position), visit)
+            answers.put(None)
         except Exception as error:
             answers.put(error)
 
     try:
         threading.Thread(target=run, name=f"tensord watch of {watch.name!r}", daemon=True).start()
-        while True:
-            if isinstance(answer := answers.get(), Exception):
+        while (answer := answers.get()) is not None:
+            if isinstance(answer, Exception):
                 raise answer
             yield answer
-            if answer[1] is None:
-                return
             if os.getpid() != process:
                 raise CancelledError("this watch began before a fork; start another in the child")
-            if pool.is_closed:
-                raise CancelledError("the store is closed")
+            pool.check_open()
             wants_more.put(True)
     finally:
         pool.drop(connection)  # The daemon keeps a watch for as long as its connection.
@@ -120,55 +135,60 @@ def _change(visit: _native.Change | bool) -> Change:
     if isinstance(visit, bool):
         return Reset(is_complete=visit)
     fields, is_removed, has_expired = visit
-    return Removal(fields[0], fields[2], has_expired) if is_removed else bundle_info(fields)
+    return Removal(fields[0], fields[2], has_expired) if is_removed else summary(fields)
 
 
-def bundles(
-    pool: Pool, watch: Request, wanted: Fetch, read: Reader
-) -> Generator[tuple[Position, Bundle | Removal | Reset | None]]:
-    """Fetches the bundle of each change. `wanted` says which part of each is wanted."""
-    # A fetch may find a newer version than the change told of. The changes of that name up to that
-    # version are then skipped. After a reset or a restart, versions cannot be compared with those.
-    fetched_ahead: dict[str, int] = {}
-    last_life = 0
-    last_bundles = _bases.LastBundles()
-    with contextlib.closing(changes(pool, watch)) as reported:
-        for position, change in reported:
-            if isinstance(change, Reset) or position[0] != last_life:
-                fetched_ahead.clear()
-                last_life = position[0]
-            if isinstance(change, BundleInfo | Removal) and _is_passed(change, fetched_ahead):
-                continue
-            if isinstance(change, Removal):
-                last_bundles.pop(change.name)
-            if not isinstance(change, BundleInfo):
-                yield position, change
-                continue
-            try:
-                # The list lets the caller have the only reference, so that it can free the memory.
-                held = [_read_next(pool, wanted._replace(name=change.name), read, last_bundles)]
-            except NotFoundError:
-                if _is_current(pool, change):
-                    raise  # The bundle is there, and lacks a tensor that was asked for.
-                continue
-            if held[0].version > change.version:
-                fetched_ahead[change.name] = held[0].version
-            yield position, held.pop()
+class Fetcher:
+    """Fetches the bundle of each change. What it remembers outlasts a failure."""
 
+    def __init__(self, pool: Pool, wanted: Fetch, read: Reader) -> None:
+        """`wanted` says which part of each bundle is wanted."""
+        self._pool, self._wanted, self._read = pool, wanted, read
+        self._last_bundles = _bases.LastBundles()
+        # A fetch may find a newer version than the change told of. The changes of that name up to
+        # that version are then skipped. After a reset or a restart, versions cannot be compared.
+        self._fetched_ahead: dict[str, int] = {}
+        self._life = 0
 
-def _read_next(pool: Pool, fetch: Fetch, read: Reader, last: _bases.LastBundles) -> Bundle:
-    if not _bases.is_of_use(pool, fetch):
-        return read(pool, fetch)
-    base = last.pop(fetch.name)
-    bundle = read(pool, fetch if base is None else _bases.against(fetch, base))
-    last.put(bundle)
-    return bundle
+    def follow(self, watch: Request) -> Generator[tuple[Position, Bundle | Removal | Reset | None]]:
+        with contextlib.closing(changes(self._pool, watch)) as reported:
+            for position, change in reported:
+                if isinstance(change, Reset) or position[0] != self._life:
+                    self._fetched_ahead.clear()
+                    self._life = position[0]
+                # No variable keeps the bundle, so that the caller can free its memory.
+                yield position, self._item(change)
 
+    def _item(self, change: Change | None) -> Bundle | Removal | Reset | None:
+        if change is None or isinstance(change, Reset):
+            return change
+        if self._is_passed(change):
+            return None
+        if isinstance(change, Removal):
+            self._last_bundles.pop(change.name)
+            return change
+        try:
+            bundle = self._fetch(self._wanted._replace(name=change.name))
+        except NotFoundError:
+            if _is_current(self._pool, change):
+                raise  # The bundle is there, and lacks a tensor that was asked for.
+            return None
+        if bundle.version > change.version:
+            self._fetched_ahead[change.name] = bundle.version
+        return bundle
 
-def _is_passed(change: BundleInfo | Removal, fetched_ahead: dict[str, int]) -> bool:
-    if change.version < fetched_ahead.get(change.name, 0):
-        return True
-    return change.version == fetched_ahead.pop(change.name, 0)
+    def _fetch(self, fetch: Fetch) -> Bundle:
+        if not _bases.is_of_use(self._pool, fetch):
+            return self._read(self._pool, fetch)
+        base = self._last_bundles.pop(fetch.name)
+        bundle = self._read(self._pool, fetch if base is None else _bases.against(fetch, base))
+        self._last_bundles.put(bundle)
+        return bundle
+
+    def _is_passed(self, change: BundleInfo | Removal) -> bool:
+        if change.version < self._fetched_ahead.get(change.name, 0):
+            return True
+        return change.version == self._fetched_ahead.pop(change.name, 0)
 
 
 def _is_current(pool: Pool, info: BundleInfo) -> bool:
