@@ -91,8 +91,8 @@ def test_what_cannot_cross_is_named(store):
             store.send("a", {"bad": bad})
     with pytest.raises(RuntimeError, match="about tensor 'bad'"):
         torch.vmap(lambda row: store.send("a", {"bad": row}))(torch.zeros(2, 2))
-    store.send("a", {"words": ["a"]})
-    with pytest.raises(TypeError, match="tensor 'words': PyTorch has no string"):
+    store.send("a", {"codes": np.ones(2, ml_dtypes.int4)})
+    with pytest.raises(TypeError, match="tensor 'codes': PyTorch has no int4"):
         store.fetch("a").torch()
 
 

@@ -6,6 +6,9 @@ with tensord.connect("trainer:2222") as store:
         model.load_state_dict(weights.torch())
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import _native
 from ._bundle import Bundle
 from ._connect import connect
@@ -90,3 +93,13 @@ __all__ = [
 # Tracebacks and pickles then use the public names.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports a submodule when it is first used, so that `import tensord` stays quick."""
+        if name not in ("torch",):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f".{name}", __name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from ._dlpack import DLPackTensor
 from ._dtypes import DType
 from ._infos import BundleInfo, bundle_info, short_name
 from ._memory import Array
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Key: TypeAlias = str | int
 """A tensor's name or, if it has none, its index."""
@@ -169,18 +166,19 @@ class Bundle(Mapping[Key, Array]):
     def numpy(self) -> dict[Any, Array]:
         return {key: self[key] for key in self}
 
-    def torch(self) -> dict[Any, Tensor]:
+    def torch(self) -> dict[Any, Any]:
         """Gives a state dict, on the host or on the GPU, with no copy.
 
         If a state dict was sent, this has its `_metadata`, with the versions of the modules.
+        PyTorch has no strings, so those are numpy arrays.
         """
-        tensors: dict[Key, Tensor] = {}
+        tensors: dict[Key, Any] = {}
         if (modules := self._modules()) is not None:
             tensors = OrderedDict()
             vars(tensors)["_metadata"] = OrderedDict(_metadata.decode_modules(modules))
         for key, lent in self.dlpack().items():
             try:
-                tensors[key] = _torch.from_dlpack(lent)
+                tensors[key] = self[key] if lent.dtype == "string" else _torch.from_dlpack(lent)
             except Exception as error:
                 raise_for_tensor(key, error)
         return tensors
@@ -196,6 +194,9 @@ class Bundle(Mapping[Key, Array]):
 
     def _modules(self) -> str | None:
         return _metadata.split(self._fields[6])[1]
+
+    def _structure(self) -> str | None:
+        return dict(self._fields[6]).get(_metadata.STRUCTURE)
 
     def _describe(self, index: int) -> tuple[DType, tuple[int, ...]]:
         _, dtype, shape, _ = self._contents.tensors[index]

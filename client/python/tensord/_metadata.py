@@ -13,6 +13,8 @@ from typing import Any
 
 from . import _native
 
+STRUCTURE = "torch.state"
+"""The entry with a nested state's structure, which the caller does not see either."""
 _KEY = "torch.state_dict._metadata"
 # transformers refuses a safetensors file that has metadata but no format.
 _FORMAT = "format", "pt"
@@ -31,6 +33,7 @@ def join(entries: _native.Pairs, modules: str | None) -> _native.Pairs:
 def split(stored: _native.Pairs) -> tuple[dict[str, str], str | None]:
     """Undoes join()."""
     entries = dict(stored)
+    entries.pop(STRUCTURE, None)
     modules = entries.pop(_KEY, None)
     # The format is ours if it directly follows the modules. An update may have added more entries.
     if modules is not None and ((_KEY, modules), _FORMAT) in itertools.pairwise(stored):

@@ -39,6 +39,8 @@ class Options(NamedTuple):
         if type(tensors) is Bundle:
             modules = tensors._modules()
             entries = _arguments.pairs("metadata", tensors.metadata) if entries is None else entries
+            if (structure := tensors._structure()) is not None:
+                entries = tuple(({_metadata.STRUCTURE: structure} | dict(entries)).items())
         else:
             modules = _metadata.encode_modules(tensors)
         return device, _metadata.join(entries or (), modules), if_absent, if_version, ttl_ms, keep
