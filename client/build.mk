@@ -26,7 +26,7 @@ client: $(CLIENT) $(BUILD)/lib/libtensord-client.so.$(VERSION)
 $(CLIENT) $(BUILD)/lib/libtensord-client.so.$(VERSION): $(CLIENT_OBJECTS)
 $(BUILD)/lib/libtensord-client.so.$(VERSION): LIBS := $(CLIENT_LIBS)
 
-$(BUILD)/bin/tensorctl: $(call objects,$(wildcard client/cli/*.c)) $(CLIENT) $(CORE)
+$(BUILD)/bin/tensorctl: $(call objects,$(call sources_in,client/cli)) $(CLIENT) $(CORE)
 $(BUILD)/bin/tensorctl: LIBS := $(CLIENT_LIBS) $(CORE_LIBS)
 
 install-client: client

@@ -26,7 +26,7 @@ BELOW = {
     "runtime/service": ["service", "runtime/kernels"],
     "daemon": ["runtime/service", "runtime/plugin", "net"],
     "client/lib": ["delta", "net"],
-    "client/cli": ["client/lib", "format"],
+    "client/cli": ["client/lib", "device"],
     "client/python": ["client/lib"],
 }
 

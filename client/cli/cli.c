@@ -29,16 +29,17 @@ td_encoding td_cli_encoding(const td_cli *cli) {
   return find_encoding(cli->encoding);
 }
 
-td_code td_cli_open_client(const td_cli *cli, td_client **out_client, td_error *error) {
+td_code td_cli_open_client(const td_cli *cli, const td_cli_server *server, td_client **out_client,
+                           td_error *error) {
   td_client_options options = {.struct_size = sizeof options,
-                               .address = cli->server,
+                               .address = server->address,
                                .timeout_ms = cli->timeout,
                                .hang_up_on_refusal = true,
-                               .token_file = cli->token_file,
-                               .tls_ca_file = cli->tls_ca,
-                               .tls_cert_file = cli->tls_cert,
-                               .tls_key_file = cli->tls_key,
-                               .tls_server_name = cli->tls_server_name,
+                               .token_file = server->token_file,
+                               .tls_ca_file = server->tls_ca,
+                               .tls_cert_file = server->tls_cert,
+                               .tls_key_file = server->tls_key,
+                               .tls_server_name = server->tls_server_name,
                                .keepalive_ms = cli->keepalive,
                                .wait_for_daemon = cli->wait_for_daemon,
                                .encoding = td_cli_encoding(cli)};
@@ -48,7 +49,7 @@ td_code td_cli_open_client(const td_cli *cli, td_client **out_client, td_error *
 }
 
 td_code td_cli_connect(td_cli *cli, td_error *error) {
-  return td_cli_open_client(cli, &cli->client, error);
+  return td_cli_open_client(cli, &cli->server, &cli->client, error);
 }
 
 int64_t td_cli_wait_limit(const td_cli *cli) {

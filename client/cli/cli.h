@@ -11,15 +11,20 @@
 #include "base/text.h"
 #include "tensord/client.h"
 
-// One run of the program: the flags of every command, and what lasts until it exits.
-typedef struct td_cli {
-  const char *server;
-  uint64_t timeout;
+// A daemon, and how to be admitted to it.
+typedef struct td_cli_server {
+  const char *address;
   const char *token_file;
   const char *tls_ca;
   const char *tls_cert;
   const char *tls_key;
   const char *tls_server_name;
+} td_cli_server;
+
+// One run of the program: the flags of every command, and what lasts until it exits.
+typedef struct td_cli {
+  td_cli_server server;
+  uint64_t timeout;
   uint64_t reconnect; // TD_CLI_UNSET, since 0 means never.
   uint64_t keepalive;
   bool wait_for_daemon;
@@ -65,6 +70,9 @@ typedef struct td_cli {
   td_flag_list inputs;
   td_flag_list outputs;
   td_flag_list pairs;
+  td_cli_server to_server;
+  const char *to_folder;
+  const char *from_folder;
 
   char **operands;
   size_t operand_count;
@@ -99,6 +107,7 @@ extern const td_command td_command_history;
 extern const td_command td_command_rollback;
 extern const td_command td_command_watch;
 extern const td_command td_command_verify;
+extern const td_command td_command_sync;
 extern const td_command td_command_import;
 extern const td_command td_command_register;
 extern const td_command td_command_unregister;
@@ -116,7 +125,8 @@ TD_MUST_USE td_code td_cli_check_encoding(const char *text, td_error *error);
 td_encoding td_cli_encoding(const td_cli *cli);
 
 // The caller closes the result.
-TD_MUST_USE td_code td_cli_open_client(const td_cli *cli, td_client **out_client, td_error *error);
+TD_MUST_USE td_code td_cli_open_client(const td_cli *cli, const td_cli_server *server,
+                                       td_client **out_client, td_error *error);
 
 // Sets `cli->client`.
 TD_MUST_USE td_code td_cli_connect(td_cli *cli, td_error *error);

@@ -233,7 +233,7 @@ static td_code diff(struct diff *self, td_error *error) {
   td_cli *cli = self->cli;
   TD_TRY(td_check_bundle_name(cli->operands[0], error));
   TD_TRY(cli->operand_count > 1 ? open_files(&self->new, cli, error)
-                                : td_cli_open_client(cli, &self->new.client, error));
+                                : td_cli_open_client(cli, &cli->server, &self->new.client, error));
   TD_TRY(td_cli_connect(cli, error));
   self->old.client = cli->client;
   TD_TRY(begin(self, error));

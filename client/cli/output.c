@@ -46,7 +46,7 @@ static void open_beside(td_output_file *output, mode_t mode) {
   snprintf(output->temporary, sizeof output->temporary, "%.*s.", length, output->path);
   if (access("/proc/self/fd", F_OK) == 0)
     output->fd = open(output->temporary, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-  snprintf(output->temporary, sizeof output->temporary, "%.*s.tensorctl-%x-%x", length,
+  snprintf(output->temporary, sizeof output->temporary, "%.*s" TD_TEMPORARY_PREFIX "%x-%x", length,
            output->path, (unsigned)getpid(), (unsigned)td_wall_now());
   remove_on_signals(output->temporary);
   if (output->fd >= 0) return;
@@ -90,8 +90,7 @@ td_code td_output_file_open(td_output_file *output, const char *path, td_error *
   return TD_OK;
 }
 
-// A pipe, a socket or a device has nothing to sync, and some file systems cannot sync a folder.
-static bool sync_if_possible(int fd) {
+bool td_sync_if_possible(int fd) {
   return fsync(fd) == 0 || errno == EINVAL;
 }
 
@@ -100,7 +99,7 @@ static td_code sync_folder(const td_output_file *output, td_error *error) {
   char path[PATH_MAX + 1];
   snprintf(path, sizeof path, "%.*s.", folder_length(output->path), output->path);
   int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  bool is_synced = folder >= 0 ? sync_if_possible(folder) : syncfs(output->fd) == 0;
+  bool is_synced = folder >= 0 ? td_sync_if_possible(folder) : syncfs(output->fd) == 0;
   int errnum = errno;
   td_close(folder);
   return is_synced ? TD_OK
@@ -119,7 +118,7 @@ static td_code put_in_place(td_output_file *output, const char *link, td_error *
 }
 
 td_code td_output_file_commit(td_output_file *output, td_error *error) {
-  if (!sync_if_possible(output->fd)) return td_fail_errno(error, errno, "cannot write");
+  if (!td_sync_if_possible(output->fd)) return td_fail_errno(error, errno, "cannot write");
   char link[32];
   snprintf(link, sizeof link, "/proc/self/fd/%d", output->fd);
   if (!output->is_direct) TD_TRY(put_in_place(output, link, error));

@@ -7,6 +7,9 @@
 
 #include "tensord/status.h"
 
+// The name of a file that has not been put in its place starts so.
+#define TD_TEMPORARY_PREFIX ".tensorctl-"
+
 typedef struct td_output_file {
   int fd;
   bool is_direct; // Standard output, a pipe or a device: there is nothing to take back.
@@ -25,5 +28,9 @@ TD_MUST_USE td_code td_output_file_commit(td_output_file *output, td_error *erro
 
 // Leaves no trace of a file that was not committed.
 void td_output_file_close(td_output_file *output);
+
+// As fsync, but a pipe, a socket or a device has nothing to sync, and some file systems cannot sync
+// a folder. Returns false and sets errno on failure.
+bool td_sync_if_possible(int fd);
 
 #endif

@@ -131,7 +131,8 @@ static bool put_metadata(pb_ostream_t *stream, const void *subject) {
 }
 
 static bool has_terms(const td_send *send) {
-  return send->if_absent || send->is_update || (send->if_version | send->ttl_ms | send->keep);
+  return send->if_absent || send->is_update ||
+         (send->if_version | send->ttl_ms | send->expires | send->keep);
 }
 
 static bool put_send_header(pb_ostream_t *stream, const void *subject) {
@@ -150,6 +151,7 @@ static bool put_send_header(pb_ostream_t *stream, const void *subject) {
   return td_put_number(stream, tensord_v1_SendHeader_if_absent_tag, send->if_absent) &&
          td_put_number(stream, tensord_v1_SendHeader_if_version_tag, send->if_version) &&
          td_put_number(stream, tensord_v1_SendHeader_ttl_ms_tag, send->ttl_ms) &&
+         td_put_number(stream, tensord_v1_SendHeader_expires_tag, send->expires) &&
          td_put_number(stream, tensord_v1_SendHeader_keep_tag, send->keep) &&
          td_put_number(stream, tensord_v1_SendHeader_is_update_tag, send->is_update);
 }

@@ -56,6 +56,7 @@ static td_code number(struct attempt *self, td_error *error) {
   size_t count = 1 + (self->terms.source ? td_entry_older_count(self->source.entry) : 0);
   for (size_t i = 0; i < count; i++)
     TD_TRY(td_versions_next(&self->store->versions, &bundle->version, error));
+  if (self->terms.expires) bundle->expires = td_min(self->terms.expires, INT64_MAX);
   if (self->terms.ttl_ms)
     bundle->expires =
         td_min(td_add(td_wall_now(), td_multiply(self->terms.ttl_ms, 1000)), INT64_MAX);

@@ -16,6 +16,7 @@ typedef struct td_terms {
   uint32_t keep;
   uint64_t if_version;
   uint64_t ttl_ms;
+  uint64_t expires; // In place of `ttl_ms`: a time on td_wall_now's clock.
   // For a move: the version, under another name, that the same change removes. If that version is
   // no longer current, or is being taken, the change fails with TD_ABORTED.
   const td_bundle *source;

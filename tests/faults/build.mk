@@ -6,7 +6,7 @@ FALLIBLE := $(BUILD)/tests/faults/tensord $(BUILD)/tests/faults/tensorctl
 CLIENT_SWEEP := $(BUILD)/tests/unit/client/faults
 
 $(BUILD)/tests/faults/tensord: $(DAEMON_OBJECTS)
-$(BUILD)/tests/faults/tensorctl: $(call objects,$(wildcard client/cli/*.c)) $(CLIENT) $(CORE)
+$(BUILD)/tests/faults/tensorctl: $(call objects,$(call sources_in,client/cli)) $(CLIENT) $(CORE)
 $(CLIENT_SWEEP): $(call objects,tests/unit/client/faults.c) $(SUPPORT) $(CLIENT) $(CORE)
 $(FALLIBLE) $(CLIENT_SWEEP): $(INJECTOR)
 	$(call say,LD) $(LINK) $(filter %.o,$^) $(filter %.a,$^) $(WRAPPED:%=-Wl,--wrap=%) -lcmocka \

@@ -3,7 +3,7 @@ REPLAYS := $(FUZZ_TARGETS:%=$(BUILD)/tests/replay/%)
 FUZZERS := $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzzers/%)
 
 $(BUILD)/lib/libfuzzing.a: $(call objects,$(filter-out %/replay.c %/mutator.c,$(wildcard tests/fuzz/*.c)) \
-  $(filter-out %/main.c,$(wildcard client/cli/*.c)) \
+  $(filter-out %/main.c,$(call sources_in,client/cli)) \
   $(wildcard daemon/config/*.c) \
   $(addprefix daemon/,log.c access/network.c access/secret.c access/tokens.c listen/socket.c)) \
   $(NET_OBJECTS) $(SERVICE_OBJECTS)

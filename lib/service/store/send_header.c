@@ -77,7 +77,10 @@ td_code td_send_read_header(td_call *call, const Tensord__V1__SendHeader *header
                            .is_update = header->is_update,
                            .keep = header->keep,
                            .if_version = header->if_version,
-                           .ttl_ms = header->ttl_ms};
+                           .ttl_ms = header->ttl_ms,
+                           .expires = header->expires};
+  if (header->ttl_ms && header->expires)
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "give `ttl_ms` or `expires`, not both");
   if (!header->if_absent || !header->if_version) return TD_OK;
   return td_fail(&call->error, TD_INVALID_ARGUMENT,
                  "a bundle cannot be both absent and at a version");

@@ -72,6 +72,9 @@ typedef struct td_send {
   // the send is made again without them, so a `source` must be able to restart or seek.
   const td_view *base;
   size_t base_count;
+
+  // In place of `ttl_ms`, and unless 0: when the bundle expires, in microseconds since 1970.
+  uint64_t expires;
 } td_send;
 
 // Writes the frames of one send. Tensor data goes to `sink` straight from where it lies.
