@@ -23,6 +23,7 @@
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
 #   make test-wheel       installing that; test-git-install: from git; bench-python: beside C
 #   make test-frameworks  the package with PyTorch and JAX; test-stable-abi: built for a newer Python
+#   make bench-torch      sharded checkpoints, beside PyTorch's own files
 #   make install    under DESTDIR and PREFIX
 #   make deb        Debian packages, in build/deb; test-deb checks them, and test-systemd runs them
 

@@ -1,7 +1,7 @@
 import pytest
 import tensord
 
-pytest.register_assert_rewrite("checks", "harness", "states")
+pytest.register_assert_rewrite("checks", "harness", "ranks", "states")
 
 
 @pytest.fixture(autouse=True)

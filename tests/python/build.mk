@@ -1,4 +1,4 @@
-.PHONY: test-python test-wheel test-git-install test-frameworks test-stable-abi bench-python
+.PHONY: test-python test-wheel test-git-install test-frameworks test-stable-abi bench-python bench-torch
 
 # $(call test_package,INTERPRETER,FOLDER OF THE PACKAGE,TESTS)
 test_package = PYTHONPATH='$(abspath $(2))' $(1) -m pytest \
@@ -66,3 +66,6 @@ $(BUILD)/tests/bench/c_client: $(call objects,tests/bench/python/c_client.c clie
 bench-python: $(BUILD)/tests/bench/c_client python $(VENV)/requirements.installed \
     $(VENV)/large-requirements.installed
 	@PYTHONPATH=$(BUILD)/python $(VENV)/bin/python -B tests/bench/python/beside_c.py $< $(BENCH)
+
+bench-torch: python $(FRAMEWORKS)/installed
+	@PYTHONPATH=$(BUILD)/python $(FRAMEWORKS)/bin/python -B tests/bench/python/checkpoint.py $(BENCH)

@@ -45,10 +45,12 @@ def _dtype_and_shape(value: Any) -> tuple[DType, _native.Dims]:
         dtype, shape = value.dtype, value.shape
     else:
         raise TypeError(f"{type(value).__name__} is no array, and no pair of a dtype and a shape")
-    return _dtype(dtype), tuple(_arguments.whole_number("a dimension", dim) for dim in shape)
+    return dtype_named_by(dtype), tuple(
+        _arguments.whole_number("a dimension", dim) for dim in shape
+    )
 
 
-def _dtype(dtype: Any) -> DType:
+def dtype_named_by(dtype: Any) -> DType:
     """Accepts tensord's name for a dtype, PyTorch's or TensorFlow's dtype, or what numpy does."""
     if isinstance(dtype, str) and dtype in _dtypes.BY_NAME:
         return _dtypes.BY_NAME[dtype]

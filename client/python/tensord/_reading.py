@@ -30,7 +30,7 @@ SMALL = 1 << 20
 _MAX_SMALL_COPIES = 4096
 # The bundle is on another host, or closed to this user, or has just changed device; or the request
 # is for a box or for rows of strings, whose data is not contiguous.
-_NOT_IN_PLACE = FailedPreconditionError, PermissionDeniedError, InvalidArgumentError
+NOT_IN_PLACE = FailedPreconditionError, PermissionDeniedError, InvalidArgumentError
 
 
 def copy(pool: Pool, fetch: Fetch) -> Bundle:
@@ -59,7 +59,7 @@ def take(pool: Pool, fetch: Fetch) -> Bundle:
         fetch = _with_wait_left(fetch, started)
 
 
-def _map(pool: Pool, fetch: Fetch) -> Bundle:
+def map_file(pool: Pool, fetch: Fetch) -> Bundle:
     return Bundle(pool.call(_native.map, fetch), fetch.tensors, is_in_place=True)
 
 
@@ -72,8 +72,8 @@ def _share(pool: Pool, fetch: Fetch) -> Bundle:
 
 def _try_map(pool: Pool, fetch: Fetch, path: str) -> Bundle | None:
     try:
-        return _map(pool, fetch)
-    except (*_NOT_IN_PLACE, ResourceExhaustedError) as error:  # The last: no mapping is left.
+        return map_file(pool, fetch)
+    except (*NOT_IN_PLACE, ResourceExhaustedError) as error:  # The last: no mapping is left.
         _warnings.explain_failed_map(pool, path, error)
     return None
 
@@ -82,7 +82,7 @@ def _try_copy_on_gpu(pool: Pool, fetch: Fetch) -> Bundle | None:
     """CUDA has no private mappings, so only a copy keeps a write from reaching other readers."""
     try:
         share = Share(pool, fetch)
-    except _NOT_IN_PLACE:
+    except NOT_IN_PLACE:
         return None
     try:
         shared = GpuMemory.open(share)
@@ -183,7 +183,7 @@ def _by_device(pool: Pool, fetch: Fetch) -> Bundle:
 
 def _in_place(pool: Pool, fetch: Fetch) -> Bundle:
     fields, fetch = _describe(pool, fetch)
-    return (_share if kind_of(fields[1]) == "GPU" else _map)(pool, fetch)
+    return (_share if kind_of(fields[1]) == "GPU" else map_file)(pool, fetch)
 
 
 _READERS: dict[str, Reader] = {"auto": auto, "copy": copy, "in_place": _in_place}

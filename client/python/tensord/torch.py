@@ -2,12 +2,15 @@
 
 tensord.torch.save(store, "run", {"model": model.state_dict(), "step": step})
 state = tensord.torch.load(store, "run")
+
+Writer and Reader do the same for a state that is sharded, through torch.distributed.checkpoint.
 """
 
 from __future__ import annotations
 
 import functools
-from typing import Any, Unpack
+import importlib
+from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _metadata, _state, _torch
 from ._bundle import Bundle
@@ -15,7 +18,18 @@ from ._reading import Mode
 from ._sending import SendOptions
 from ._store import Store
 
-__all__ = ["from_bundle", "load", "save"]
+__all__ = ["Reader", "Writer", "from_bundle", "load", "save"]
+
+if TYPE_CHECKING:
+    from ._checkpoint_reader import Reader
+    from ._checkpoint_writer import Writer
+else:
+
+    def __getattr__(name: str) -> object:
+        """torch.distributed.checkpoint is slow to import, and not every PyTorch has it."""
+        if name not in ("Reader", "Writer"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"._checkpoint_{name.lower()}", __package__), name)
 
 
 def save(store: Store, name: str, state: object, **options: Unpack[SendOptions]) -> int:

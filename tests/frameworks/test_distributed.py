@@ -1,0 +1,271 @@
+"""tensord.torch.Writer and Reader, under torch.distributed.checkpoint."""
+
+import os
+import pickle
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensord
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from harness import TIMEOUT, eventually
+from ranks import run_ranks
+from states import assert_same_state
+from tensord.torch import Reader, Writer, load, save
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+
+TABLE = torch.arange(35.0).reshape(5, 7)
+
+
+def mesh():
+    return init_device_mesh("cpu", (dist.get_world_size(),))
+
+
+def sharded(tensor, axis=0):
+    return distribute_tensor(tensor.clone(), mesh(), [Shard(axis)], src_data_rank=None)
+
+
+def job(layout, seed):
+    """Neither 2 nor 3 divides the sizes, and the last layer leaves a rank an empty shard."""
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Linear(5, 7), nn.Linear(7, 11), nn.Linear(11, 1))
+    if layout == "fsdp":
+        fully_shard(model, mesh=mesh())
+    if layout == "tensor parallel":
+        parallelize_module(model, mesh(), {"0": ColwiseParallel(), "1": RowwiseParallel()})
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1 + seed, foreach=False)
+    for parameter in model.parameters():
+        parameter.grad = parameter.detach().sin()
+    optimizer.step()
+    return model, optimizer
+
+
+def state_of(model, optimizer):
+    return dict(zip(("model", "optimizer"), get_state_dict(model, optimizer), strict=True))
+
+
+def gathered(state):
+    return tree_map_only(DTensor, DTensor.full_tensor, state)
+
+
+def local_size(state):
+    tensors = (leaf for leaf in tree_leaves(state) if isinstance(leaf, torch.Tensor))
+    return sum((each.to_local() if isinstance(each, DTensor) else each).nbytes for each in tensors)
+
+
+def assert_close(actual, expected):
+    """The names of the parameters are the only leaves that assert_close() cannot compare."""
+    torch.testing.assert_close(
+        *(tree_map_only(str, str.encode, each) for each in (actual, expected)), rtol=0, atol=0
+    )
+
+
+def write(store, layout, device):
+    state = state_of(*job(layout, seed=0))
+    result = dcp.save(state, storage_writer=Writer(store, "run", device=device))
+    assert result.storage_data == store.stat("run").version
+    assert store.traffic().size <= local_size(state)
+    dist.all_reduce(total := torch.tensor(store.traffic().size))
+    assert total == store.stat("run").nbytes
+    torch.save(gathered(state), f"expected{dist.get_rank()}.pt")
+
+
+def read(store, layout, device):
+    model, optimizer = job(layout, seed=1)
+    state, before = state_of(model, optimizer), store.traffic()
+    dcp.load(state, storage_reader=Reader(store, "run"))
+    fetched = (store.traffic() - before).size
+    assert fetched == (0 if device == "SHM:0" else local_size(state))
+    set_state_dict(
+        model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+    )
+    assert_close(gathered(state_of(model, optimizer)), torch.load("expected0.pt"))
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted", "device"),
+    [
+        ("fsdp", "fsdp", "SHM:0"),
+        ("fsdp", "tensor parallel", "CPU:0"),
+        ("tensor parallel", "tensor parallel", "SHM:0"),
+        ("tensor parallel", "fsdp", "CPU:0"),
+    ],
+)
+def test_two_ranks_into_one_and_into_three(store, written, wanted, device):
+    run_ranks(2, write, store, written, device)
+    expected = torch.load("expected0.pt")
+    assert_close(load(store, "run"), expected)
+    assert torch.equal(store.fetch("run").torch()["model.1.weight"], expected["model"]["1.weight"])
+    read(store, None, device)
+    run_ranks(3, read, store, wanted, device)
+
+
+def own_state(rank, scale):
+    values = np.full(3, rank * scale), torch.full((2,), scale), b"x" * rank * scale
+    return {
+        "w": sharded(TABLE * scale),
+        f"rank{rank}": values,
+        "step": scale,
+        "list": [{"a": scale}],
+    }
+
+
+def exchange_values(store):
+    rank = dist.get_rank()
+    for device in "CPU:0", "SHM:0":
+        dcp.save(own_state(rank, 7), storage_writer=Writer(store, "run", device=device))
+        state = own_state(rank, 0)
+        dcp.load(state, storage_reader=Reader(store, "run"))
+        assert_same_state(gathered(state), gathered(own_state(rank, 7)))
+
+
+def test_each_rank_can_have_plain_values_of_its_own_and_none_is_stored_as_a_pickle(
+    store, monkeypatch
+):
+    run_ranks(2, exchange_values, store)
+    for name in "load", "loads", "Unpickler":
+        monkeypatch.delattr(pickle, name)
+    state = load(store, "run")
+    assert (state["step"], state["list"]) == (7, [{"a": 7}])
+    assert (state["rank0"][2], state["rank1"][2]) == (b"", b"x" * 7)
+
+
+def save_in_the_background(store, kind):
+    state, group = {"w": sharded(TABLE), "step": 0}, dist.new_group()
+    writer = Writer(store, "run", device="SHM:0", keep=2, metadata={"run": "r"})
+    for _ in range(2):
+        saving = dcp.async_save(
+            state, storage_writer=writer, process_group=group, async_checkpointer_type=kind
+        )
+        state["w"] += 1
+        state["step"] += 1
+        dist.all_reduce(torch.ones(1))  # The training goes on.
+        assert saving.result(TIMEOUT).storage_data == store.stat("run").version
+
+
+@pytest.mark.parametrize("kind", AsyncCheckpointerType)
+def test_async_save(store, kind):
+    run_ranks(2, save_in_the_background, store, kind)
+    kept = [load(store, "run", version=info.version) for info in store.history("run")]
+    assert_same_state(kept, [{"w": TABLE + 1, "step": 1}, {"w": TABLE, "step": 0}])
+    assert store.stat("run").metadata == {"run": "r"}
+
+
+def save_and_lose_a_rank(store, victim, step):
+    def die(*_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    planner = dcp.DefaultSavePlanner()
+    if dist.get_rank() == victim:
+        setattr(planner, step, die)
+    with pytest.raises((RuntimeError, dcp.CheckpointException)):
+        dcp.save(
+            {"w": sharded(TABLE)}, storage_writer=Writer(store, "run", lease=1), planner=planner
+        )
+
+
+@pytest.mark.parametrize(
+    ("victim", "step"), [(1, "finish_plan"), (0, "resolve_data"), (1, "resolve_data")]
+)
+def test_a_lost_rank_leaves_the_old_version(store, victim, step):
+    old = save(store, "run", {"w": -TABLE}, device="SHM:0")
+    statuses = [-signal.SIGKILL if rank == victim else 0 for rank in range(2)]
+    run_ranks(2, save_and_lose_a_rank, store, victim, step, statuses=statuses)
+    assert store.stat("run").version == old
+    assert_same_state(load(store, "run"), {"w": -TABLE})
+
+
+def failures_of(call, state, **options):
+    with pytest.raises(dcp.CheckpointException) as caught:
+        call(state, **options)
+    return {rank: error for rank, (error, _) in caught.value.failures.items()}
+
+
+def fail_together(store):
+    def fail(state, planner=None, **options):
+        writer = Writer(store, "run", lease=3600, **options)
+        failures = failures_of(dcp.save, state, storage_writer=writer, planner=planner)
+        return [f"{type(error).__name__}: {error}" for error in failures.values()]
+
+    rank, state = dist.get_rank(), {"w": sharded(TABLE)}
+    first, second = fail(state | {f"own{rank}": Path() if rank else 0})
+    assert first.startswith("AbortedError: rank 1 failed: state['own1']: PosixPath")
+    assert second.startswith("TypeError: state['own1']: PosixPath")
+    first, second = fail(state, if_absent=True)
+    assert first.startswith("AlreadyExistsError") and "rank 0 failed" in second
+    planner = dcp.DefaultSavePlanner()
+    if rank == 1:
+        planner.resolve_data = lambda item: 1 / 0
+    assert fail(state, planner)[-1].startswith("ZeroDivisionError")
+
+
+def test_a_failure_of_one_rank_reaches_all_at_once_and_frees_the_room(store):
+    old = store.send("run", {"w": -TABLE}, device="SHM:0")
+    used = store.devices()[1].used
+    run_ranks(2, fail_together, store)
+    eventually(lambda: store.devices()[1].used == used)
+    assert store.stat("run").version == old
+
+
+def load_during_a_replace(store, newer):
+    class Late(Reader):
+        """A new version comes between the first rank's look at the name and the second's."""
+
+        def read_metadata(self):
+            if dist.get_rank() == 0:
+                metadata = super().read_metadata()
+                save(store, "run", newer)
+            dist.barrier()
+            return metadata if dist.get_rank() == 0 else super().read_metadata()
+
+    state, reader = {"w": sharded(TABLE * 0), "step": 0}, Late(store, "run")
+    if "extra" in newer:
+        (error,) = failures_of(dcp.load, state, storage_reader=reader).values()
+        assert isinstance(error, tensord.AbortedError)
+        return
+    dcp.load(state, storage_reader=reader)
+    assert_same_state(gathered(state), newer)
+    assert reader.version == store.stat("run").version
+
+
+@pytest.mark.parametrize("more", [{}, {"extra": TABLE}], ids=["alike", "other tensors"])
+def test_all_ranks_load_the_same_version(store, more):
+    save(store, "run", {"w": -TABLE, "step": 1}, device="SHM:0")
+    run_ranks(2, load_during_a_replace, store, {"w": TABLE, "step": 2} | more)
+
+
+@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
+def test_a_reader_takes_any_bundle_a_kept_version_and_another_dtype(store, device):
+    sent = store.send("a", {"m.w": TABLE, "note": "text"}, device=device, keep=2)
+    save(store, "a", {"m": {"w": nn.Parameter(-TABLE)}, "groups": {0: [1, 2]}})
+    state = {"m": {"w": torch.zeros(7, 5, dtype=torch.bfloat16).T}, "note": None}
+    dcp.load(state, storage_reader=Reader(store, "other", version=sent), checkpoint_id="a")
+    assert torch.equal(state["m"]["w"], TABLE.bfloat16()) and state["note"].item() == b"text"
+    state = {"m": {"w": torch.zeros(5, 7)}, "groups": {"0": None}}
+    dcp.load(state, storage_reader=Reader(store, "a"))
+    assert_same_state(state, {"m": {"w": -TABLE}, "groups": {"0": [1, 2]}})
+
+
+def test_the_cause_of_a_refusal_is_told(store):
+    state = {"w": TABLE}
+    failure = failures_of(dcp.load, state, storage_reader=Reader(store, "absent"))[0]
+    assert isinstance(failure, tensord.NotFoundError) and "absent" in str(failure)
+    with pytest.raises(ValueError, match="use_collectives"):
+        dcp.save(state, storage_writer=Writer(store, "a"), use_collectives=False)
+    options = {"storage_writer": Writer(store, "a")}
+    options["planner"] = dcp.DefaultSavePlanner(enable_plan_caching=True)
+    dcp.save(state, **options)
+    assert "enable_plan_caching" in str(failures_of(dcp.save, state, **options)[0])
+    with pytest.raises(ValueError, match="keep"):
+        Writer(store, "a", keep=0)
