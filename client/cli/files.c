@@ -16,6 +16,7 @@
 #include "client/cli/model_folder.h"
 #include "client/cli/paths.h"
 #include "client/cli/shards.h"
+#include "client/cli/ties.h"
 #include "format/checkpoint/contents.h"
 #include "format/reader.h"
 
@@ -200,7 +201,7 @@ td_code td_files_open(td_files *files, const char *const *paths, size_t count, t
     td_code code = add_operand(files, paths[i], count == 1, error);
     if (code) return blame_file(paths[i], code, error);
   }
-  return TD_OK;
+  return td_files_restore_ties(files, error);
 }
 
 void td_files_fini(td_files *files) {
@@ -224,6 +225,18 @@ static struct origin *origin_of(const td_files *files, size_t index) {
 
 static const struct file *file_of(const td_files *files, size_t index) {
   return (const struct file *)files->opened.data + origin_of(files, index)->file;
+}
+
+void td_files_drop_tensors(td_files *files, const bool *is_dropped) {
+  td_view *views = (td_view *)files->tensors.data;
+  size_t kept = 0;
+  for (size_t i = 0; i < td_files_contents(files).count; i++) {
+    if (is_dropped[i]) continue;
+    views[kept] = views[i];
+    *origin_of(files, kept++) = *origin_of(files, i);
+  }
+  files->tensors.size = kept * sizeof(td_view);
+  files->origins.size = kept * sizeof(struct origin);
 }
 
 td_code td_files_read(td_files *files, size_t index, uint64_t offset, void *data, size_t size,
@@ -255,7 +268,7 @@ static td_code copy_to_scratch(td_files *files, size_t index, td_error *error) {
 }
 
 td_code td_files_make_seekable(td_files *files, td_error *error) {
-  for (size_t i = 0; i < td_files_contents(files).count; i++) {
+  for (size_t i = 0; files->has_stream && i < td_files_contents(files).count; i++) {
     if (file_of(files, i)->is_stream) TD_TRY(copy_to_scratch(files, i, error));
   }
   files->has_stream = false;

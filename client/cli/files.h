@@ -29,6 +29,9 @@ void td_files_fini(td_files *files);
 
 td_contents td_files_contents(const td_files *files);
 
+// `is_dropped` has a flag for each tensor.
+void td_files_drop_tensors(td_files *files, const bool *is_dropped);
+
 // As td_reader_read.
 TD_MUST_USE td_code td_files_read(td_files *files, size_t index, uint64_t offset, void *data,
                                   size_t size, td_error *error);

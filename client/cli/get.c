@@ -7,6 +7,7 @@
 #include "client/cli/output.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
+#include "client/cli/ties.h"
 #include "tensord/format.h"
 
 enum { MAX_ATTEMPTS = 10 }; // Of a get whose version goes while the connection is down.
@@ -22,6 +23,7 @@ static const struct {
 struct getting {
   td_client *client;
   td_bundle_info *info;
+  td_untying untying;
   td_output_file output;
   td_progress progress;
   bool has_dropped_metadata;
@@ -60,8 +62,13 @@ static bool keeps_metadata(td_format format) {
 }
 
 // A tensor that has no name, and was chosen by its index, is written under that index.
-static td_code describe_file(td_cli *cli, const td_fetch *fetch, const td_bundle_info *info,
+static td_code describe_file(td_cli *cli, struct getting *self, const td_fetch *fetch,
                              td_format *format, td_contents *out_contents, td_error *error) {
+  const td_bundle_info *info = self->info;
+  bool is_whole = fetch->tensor_count + fetch->box_count == 0;
+  td_contents stored = {info->tensors, info->count, info->metadata,
+                        is_whole ? info->metadata_count : 0};
+  TD_TRY(td_untying_init(&self->untying, &stored, pull, self, &cli->arena, error));
   size_t metadata_count = cli->no_metadata ? 0 : info->metadata_count;
   bool is_bare_array = info->count == 1 && !*info->tensors[0].name && metadata_count == 0;
   if (!*format) *format = is_bare_array ? TD_FORMAT_NPY : TD_FORMAT_SAFETENSORS;
@@ -69,7 +76,8 @@ static td_code describe_file(td_cli *cli, const td_fetch *fetch, const td_bundle
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "the bundle's metadata would be lost, since only .safetensors holds it; use "
                    "that format, or give --no-metadata");
-  *out_contents = (td_contents){info->tensors, info->count, info->metadata, metadata_count};
+  *out_contents = self->untying.contents;
+  out_contents->metadata_count = metadata_count;
   if (fetch->tensor_count + fetch->box_count != info->count) return TD_OK;
   td_view *views = td_arena_copy(&cli->arena, info->tensors, info->count * sizeof *views, error);
   if (!views) return TD_RESOURCE_EXHAUSTED;
@@ -91,10 +99,11 @@ static td_code get(td_cli *cli, struct getting *self, const td_fetch *fetch, td_
   TD_TRY(blame_output(cli, td_output_file_open(&self->output, cli->output, error), error));
   TD_TRY(td_client_fetch_begin(cli->client, fetch, &self->info, error));
   td_contents contents;
-  TD_TRY(describe_file(cli, fetch, self->info, &format, &contents, error));
+  TD_TRY(describe_file(cli, self, fetch, &format, &contents, error));
   self->has_dropped_metadata = contents.metadata_count > 0 && !keeps_metadata(format);
   self->progress = td_progress_start(cli, self->info->size);
-  td_code code = td_file_write(self->output.fd, format, &contents, pull, self, error);
+  td_code code =
+      td_file_write(self->output.fd, format, &contents, td_untying_pull, &self->untying, error);
   td_progress_end(&self->progress);
   if (self->has_fetch_failed) return code;
   return blame_output(cli, code ? code : td_output_file_commit(&self->output, error), error);
@@ -119,6 +128,7 @@ static td_code get_some_version(td_cli *cli, struct getting *self, const td_fetc
     *self = (struct getting){.client = cli->client};
     td_code code = get(cli, self, fetch, format, error);
     td_output_file_close(&self->output);
+    td_untying_fini(&self->untying);
     if (code != TD_ABORTED || !self->has_fetch_failed || self->output.is_direct ||
         attempt == MAX_ATTEMPTS)
       return code;

@@ -1,19 +1,12 @@
 #include "store/copy.h"
 
-#include <stdlib.h>
-
 #include "base/error.h"
 #include "base/memory/arena.h"
 #include "base/memory/pool.h"
 #include "device/transfer.h"
 #include "device/upload.h"
 #include "store/cursor.h"
-
-// Where a tensor of the new bundle comes from.
-struct origin {
-  const td_bundle *bundle;
-  size_t index;
-};
+#include "tensor/merge.h"
 
 // The tensors whose data has to be moved, as boxes of the new bundle and of their sources.
 struct moves {
@@ -66,7 +59,7 @@ static td_code move_data(td_bundle *bundle, const struct moves *moves, td_error 
   return code == TD_INVALID_ARGUMENT ? TD_DATA_LOSS : code;
 }
 
-static td_code fill(td_bundle *bundle, const struct origin *origins, td_arena *arena,
+static td_code fill(td_bundle *bundle, const td_tensor_origin *origins, td_arena *arena,
                     td_error *error) {
   struct moves moves = {.to = td_arena_allocate(arena, bundle->count, sizeof(td_box), error),
                         .from = td_arena_allocate(arena, bundle->count, sizeof(td_box), error),
@@ -74,7 +67,7 @@ static td_code fill(td_bundle *bundle, const struct origin *origins, td_arena *a
                             td_arena_allocate(arena, bundle->count, sizeof(td_bundle *), error)};
   if (!moves.to || !moves.from || !moves.sources) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < bundle->count; i++) {
-    struct origin origin = origins[i];
+    td_tensor_origin origin = origins[i];
     if (bundle->device->is_in_memory && origin.bundle->device->is_in_memory) {
       td_bundle_fill_slot(bundle, i, td_tensor_retain(origin.bundle->slots[origin.index].tensor));
       continue;
@@ -111,10 +104,10 @@ static td_code share(const td_bundle *source, td_device *device, const char *nam
 
 static td_code copy_data(const td_bundle *source, td_device *device, const char *name,
                          td_arena *arena, td_bundle **out_bundle, td_error *error) {
-  struct origin *origins = td_arena_allocate(arena, source->count, sizeof *origins, error);
+  td_tensor_origin *origins = td_arena_allocate(arena, source->count, sizeof *origins, error);
   if (!origins) return TD_RESOURCE_EXHAUSTED;
   for (size_t i = 0; i < source->count; i++)
-    origins[i] = (struct origin){source, i};
+    origins[i] = (td_tensor_origin){source, i};
   td_bundle *copy;
   TD_TRY(td_bundle_create_like(td_device_allocator(device), source, name, &copy, error));
   copy->device = device;
@@ -136,60 +129,11 @@ td_code td_bundle_copy(const td_bundle *source, td_device *device, const char *n
 
 // Merging
 
-static td_code merge_tensors(const td_bundle *base, const td_bundle *changes,
-                             struct origin *origins, const char **names, size_t *out_count,
-                             td_error *error) {
-  *out_count = base->count;
-  for (size_t i = 0; i < base->count; i++) {
-    origins[i] = (struct origin){base, i};
-    names[i] = td_bundle_view(base, i).name;
-  }
-  for (size_t i = 0; i < changes->count; i++) {
-    const char *name = td_bundle_view(changes, i).name;
-    if (!*name)
-      return td_fail(error, TD_INVALID_ARGUMENT, "tensor %zu of the update has no name", i);
-    size_t place;
-    if (td_bundle_find(base, name, &place, NULL) || strcmp(names[place], name) != 0)
-      place = (*out_count)++;
-    origins[place] = (struct origin){changes, i};
-    names[place] = name;
-  }
-  return TD_OK;
-}
-
-static int compare_keys(const void *a, const void *b) {
-  return strcmp(((const td_metadata *)a)->key, ((const td_metadata *)b)->key);
-}
-
-static td_code merge_metadata(const td_bundle *base, const td_bundle *changes, td_arena *arena,
-                              td_bundle_parts *parts, td_error *error) {
-  size_t old_count;
-  size_t new_count;
-  const td_metadata *old = td_bundle_metadata(base, &old_count);
-  const td_metadata *new = td_bundle_metadata(changes, &new_count);
-  td_metadata *sorted = td_arena_copy(arena, new, new_count * sizeof *new, error);
-  td_metadata *merged = td_arena_allocate(arena, old_count + new_count, sizeof *merged, error);
-  if (!sorted || !merged) return TD_RESOURCE_EXHAUSTED;
-  qsort(sorted, new_count, sizeof *sorted, compare_keys);
-  for (size_t i = 0; i < old_count; i++) {
-    if (!bsearch(&old[i], sorted, new_count, sizeof *sorted, compare_keys))
-      merged[parts->metadata_count++] = old[i];
-  }
-  memcpy(merged + parts->metadata_count, new, new_count * sizeof *new);
-  parts->metadata = merged;
-  parts->metadata_count += new_count;
-  return TD_OK;
-}
-
 static td_code merge(const td_bundle *base, const td_bundle *changes, td_device *device,
                      td_arena *arena, td_bundle **out_bundle, td_error *error) {
-  size_t most = base->count + changes->count;
-  struct origin *origins = td_arena_allocate(arena, most, sizeof *origins, error);
-  const char **names = td_arena_allocate(arena, most, sizeof *names, error);
-  if (!origins || !names) return TD_RESOURCE_EXHAUSTED;
-  td_bundle_parts parts = {.name = td_bundle_name(base), .tensor_names = names};
-  TD_TRY(merge_tensors(base, changes, origins, names, &parts.count, error));
-  TD_TRY(merge_metadata(base, changes, arena, &parts, error));
+  td_bundle_parts parts;
+  const td_tensor_origin *origins;
+  TD_TRY(td_merge_plan(base, changes, arena, &parts, &origins, error));
   td_bundle *merged;
   TD_TRY(td_bundle_create(td_device_allocator(device), &parts, &merged, error));
   merged->device = device;

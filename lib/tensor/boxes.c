@@ -43,6 +43,7 @@ td_box td_box_cut(const td_bundle *bundle, size_t index, const td_range *ranges,
 
 td_view td_box_view(const td_bundle *bundle, const td_box *box) {
   td_view view = td_bundle_view(bundle, box->index);
+  if (box->tied_name) view.name = box->tied_name;
   if (box->ranges) view.dims = box->dims;
   view.size = box->size;
   view.data = NULL;

@@ -11,6 +11,7 @@
 
 typedef struct td_box {
   size_t index;           // The tensor's index in the bundle.
+  const char *tied_name;  // The further name by which the tensor was asked for, or NULL.
   const td_range *ranges; // One range for each axis, or NULL for the whole tensor.
   const int64_t *dims;    // The lengths of the ranges, if there are any.
   uint64_t size;

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "tensor/names.h"
 #include "tensor/tensor.h"
+#include "tensor/ties.h"
 
 static const char *given_name(const td_bundle_parts *parts, size_t index) {
   return parts->tensor_names && parts->tensor_names[index] ? parts->tensor_names[index] : "";
@@ -19,6 +20,14 @@ static const char *name_at(const td_bundle *bundle, size_t index) {
 
 static const char *sorted_name_at(const td_bundle *bundle, size_t place) {
   return name_at(bundle, bundle->slots[place].sorted);
+}
+
+static td_metadata *entries_of(const td_bundle *bundle) {
+  return (td_metadata *)(bundle->slots + bundle->count);
+}
+
+static uint32_t *entry_order_of(const td_bundle *bundle) {
+  return (uint32_t *)(entries_of(bundle) + bundle->metadata_count);
 }
 
 // The limits on names and metadata keep the result well within 32 bits.
@@ -35,8 +44,8 @@ static td_code check_and_measure(const td_bundle_parts *parts, size_t *out_size,
     size += sizeof(td_bundle_slot) + (*name ? strlen(name) : 0) + 1;
   }
   for (size_t i = 0; i < parts->metadata_count; i++)
-    size +=
-        sizeof(td_metadata) + strlen(parts->metadata[i].key) + strlen(parts->metadata[i].value) + 2;
+    size += sizeof(td_metadata) + sizeof(uint32_t) + strlen(parts->metadata[i].key) +
+            strlen(parts->metadata[i].value) + 2;
   *out_size = size;
   return TD_OK;
 }
@@ -48,9 +57,15 @@ static const char *add_text(char **end, const char *text) {
   return added;
 }
 
+static int compare_keys(const void *a, const void *b, void *entries) {
+  const td_metadata *metadata = entries;
+  return strcmp(metadata[*(const uint32_t *)a].key, metadata[*(const uint32_t *)b].key);
+}
+
 static void fill(td_bundle *bundle, const td_bundle_parts *parts) {
-  td_metadata *metadata = (td_metadata *)(bundle->slots + parts->count);
-  char *end = (char *)(metadata + parts->metadata_count);
+  td_metadata *metadata = entries_of(bundle);
+  uint32_t *order = entry_order_of(bundle);
+  char *end = (char *)(order + parts->metadata_count);
   add_text(&end, parts->name);
   for (size_t i = 0; i < parts->count; i++) {
     const char *name = add_text(&end, given_name(parts, i));
@@ -61,7 +76,10 @@ static void fill(td_bundle *bundle, const td_bundle_parts *parts) {
   for (size_t i = 0; i < parts->metadata_count; i++) {
     metadata[i].key = add_text(&end, parts->metadata[i].key);
     metadata[i].value = add_text(&end, parts->metadata[i].value);
+    order[i] = (uint32_t)i;
   }
+  if (parts->metadata_count > 1)
+    qsort_r(order, parts->metadata_count, sizeof *order, compare_keys, metadata);
 }
 
 static int compare_names(const void *a, const void *b, void *bundle) {
@@ -149,13 +167,11 @@ void td_bundle_release(td_bundle *bundle) {
 
 const td_metadata *td_bundle_metadata(const td_bundle *bundle, size_t *out_count) {
   *out_count = bundle->metadata_count;
-  return (const td_metadata *)(bundle->slots + bundle->count);
+  return entries_of(bundle);
 }
 
 const char *td_bundle_name(const td_bundle *bundle) {
-  size_t count;
-  const td_metadata *metadata = td_bundle_metadata(bundle, &count);
-  return (const char *)(metadata + count);
+  return (const char *)(entry_order_of(bundle) + bundle->metadata_count);
 }
 
 td_span td_bundle_texts(const td_bundle *bundle) {
@@ -177,20 +193,50 @@ td_view td_bundle_view(const td_bundle *bundle, size_t index) {
   return view;
 }
 
-td_code td_bundle_find(const td_bundle *bundle, const char *key, size_t *out_index,
-                       td_error *error) {
-  for (size_t low = 0, high = *key ? bundle->count : 0; low < high;) {
+bool td_bundle_find_named(const td_bundle *bundle, const char *name, size_t *out_index) {
+  for (size_t low = 0, high = *name ? bundle->count : 0; low < high;) {
     size_t middle = (low + high) / 2;
-    int order = strcmp(key, sorted_name_at(bundle, middle));
+    int order = strcmp(name, sorted_name_at(bundle, middle));
     if (order == 0) {
       *out_index = bundle->slots[middle].sorted;
-      return TD_OK;
+      return true;
     }
     if (order < 0)
       high = middle;
     else
       low = middle + 1;
   }
+  return false;
+}
+
+const td_metadata *td_bundle_find_entry(const td_bundle *bundle, const char *prefix,
+                                        const char *rest) {
+  size_t length = strlen(prefix);
+  for (size_t low = 0, high = bundle->metadata_count; low < high;) {
+    size_t middle = (low + high) / 2;
+    const td_metadata *entry = &entries_of(bundle)[entry_order_of(bundle)[middle]];
+    int order = strncmp(prefix, entry->key, length);
+    if (order == 0) order = strcmp(rest, entry->key + length);
+    if (order == 0) return entry;
+    if (order < 0)
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  return NULL;
+}
+
+bool td_bundle_find_tied(const td_bundle *bundle, const char *name, size_t *out_index) {
+  const td_metadata *entry = td_bundle_find_entry(bundle, TD_TIE_PREFIX, name);
+  td_tie tie;
+  return entry && td_tie_parse(*entry, &tie) && !td_bundle_find_named(bundle, name, &(size_t){0}) &&
+         td_bundle_find_named(bundle, tie.tensor, out_index);
+}
+
+td_code td_bundle_find(const td_bundle *bundle, const char *key, size_t *out_index,
+                       td_error *error) {
+  if (td_bundle_find_named(bundle, key, out_index) || td_bundle_find_tied(bundle, key, out_index))
+    return TD_OK;
   uint64_t index;
   if (td_parse_count(key, 0, UINT32_MAX, &index, NULL) || index >= bundle->count)
     return td_fail(error, TD_NOT_FOUND, "bundle %s has no tensor %s among its %u",

@@ -20,8 +20,8 @@ typedef struct td_bundle_slot {
   uint32_t sorted; // The index of the tensor whose name sorts into this place.
 } td_bundle_slot;
 
-// A bundle is one allocation: after the slots come the metadata entries, then all the text, name
-// first.
+// A bundle is one allocation: after the slots come the metadata entries, then the entries' indexes
+// in the order of their keys, and then all the text, name first.
 struct td_bundle {
   atomic_uint references;
   uint32_t count;
@@ -66,6 +66,16 @@ void td_bundle_fill_slot(td_bundle *bundle, size_t index, td_tensor *tensor);
 // Fills a slot with a tensor that has no data. The caller has checked `layout`.
 TD_MUST_USE td_code td_bundle_describe_slot(td_bundle *bundle, size_t index, const td_view *layout,
                                             td_error *error);
+
+// Finds the tensor whose own name this is.
+bool td_bundle_find_named(const td_bundle *bundle, const char *name, size_t *out_index);
+
+// Finds the tensor of which this is a further name. See tensor/ties.h.
+bool td_bundle_find_tied(const td_bundle *bundle, const char *name, size_t *out_index);
+
+// Returns the metadata entry whose key is `prefix` and then `rest`, or NULL.
+const td_metadata *td_bundle_find_entry(const td_bundle *bundle, const char *prefix,
+                                        const char *rest);
 
 // Returns the bundle's name, each tensor's name, and each metadata key and value, every one with
 // its NUL.

@@ -28,7 +28,7 @@ def against(fetch: Fetch, base: object) -> Fetch:
     # A version stands for all the tensors that are wanted. Any less must be named by its digests.
     has_all = not base._chosen or set(base._chosen) >= set(fetch.tensors or [""])
     version = base.version if has_all and base.name == fetch.name else 0
-    return fetch._replace(base=_sources.views(base), base_version=version)
+    return fetch._replace(base=_sources.bundle_views(base, base), base_version=version)
 
 
 class LastBundles:

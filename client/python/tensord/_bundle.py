@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from . import _dtypes, _metadata, _native, _torch
+from . import _dtypes, _metadata, _native, _ties, _torch
 from ._cuda import GpuMemory, on_host
 from ._dlpack import DLPackTensor
 from ._dtypes import DType
@@ -41,7 +41,7 @@ def unpack_strings(packed: Array, shape: tuple[int, ...]) -> Array:
 class _Contents:
     """What a bundle has, and where."""
 
-    __slots__ = ("addresses", "fields", "indices", "tensors")
+    __slots__ = ("addresses", "fields", "indices", "tensors", "ties")
 
     def __init__(
         self, fields: _native.BundleInfo, addresses: Sequence[int], chosen: Sequence[str]
@@ -53,6 +53,11 @@ class _Contents:
             tensor[0] or (int(chosen[index]) if chosen else index): index
             for index, tensor in enumerate(self.tensors)
         }
+        # A fetch that chose its tensors has exactly the names that it asked for.
+        self.ties = _ties.in_effect(fields[6], self.indices) if fields[6] and not chosen else []
+        if self.ties:
+            indices = self.indices | {tie.name: self.indices[tie.tensor] for tie in self.ties}
+            self.indices = {key: indices[key] for key in _ties.all_names(self.indices, self.ties)}
 
 
 class Bundle(Mapping[Key, Array]):
@@ -181,6 +186,8 @@ class Bundle(Mapping[Key, Array]):
                 tensors[key] = self[key] if lent.dtype == "string" else _torch.from_dlpack(lent)
             except Exception as error:
                 raise_for_tensor(key, error)
+        for _, name, stored in self._contents.ties:
+            tensors[name] = tensors[stored][...]  # PyTorch knows a tie by its one storage.
         return tensors
 
     def dlpack(self) -> dict[Any, DLPackTensor]:

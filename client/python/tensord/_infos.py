@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from . import _metadata, _native
+from . import _metadata, _native, _ties
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,8 @@ class BundleInfo:
     """How many versions the name kept when this version was made."""
     digest: str | None = field(default=None, compare=False)
     """From stat(): 32 hex digits for all the version's tensors, the same on any host and device."""
+    ties: dict[str, str] = field(default_factory=dict)
+    """Each further name of one of `tensors`, with that tensor's own name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +141,8 @@ def summary(fields: _native.BundleInfo) -> BundleInfo:
 
 
 def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> BundleInfo:
-    name, device, version, nbytes, count, tensors, _, expires = fields[:8]
+    name, device, version, nbytes, count, tensors, entries, expires = fields[:8]
+    ties = _ties.in_effect(entries, {tensor[0] for tensor in tensors}) if entries else []
     return BundleInfo(
         name,
         short_name(device),
@@ -150,4 +153,5 @@ def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> Bundle
         metadata,
         expires / 1e6 if expires else None,
         *fields[8:],
+        {tie.name: tie.tensor for tie in ties},
     )

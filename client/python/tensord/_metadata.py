@@ -11,7 +11,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from . import _native
+from . import _native, _ties
 
 STRUCTURE = "torch.state"
 """The entry with a nested state's structure, which the caller does not see either."""
@@ -32,7 +32,7 @@ def join(entries: _native.Pairs, modules: str | None) -> _native.Pairs:
 
 def split(stored: _native.Pairs) -> tuple[dict[str, str], str | None]:
     """Undoes join()."""
-    entries = dict(stored)
+    entries = {key: value for key, value in stored if not _ties.parse(key, value)}
     entries.pop(STRUCTURE, None)
     modules = entries.pop(_KEY, None)
     # The format is ours if it directly follows the modules. An update may have added more entries.

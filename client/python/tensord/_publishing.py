@@ -52,8 +52,8 @@ class Publisher:
 
     def send(self, tensors: object, **options: Unpack[SendOptions]) -> int:
         """As Store.send(). An option replaces the publisher's, for this send alone."""
-        send = _sending.options(**self._options | options).with_metadata_of(tensors)
-        views = _sources.views(tensors)
+        views, ties = _sources.views(tensors)
+        send = _sending.options(**self._options | options).with_metadata_of(tensors, ties)
         with self._turn:
             copy = self._copy
             if self._is_closed:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
 from . import _arguments, _metadata, _native, _sources
 from ._bundle import Bundle
 from ._errors import Error
 from ._pool import Pool
+from ._ties import Tie
 
 MAX_IN_FLIGHT = 64
 
@@ -33,8 +34,8 @@ class Options(NamedTuple):
     ttl_ms: int
     keep: int
 
-    def with_metadata_of(self, tensors: object) -> _native.Send:
-        """Adds the metadata that a state dict or a fetched bundle brings along."""
+    def with_metadata_of(self, tensors: object, ties: Sequence[Tie] = ()) -> _native.Send:
+        """Adds the ties, and the metadata that a state dict or a fetched bundle brings along."""
         device, entries, if_absent, if_version, ttl_ms, keep = self
         if type(tensors) is Bundle:
             modules = tensors._modules()
@@ -43,6 +44,8 @@ class Options(NamedTuple):
                 entries = tuple(({_metadata.STRUCTURE: structure} | dict(entries)).items())
         else:
             modules = _metadata.encode_modules(tensors)
+        if ties:
+            entries = tuple((dict(entries or ()) | dict(tie.entry() for tie in ties)).items())
         return device, _metadata.join(entries or (), modules), if_absent, if_version, ttl_ms, keep
 
 
@@ -84,10 +87,9 @@ def pipeline(pool: Pool, bundles: Iterable[tuple[str, object]], send: Options) -
     with pool.lease() as connection:
         try:
             for name, tensors in bundles:
-                views = _sources.views(tensors)
-                _native.post(
-                    connection, _arguments.text("name", name), views, send.with_metadata_of(tensors)
-                )
+                views, ties = _sources.views(tensors)
+                options = send.with_metadata_of(tensors, ties)
+                _native.post(connection, _arguments.text("name", name), views, options)
                 posted.append(name)
                 collect_until(MAX_IN_FLIGHT - 1)
                 if failures:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _dlpack, _dtypes, _native, _tensorflow, _torch
+from . import _dlpack, _dtypes, _native, _tensorflow, _ties, _torch
 from ._bundle import Bundle, Key, raise_for_tensor
 from ._dtypes import DType
 from ._memory import Array
@@ -23,15 +23,26 @@ def entries(tensors: object) -> list[tuple[Key, Any]]:
     return list(enumerate(tensors)) if isinstance(tensors, list | tuple) else [(0, tensors)]
 
 
-def views(tensors: object) -> tuple[_native.View, ...]:
+def views(tensors: object) -> tuple[tuple[_native.View, ...], list[_ties.Tie]]:
+    """Gives a view of each tensor, and the ties for its further names."""
     if isinstance(tensors, np.ndarray):  # The commonest case skips the slow checks for a mapping.
-        return (view(0, tensors),)
+        return (view(0, tensors),), []
     if isinstance(tensors, Bundle):
-        # The raw bytes keep the dtypes that numpy lacks. Unnamed tensors get new indices.
-        raw = ((key if isinstance(key, str) else None, *tensors._raw(key)) for key in tensors)
-        return tuple((name, dtype.number, shape, data) for name, dtype, shape, data in raw)
-    numbered = enumerate(entries(tensors))
-    return tuple(view(name_of(index, key) or index, value) for index, (key, value) in numbered)
+        ties = tensors._contents.ties
+        tied = {tie.name for tie in ties}
+        return bundle_views(tensors, [key for key in tensors if key not in tied]), ties
+    given = entries(tensors)
+    keys = [name_of(index, key) or index for index, (key, _) in enumerate(given)]
+    ties = _ties.among(keys, (_torch.memory_of(value) for _, value in given))
+    tied = {tie.name for tie in ties}
+    pairs = zip(keys, given, strict=True)
+    return tuple(view(key, value) for key, (_, value) in pairs if key not in tied), ties
+
+
+def bundle_views(bundle: Bundle, keys: Iterable[Key]) -> tuple[_native.View, ...]:
+    """The raw bytes keep the dtypes that numpy lacks. Unnamed tensors get new indices."""
+    raw = ((key if isinstance(key, str) else None, *bundle._raw(key)) for key in keys)
+    return tuple((name, dtype.number, shape, data) for name, dtype, shape, data in raw)
 
 
 def name_of(index: int, key: object) -> str | None:

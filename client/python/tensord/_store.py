@@ -84,7 +84,8 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
 
         tensors: an array, a list of them or a mapping from names to them. An array is numpy's, or
             has DLPack or the buffer protocol, or is what numpy can make one of. A pathlib.Path is a
-            file or a model's folder, as for `tensorctl send`; a str is a tensor.
+            file or a model's folder, as for `tensorctl send`; a str is a tensor. PyTorch tensors
+            that are one memory under several names are sent once, and come back so.
         device: such as "SHM:0". By default a name stays on its device, and a new one is on CPU:0.
         metadata: by default none, but a fetched bundle keeps its own. A state dict's `_metadata`
             goes along in either case.
@@ -104,8 +105,8 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
             return _sending_files.send(self._pool, name, tensors, options, is_update=False)
         if isinstance(tensors, str):
             _sending_files.warn_if_path(tensors)
-        views = _sources.views(tensors)
-        return self._pool.call(_native.send, name, views, options.with_metadata_of(tensors))
+        views, ties = _sources.views(tensors)
+        return self._pool.call(_native.send, name, views, options.with_metadata_of(tensors, ties))
 
     def publisher(self, name: str, **options: Unpack[SendOptions]) -> Publisher:
         """Gives a sender of one name's versions, which moves only what has changed since its last.
@@ -133,9 +134,9 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         name = _arguments.text("name", name)
         if isinstance(tensors, os.PathLike):
             return _sending_files.send(self._pool, name, tensors, options, is_update=True)
-        views = _sources.views(tensors)
+        views, ties = _sources.views(tensors)
         # The `_metadata` of a part of a model would replace that of the whole, so it is left out.
-        return self._pool.call(_native.update, name, views, options.with_metadata_of(None))
+        return self._pool.call(_native.update, name, views, options.with_metadata_of(None, ties))
 
     def reserve(self, name: str, manifest: object, **options: Unpack[SendOptions]) -> Reservation:
         """Gives the arrays of a new version, to be filled and committed.

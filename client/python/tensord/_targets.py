@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class Target:
     """A numpy array, a PyTorch tensor or a writable buffer."""
 
     def __init__(self, key: Key, value: Any) -> None:
-        self._key = key
+        self.key = key
         self._tensor: Any = value if _torch.is_tensor(value) else None
         self._array: Array | None = None  # The target's memory, if that is on the host.
         self._copy: Array | None = None
@@ -51,6 +51,10 @@ class Target:
         is_plain = array is not None and array.flags.c_contiguous and array.dtype.isnative
         return array if is_plain and not self.is_of_strings else self._copy
 
+    def memory(self) -> Hashable | None:
+        """Gives the same key for targets that are tied."""
+        return _torch.memory_of(self._tensor)
+
     def copy_to_host(self) -> None:
         if self._array is None:
             # Either the tensor is not plain and borrow() copies it, or it is not contiguous.
@@ -60,7 +64,7 @@ class Target:
 
     def as_base(self) -> _native.View:
         """A target with no place is an empty tensor, so that the others keep their indices."""
-        name, place = self._key if isinstance(self._key, str) else None, self.place
+        name, place = self.key if isinstance(self.key, str) else None, self.place
         if place is None:
             return name, self._dtype.number, (0,), b""
         return name, self._dtype.number, self._shape, place
@@ -69,20 +73,23 @@ class Target:
         """New arrays often get the addresses of old ones, so this has a sample of the data too."""
         address = self._tensor.data_ptr() if self._array is None else self._array.ctypes.data
         sample = b"" if (place := self.place) is None else place.ravel()[:_SAMPLE_SIZE].tobytes()
-        return self._key, address, self.nbytes, sample
+        return self.key, address, self.nbytes, sample
 
     def check(self, tensor: TensorInfo) -> None:
         stored = _dtypes.BY_NAME[tensor.dtype]
         if (stored.plain_name, tensor.shape) != (self._dtype.plain_name, self._shape):
             raise ValueError(
-                f"tensor {self._key!r} is {tensor.dtype}{list(tensor.shape)}, but the array for it"
+                f"tensor {self.key!r} is {tensor.dtype}{list(tensor.shape)}, but the array for it"
                 f" is {self._dtype.name}{list(self._shape)}"
             )
 
-    def fill(self, tensor: TensorInfo, read: Callable[[Array], None]) -> None:
-        array = self._array
+    def mark_changed(self) -> None:
         if self._tensor is not None:
             _torch.mark_changed(self._tensor)
+
+    def fill(self, tensor: TensorInfo, read: Callable[[Array], None]) -> None:
+        array = self._array
+        self.mark_changed()
         if array is not None and self._dtype is _dtypes.STRING:
             read(packed := np.empty(tensor.nbytes, np.uint8))
             array[...] = unpack_strings(packed, self._shape)

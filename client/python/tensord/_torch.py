@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from . import _dlpack, _dtypes
@@ -24,6 +25,19 @@ def dtype_of(tensor: Any) -> DType:
     if hasattr(tensor, "full_tensor"):
         raise TypeError("a DTensor is spread over processes; use full_tensor() or to_local()")
     return _dtypes.named(str(tensor.dtype).removeprefix("torch."))
+
+
+def memory_of(value: Any) -> Hashable | None:
+    """Gives the same key for tensors that are the same view of the same memory, or else None."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    try:
+        layout = value.dtype, value.shape, value.stride(), value.is_conj(), value.is_neg()
+        address = value.data_ptr()
+    except RuntimeError:  # It has no one block of memory, as when it is sparse or nested.
+        return None
+    return (value.device, address, layout) if address and value.numel() else None
 
 
 def is_plain(tensor: Any) -> bool:

@@ -39,19 +39,13 @@ static bool has_usable_name(const td_view *view) {
   return *view->name && strcmp(view->name, TD_SAFETENSORS_METADATA) != 0;
 }
 
-static bool has_tensor_named(const td_bundle *bundle, const char *name) {
-  size_t index;
-  return td_bundle_find(bundle, name, &index, NULL) == TD_OK &&
-         strcmp(td_bundle_view(bundle, index).name, name) == 0;
-}
-
 // A tensor that cannot go by its name goes by its index, with a suffix if another tensor has that
 // name.
 static json_t *key_of(const td_bundle *bundle, const td_view *view, size_t index) {
   if (has_usable_name(view)) return json_string(view->name);
   char key[KEY_CAPACITY];
   snprintf(key, sizeof key, "%zu", index);
-  for (size_t suffix = 1; has_tensor_named(bundle, key); suffix++)
+  for (size_t suffix = 1; td_bundle_find_named(bundle, key, &(size_t){0}); suffix++)
     snprintf(key, sizeof key, "%zu_%zu", index, suffix);
   return json_string(key);
 }

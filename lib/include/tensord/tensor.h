@@ -39,8 +39,8 @@ TD_API size_t td_bundle_count(const td_bundle *bundle);
 TD_API td_view td_bundle_view(const td_bundle *bundle, size_t index);
 TD_API const td_metadata *td_bundle_metadata(const td_bundle *bundle, size_t *out_count);
 
-// Finds the tensor with the name `key`, or else the one whose index `key` spells in decimal.
-// Fails with TD_NOT_FOUND.
+// Finds the tensor with the name `key`, or else the one that `key` is tied to (docs/protocol.md),
+// or else the one whose index `key` spells in decimal. Fails with TD_NOT_FOUND.
 TD_API TD_MUST_USE td_code td_bundle_find(const td_bundle *bundle, const char *key,
                                           size_t *out_index, td_error *error);
 

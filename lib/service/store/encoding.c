@@ -3,6 +3,7 @@
 #include "service/store/encoding.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/numbers.h"
 #include "store/deltas/cache.h"
@@ -31,7 +32,7 @@ struct item {
 struct td_answer_encoder {
   const td_bundle *bundle;
   const Tensord__V1__FetchRequest *request;
-  const Tensord__V1__BaseTensor **base_tensors; // By the bundle's indexes, if the request has any.
+  const Tensord__V1__BaseTensor **base_tensors; // One for each box, if the request has any.
   td_bytes output;
   uint64_t planned_at; // When the batch was ready, on td_steady_now's clock.
   uint64_t written;    // How many bytes the batch has given so far.
@@ -40,29 +41,40 @@ struct td_answer_encoder {
   struct item items[BATCH_COUNT];
 };
 
-static size_t find_index(const td_bundle *bundle, td_boxes boxes, const char *name,
-                         uint64_t place) {
-  size_t index;
-  if (*name) return td_bundle_find(bundle, name, &index, NULL) ? SIZE_MAX : index;
-  if (place >= boxes.count) return SIZE_MAX;
-  return boxes.items ? boxes.items[place].index : place;
-}
+struct named_base {
+  const char *name; // It comes first, so that td_compare_strings can compare these.
+  const Tensord__V1__BaseTensor *tensor;
+};
 
-// A tensor that the bundle lacks is no error, since the reader cannot know what has been removed.
+// A base goes with the box that the answer gives its name, since the names of one tensor may each
+// have a base of their own. One that fits no box is no error, since the reader cannot know what has
+// been removed.
 static td_code match_base_tensors(td_answer_encoder *self, td_call *call, td_boxes boxes) {
   const Tensord__V1__FetchRequest *request = self->request;
   if (request->n_base_tensors == 0) return TD_OK;
   size_t item_size = sizeof(Tensord__V1__BaseTensor *);
-  self->base_tensors = td_call_allocate(call, self->bundle->count, item_size);
-  if (!self->base_tensors) return TD_RESOURCE_EXHAUSTED;
-  memset(self->base_tensors, 0, self->bundle->count * item_size);
+  self->base_tensors = td_call_allocate(call, boxes.count, item_size);
+  struct named_base *named = td_call_allocate(call, request->n_base_tensors, sizeof *named);
+  if (!self->base_tensors || !named) return TD_RESOURCE_EXHAUSTED;
+  memset(self->base_tensors, 0, boxes.count * item_size);
+  size_t count = 0;
   for (size_t i = 0; i < request->n_base_tensors; i++) {
     const Tensord__V1__BaseTensor *tensor = request->base_tensors[i];
     const char *name;
     TD_TRY(td_call_check_known(call, &tensor->base));
     TD_TRY(td_call_text(call, tensor->name, &name));
-    size_t index = find_index(self->bundle, boxes, name, tensor->index);
-    if (index != SIZE_MAX) self->base_tensors[index] = tensor;
+    if (*name)
+      named[count++] = (struct named_base){name, tensor};
+    else if (tensor->index < boxes.count)
+      self->base_tensors[tensor->index] = tensor;
+  }
+  qsort(named, count, sizeof *named, td_compare_strings);
+  for (size_t i = 0; i < boxes.count; i++) {
+    td_box box = td_boxes_at(self->bundle, boxes, i);
+    const char *name = td_box_view(self->bundle, &box).name;
+    const struct named_base *found =
+        bsearch(&name, named, count, sizeof *named, td_compare_strings);
+    if (found) self->base_tensors[i] = found->tensor;
   }
   return TD_OK;
 }
@@ -149,7 +161,7 @@ static td_held_block find_held(const td_answer_encoder *self, const td_slices *s
                                td_slice block) {
   if (slices->box.ranges) return (td_held_block){0};
   const Tensord__V1__BaseTensor *tensor =
-      self->base_tensors ? self->base_tensors[block.index] : NULL;
+      self->base_tensors ? self->base_tensors[slices->next_number - 1] : NULL;
   uint64_t number = block.offset / TD_DELTA_BLOCK_SIZE;
   return (td_held_block){self->request->base_version,
                          tensor && number < tensor->n_blocks ? tensor->blocks[number] : 0};

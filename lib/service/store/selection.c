@@ -100,7 +100,9 @@ static td_code cut(struct selection *self, const int64_t *begins, const int64_t 
     dims[axis] = end - begin;
   }
   if (memcmp(dims, view.dims, view.rank * sizeof *dims) == 0) return TD_OK;
+  const char *tied_name = box->tied_name;
   *box = td_box_cut(self->bundle, box->index, ranges, dims);
+  box->tied_name = tied_name;
   return view.dtype == TD_STRING ? cut_strings(self, &view, box) : TD_OK;
 }
 
@@ -110,6 +112,9 @@ static td_code find_tensor(struct selection *self, ProtobufCBinaryData key, td_b
   TD_TRY(td_call_text(self->call, key, &text));
   TD_TRY(td_bundle_find(self->bundle, text, &index, &self->call->error));
   *out_box = td_box_whole(self->bundle, index);
+  // A draft keeps its boxes for longer than the call keeps this text.
+  if (self->action == TD_TO_READ && td_bundle_find_tied(self->bundle, text, &index))
+    out_box->tied_name = text;
   return TD_OK;
 }
 
