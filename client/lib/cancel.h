@@ -2,6 +2,8 @@
 #ifndef TD_CLIENT_CANCEL_H
 #define TD_CLIENT_CANCEL_H
 
+#include <stdatomic.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "tensord/client.h"
@@ -13,7 +15,8 @@ typedef struct td_cancel {
   td_cancel_check *check; // NULL if nothing can cancel.
   void *context;
   uint64_t asked;
-  bool is_cancelled; // Once set, it fails every wait until the next public call.
+  bool is_cancelled;          // Once set, it fails every wait until the next public call.
+  atomic_bool is_interrupted; // Any thread may set it. It fails every wait from then on.
 } td_cancel;
 
 static inline void td_cancel_reset(td_cancel *cancel) {
@@ -24,6 +27,7 @@ static inline void td_cancel_reset(td_cancel *cancel) {
 // `was_idle` says that a wait has just brought nothing, as it does when a signal ends it. Otherwise
 // data is flowing, and the question, which may be dear, is put only once in a slice.
 static inline bool td_cancel_poll(td_cancel *cancel, bool was_idle) {
+  cancel->is_cancelled |= cancel->is_interrupted;
   if (!cancel->check || cancel->is_cancelled) return cancel->is_cancelled;
   if (!was_idle && td_steady_now() - cancel->asked < TD_SLICE_MICROSECONDS) return false;
   cancel->is_cancelled = cancel->check(cancel->context);

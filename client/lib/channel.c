@@ -15,24 +15,32 @@ enum { LARGEST_COPY = 8 << 10, READ_SIZE = 32 << 10 };
 void td_channel_init(td_channel *channel) {
   memset(channel, 0, offsetof(td_channel, output));
   channel->socket = -1;
+  pthread_mutex_init(&channel->socket_lock, NULL);
 }
 
 void td_channel_fini(td_channel *channel) {
   td_channel_close(channel);
+  pthread_mutex_destroy(&channel->socket_lock);
   td_bytes_fini(&channel->input);
+}
+
+static void replace_socket(td_channel *channel, int socket) {
+  pthread_mutex_lock(&channel->socket_lock);
+  if (td_channel_is_open(channel)) close(channel->socket);
+  channel->socket = socket;
+  pthread_mutex_unlock(&channel->socket_lock);
 }
 
 void td_channel_open(td_channel *channel, int socket, td_tls_client *tls) {
   td_channel_abandon(channel);
-  channel->socket = socket;
+  replace_socket(channel, socket);
   channel->tls = tls;
   channel->has_slices = channel->is_wide = false;
 }
 
 void td_channel_close(td_channel *channel) {
   td_tls_client_destroy(channel->tls);
-  if (td_channel_is_open(channel)) close(channel->socket);
-  channel->socket = -1;
+  replace_socket(channel, -1);
   channel->tls = NULL;
   channel->output_size = 0;
 }
@@ -47,6 +55,13 @@ void td_channel_abandon(td_channel *channel) {
 void td_channel_hang_up(td_channel *channel) {
   if (td_channel_is_open(channel)) shutdown(channel->socket, SHUT_RDWR);
   td_channel_close(channel);
+}
+
+void td_channel_interrupt(td_channel *channel) {
+  channel->cancel.is_interrupted = true;
+  pthread_mutex_lock(&channel->socket_lock);
+  if (td_channel_is_open(channel)) shutdown(channel->socket, SHUT_RDWR);
+  pthread_mutex_unlock(&channel->socket_lock);
 }
 
 static td_code close_on_failure(td_channel *channel, td_code code) {

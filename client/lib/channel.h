@@ -2,6 +2,7 @@
 #ifndef TD_CLIENT_CHANNEL_H
 #define TD_CLIENT_CHANNEL_H
 
+#include <pthread.h>
 #include <stdbool.h>
 
 #include "base/bytes.h"
@@ -11,8 +12,9 @@
 enum { TD_CHANNEL_OUTPUT_SIZE = 32 << 10 };
 
 typedef struct td_channel {
-  int socket;         // -1 while closed.
-  td_tls_client *tls; // NULL in cleartext.
+  int socket;                  // -1 while closed.
+  pthread_mutex_t socket_lock; // Held to change `socket`, and by another thread to use it.
+  td_tls_client *tls;          // NULL in cleartext.
   uint64_t deadline;
   td_cancel cancel;
   bool has_slices; // Whether a blocking read times out.
@@ -40,6 +42,10 @@ void td_channel_close(td_channel *channel);
 
 // As td_channel_close, but the connection ends even if a forked child has the socket too.
 void td_channel_hang_up(td_channel *channel);
+
+// Makes the wait that is under way, and every later one, fail. Another thread may call this at any
+// time before td_channel_fini. A wait with no open socket notices within a slice.
+void td_channel_interrupt(td_channel *channel);
 
 // Closes the socket, and drops the input that has arrived.
 void td_channel_abandon(td_channel *channel);

@@ -38,6 +38,7 @@ void td_py_views_fini(td_py_views *self);
 // belong to the calling thread while `is_busy` is set.
 typedef struct td_py_connection {
   td_client *client;
+  bool has_connected; // From then on, no call changes the pointer `client`.
   bool is_busy;
   bool is_closed;
   PyThreadState *thread; // The caller's thread state, while it has released the GIL.

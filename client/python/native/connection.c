@@ -34,6 +34,8 @@ bool td_py_end(td_py_connection *connection, td_code code) {
   connection->is_busy = false;
   if (connection->is_closed) hang_up(connection);
   if (PyErr_Occurred()) return false;
+  if (connection->is_closed && code == TD_UNAVAILABLE)
+    code = td_fail(&connection->error, TD_CANCELLED, "the call was cancelled");
   return code == TD_OK || td_py_raise(code, &connection->error);
 }
 
@@ -127,6 +129,7 @@ static PyObject *open_connection(PyObject *module, PyObject *args) {
   options.cancel_context = self;
   options.encoding = (td_encoding)encoding;
   if (!TD_PY_CALL(self, td_client_connect(&options, &self->client, &self->error))) return NULL;
+  self->has_connected = true;
   return describe_route(self->client);
 }
 
@@ -134,6 +137,15 @@ static PyObject *close_connection(PyObject *module, PyObject *capsule) {
   (void)module;
   td_py_connection *self;
   if (!td_py_to_connection(capsule, &self)) return NULL;
+  hang_up(self);
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *interrupt_connection(PyObject *module, PyObject *capsule) {
+  (void)module;
+  td_py_connection *self;
+  if (!td_py_to_connection(capsule, &self)) return NULL;
+  if (self->is_busy && self->has_connected) td_channel_interrupt(&self->client->channel);
   hang_up(self);
   return Py_NewRef(Py_None);
 }
@@ -151,6 +163,7 @@ const PyMethodDef td_py_connection_methods[] = {
     {"create", create_connection, METH_O, NULL},
     {"connect", open_connection, METH_VARARGS, NULL},
     {"close", close_connection, METH_O, NULL},
+    {"interrupt", interrupt_connection, METH_O, NULL},
     {"set_timeout", set_timeout, METH_VARARGS, NULL},
     {0},
 };

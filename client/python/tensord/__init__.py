@@ -95,11 +95,12 @@ for _name in __all__:
     globals()[_name].__module__ = __name__
 
 if TYPE_CHECKING:
+    from . import aio as aio
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
         """Imports a submodule when it is first used, so that `import tensord` stays quick."""
-        if name not in ("torch",):
+        if name not in ("aio", "torch"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f".{name}", __name__)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import NamedTuple, TypeVar
 
-from . import _native
+from . import _native, _scope
 from ._errors import CancelledError, Error, UnavailableError, UnknownOutcomeError
 
 T = TypeVar("T")
@@ -64,16 +64,11 @@ class Pool:
 
     def lease(self, *, waits: bool | None = None) -> Lease:
         """By default a new connection waits for the daemon, as one that was lost would."""
-        with contextlib.suppress(IndexError):
-            return Lease(self, self._idle.pop())
-        return Lease(self, self._connect(self.reconnects if waits is None else waits))
+        waits = self.reconnects if waits is None else waits
+        return Lease(self, self._take_idle() or self._connect(waits))
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = None
-        connection = connection or self._connect(self.reconnects)
+        connection = self._take_idle() or self._connect(self.reconnects)
         try:
             result = function(connection, *arguments)
         except BaseException as error:
@@ -85,14 +80,21 @@ class Pool:
     def check_open(self) -> None:
         if self.is_closed:
             raise CancelledError("the store is closed")
+        _scope.check()
 
     def set_timeout(self, timeout_ms: int) -> None:
         self.timeout_ms = timeout_ms
         for connection in self._all.copy():
             _native.set_timeout(connection, self.timeout_ms)
 
+    def _take_idle(self) -> _native.Connection | None:
+        try:
+            return _in_scope(self._idle.pop())
+        except IndexError:
+            return None
+
     def _connect(self, waits: bool) -> _native.Connection:
-        connection = _native.create(self.traffic)
+        connection = _in_scope(_native.create(self.traffic))
         # The connection is listed first, so that a close either finds it or is seen below.
         self._all.add(connection)
         try:
@@ -105,7 +107,8 @@ class Pool:
         return connection
 
     def keep(self, connection: _native.Connection) -> None:
-        if connection in self._all and len(self._idle) < MAX_IDLE:
+        is_sound = (scope := _scope.current.get()) is None or scope.release(connection)
+        if is_sound and connection in self._all and len(self._idle) < MAX_IDLE:
             self._idle.append(connection)
         else:
             self.drop(connection)
@@ -153,7 +156,7 @@ class Lease:
         self.connection = connection
 
     def __enter__(self) -> _native.Connection:
-        return self.connection
+        return _in_scope(self.connection)  # A reservation's lease outlasts the scope that took it.
 
     def move_out(self) -> Pool:
         """Gives the connection a pool of its own, which outlives the store's close."""
@@ -170,6 +173,12 @@ class Lease:
             self.pool.keep(self.connection)
         else:
             self.pool.take_back_failed(self.connection, error)
+
+
+def _in_scope(connection: _native.Connection) -> _native.Connection:
+    if scope := _scope.current.get():
+        scope.add(connection)
+    return connection
 
 
 def _leave_connections_to_parent() -> None:

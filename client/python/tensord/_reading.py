@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from . import _native, _warnings
+from . import _native, _scope, _warnings
 from ._arguments import Fetch
 from ._bundle import Bundle
 from ._cuda import GpuMemory, NoGpuError
@@ -45,6 +45,7 @@ def take(pool: Pool, fetch: Fetch) -> Bundle:
         try:
             with pool.lease() as connection:
                 bundle = Bundle(_native.begin_take(connection, fetch))
+                _scope.shield()  # A removal that is cut short has an unknown outcome.
                 _native.confirm_take(connection)
             return bundle
         except BaseException as error:

@@ -6,7 +6,7 @@ import resource
 import threading
 import weakref
 
-from . import _native
+from . import _native, _scope
 from ._errors import ResourceExhaustedError, UnavailableError
 from ._pool import Pool
 
@@ -19,6 +19,7 @@ class Share:
     def __init__(self, pool: Pool, fetch: _native.Fetch) -> None:
         with (lease := pool.lease()) as connection:
             self.fields, self.handle, self.uuid, self.offsets = _native.share(connection, fetch)
+            _scope.shield()  # The share lasts only as long as its connection.
             self._holder = lease.move_out()
         self._connection = connection
         self._lock = threading.RLock()

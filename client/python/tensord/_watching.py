@@ -53,6 +53,11 @@ class Watch(Iterator[T_co]):
         self.close()
         raise StopIteration
 
+    def _hang_up(self) -> None:
+        """The next item then comes over a new connection."""
+        if inspect.getgeneratorstate(self._items) != inspect.GEN_RUNNING:
+            self._items.close()
+
     def close(self) -> None:
         self._items.close()
         self._follow = None
