@@ -22,7 +22,8 @@ def as_rank(rank, size, folder, function, arguments):
     timeout = timedelta(seconds=TIMEOUT)
     dist.init_process_group("gloo", f"file://{folder}/ranks", timeout, size, rank)
     function(*arguments)
-    dist.destroy_process_group()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def run_ranks(size, function, *arguments, statuses=None):

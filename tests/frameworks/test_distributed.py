@@ -16,6 +16,8 @@ from ranks import run_ranks
 from states import assert_same_state
 from tensord.torch import Reader, Writer, load, save
 from torch import nn
+from torch.distributed._shard import sharded_tensor
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
 from torch.distributed.fsdp import fully_shard
@@ -139,6 +141,61 @@ def test_each_rank_can_have_plain_values_of_its_own_and_none_is_stored_as_a_pick
     state = load(store, "run")
     assert (state["step"], state["list"]) == (7, [{"a": 7}])
     assert (state["rank0"][2], state["rank1"][2]) == (b"", b"x" * 7)
+
+
+def exchange_ties(store):
+    """The planner gives the two names of a tensor that is not sharded to different ranks."""
+    model = nn.Sequential(nn.Embedding(5, 7), nn.Linear(7, 5, bias=False))
+    model[1].weight = model[0].weight = nn.Parameter(TABLE.clone())
+    state = {"model": fully_shard(model, mesh=mesh()).state_dict(), "a": TABLE, "b": TABLE}
+    state["c"] = sharded(TABLE)
+    state["tied on one rank"] = sharded(-TABLE) if dist.get_rank() else state["c"]
+    for device in "CPU:0", "SHM:0":
+        dcp.async_save(state, storage_writer=Writer(store, "run", device=device)).result(TIMEOUT)
+        loaded = tree_map_only(torch.Tensor, torch.zeros_like, state)
+        dcp.load(loaded, storage_reader=Reader(store, "run"))
+        assert_close(gathered(loaded), gathered(state))
+
+
+def test_tied_weights_are_written_once(store):
+    run_ranks(2, exchange_ties, store)
+    bundle = store.fetch("run")
+    assert list(bundle) == ["model.0.weight", "model.1.weight", "a", "b", "c", "tied on one rank"]
+    assert bundle.info.ties == {"model.1.weight": "model.0.weight", "b": "a"}
+    assert bundle.info.nbytes == 4 * TABLE.nbytes
+
+
+def test_a_large_state_is_written_in_batches(store, monkeypatch):
+    monkeypatch.setattr(tensord._checkpoint_writer, "_BATCH_SIZE", 2 * TABLE.nbytes)
+    state = {str(number): TABLE + number for number in range(5)}
+    dcp.save(state, storage_writer=Writer(store, "run"))
+    assert store.status().requests["send", "OK"] == 3
+    assert_same_state(load(store, "run"), state)
+
+
+def test_what_a_planner_makes_different_is_not_tied(store):
+    class Negating(dcp.DefaultSavePlanner):
+        def transform_object(self, item, tensor):
+            return -tensor if item.index.fqn == "b" else tensor + 0
+
+    dcp.save({"a": TABLE, "b": TABLE}, storage_writer=Writer(store, "run"), planner=Negating())
+    assert_same_state(load(store, "run"), {"a": TABLE, "b": -TABLE})
+
+
+def exchange_several_shards_of_one_tensor(store):
+    def zeros(axis, count):
+        return sharded_tensor.zeros(ChunkShardingSpec(axis, ["rank:0/cpu"] * count), 5, 7)
+
+    state = {"w": zeros(0, 2), "b": TABLE}
+    for shard, rows in zip(state["w"].local_shards(), TABLE.chunk(2), strict=True):
+        shard.tensor.copy_(rows)
+    dcp.save(state, storage_writer=Writer(store, "run"))
+    dcp.load(state := {"w": zeros(1, 3)}, storage_reader=Reader(store, "run"))
+    assert torch.equal(torch.cat([shard.tensor for shard in state["w"].local_shards()], 1), TABLE)
+
+
+def test_a_rank_can_have_several_shards_of_one_tensor(store):
+    run_ranks(1, exchange_several_shards_of_one_tensor, store)
 
 
 def save_in_the_background(store, kind):

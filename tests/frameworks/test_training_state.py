@@ -113,6 +113,16 @@ def test_it_is_one_ordinary_version(store):
     assert_same_state(load(store, "sent"), model.state_dict())
 
 
+def test_tied_weights_are_stored_once_and_come_back_as_one_memory(store):
+    weight = nn.Parameter(torch.ones(3, 2))
+    state = {"in": weight, "out": [weight.detach()], "equal": weight.detach().clone()}
+    save(store, "a", state)
+    loaded = load(store, "a")
+    assert_same_state(loaded, state)
+    assert store.stat("a").nbytes == 2 * weight.nbytes
+    assert loaded["in"].untyped_storage() is loaded["out"][0].untyped_storage()
+
+
 def test_what_would_not_come_back_is_refused_by_its_place(store):
     for bad, words in [
         (nn.ReLU(), "ReLU could be loaded only by pickle"),

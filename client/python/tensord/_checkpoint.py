@@ -32,6 +32,12 @@ def box(offsets: Iterable[int], sizes: Iterable[int]) -> tuple[slice, ...]:
     return tuple(slice(start, start + size) for start, size in zip(offsets, sizes, strict=True))
 
 
+def size(item: Any) -> int:
+    """Gives the bytes of a write's shard, or 0 for a plain value."""
+    data = item.tensor_data
+    return int(data.chunk.sizes.numel() * data.properties.dtype.itemsize) if data else 0
+
+
 def done(result: object) -> Any:
     future = torch.futures.Future()
     future.set_result(result)

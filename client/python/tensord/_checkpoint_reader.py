@@ -83,6 +83,7 @@ class _Source:
         info = bundle_info(fields)
         self._name, self.version = name, info.version
         self._tensors = {tensor.name or index: tensor for index, tensor in enumerate(info.tensors)}
+        self._tensors |= {name: self._tensors[stored] for name, stored in info.ties.items()}
         self._structure = dict(fields[6]).get(_metadata.STRUCTURE) or self._flat_structure()
         self._stand_ins: dict[Key, Any] = {}
         self._inner: set[Key] = set()

@@ -68,6 +68,10 @@ def from_bundle(bundle: Bundle) -> Any:
     if structure is None:
         return bundle.torch()
     # The bundle may have numpy arrays of a dtype that PyTorch lacks, so torch() will not do.
-    lent = bundle.dlpack()
-    tensor = functools.cache(lambda name: _torch.from_dlpack(lent[name]))
+    lent, ties = bundle.dlpack(), bundle.info.ties
+    stored = functools.cache(lambda name: _torch.from_dlpack(lent[name]))
+
+    def tensor(name: str) -> Any:
+        return stored(ties.get(name, name)).detach()  # PyTorch knows a tie by its one storage.
+
     return _state.decode(structure, tensor, bundle.__getitem__)
