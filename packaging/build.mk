@@ -11,6 +11,7 @@ install_page = page=$$(python3 packaging/manual.py packaging/man/$(1).in $(BUILD
 install-manual: $(BUILD)/bin/tensord $(BUILD)/bin/tensorctl
 	$(foreach page,$(MAN_TEMPLATES:packaging/man/%.in=%),$(call install_page,$(page)) &&) :
 	install -D -m 644 -t '$(DESTDIR)$(DOCDIR)' docs/*.md docs/*.svg CHANGELOG.md
+	install -D -m 644 -t '$(DESTDIR)$(DOCDIR)/guides' docs/guides/*.md
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/bash-completion/completions' packaging/completion/*
 
 DEB := build/deb

@@ -14,7 +14,7 @@ from wire import FLOAT32
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="it is about the pages, and not the programs")
 
-PAGES = [ROOT / "README.md", ROOT / "client/python/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "client/python/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def block_with(words, page, language="sh"):
@@ -130,6 +130,12 @@ def prose_of(page):
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_index_has_every_page():
+    docs = ROOT / "docs"
+    linked = {docs / path for path in re.findall(r"\]\(([^)#]*)", prose_of(docs / "README.md"))}
+    assert set(docs.rglob("*.md")) - linked == {docs / "README.md"}
 
 
 def test_every_link_leads_somewhere():
