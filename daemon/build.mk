@@ -1,7 +1,9 @@
 # It reads and writes none of users' tensor files, and so does without libzip.
 USERS_FORMATS := $(addprefix $(BUILD)/obj/lib/format/,npy/% reader.o writer.o pb.o safetensors/read.o \
   safetensors/write.o)
-DAEMON_OBJECTS := $(call objects,$(call sources_in,daemon)) $(NET_OBJECTS) $(SERVICE_OBJECTS) \
+# A follower connects as a client does.
+CONNECTING := $(addprefix client/lib/,coding.c default_address.c dial.c settings.c socket.c tls.c)
+DAEMON_OBJECTS := $(call objects,$(call sources_in,daemon) $(CONNECTING)) $(NET_OBJECTS) $(SERVICE_OBJECTS) \
   $(filter-out $(USERS_FORMATS),$(CORE_OBJECTS))
 DAEMON_LIBS := -rdynamic -luv -lssl -lcrypto -lsystemd $(SERVICE_LIBS) $(CORE_LIBS)
 

@@ -4,6 +4,7 @@
 
 #include "base/confined.h"
 #include "daemon/access/gate.h"
+#include "daemon/follow/connector.h"
 #include "runtime/executor/environment.h"
 #include "runtime/service/bridge.h"
 #include "runtime/service/eager/contexts.h"
@@ -18,6 +19,8 @@ typedef struct td_daemon {
   td_config config; // The settings as they were at the start; a reload does not change this copy.
   td_logger logger;
   td_gate gate;
+  td_socket_connector connector;
+  uint64_t following_hash; // Of the settings that the following was last started with, or 0.
   td_metrics metrics;
   td_contexts contexts;
   td_registry *registry;

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/memory/allocator.h"
 #include "base/units.h"
+#include "daemon/follow/settings.h"
 #include "daemon/server.h"
 #include "daemon/systemd.h"
 #include "format/json.h"
@@ -112,7 +113,10 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   TD_TRY(open_store(daemon, error));
   td_code code = open_functions(daemon, error);
   if (code == TD_OK) code = td_pullers_init(&daemon->pullers, &daemon->service, error);
+  if (code == TD_OK)
+    code = td_following_create(&daemon->service, &daemon->service.following, error);
   if (code == TD_OK) code = td_server_run(daemon, error);
+  if (daemon->service.following) td_following_stop(daemon->service.following);
   // The save comes first, since a cancelled kernel may take long to end.
   td_error cause;
   td_code saved = save_store(daemon, code ? &cause : error);
@@ -122,6 +126,7 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   // The executor waits here for the calls that were cancelled.
   td_executor_destroy(daemon->executor);
   td_pullers_fini(&daemon->pullers);
+  td_following_destroy(daemon->service.following);
   td_store_destroy(daemon->service.store);
   td_pool_set_reclaimer(daemon->service.pool, NULL, NULL);
   return code ? code : saved;
@@ -170,6 +175,7 @@ static td_code run(td_daemon *daemon, int argc, char **argv, td_error *error) {
   TD_TRY(find_endpoints(daemon, error));
   TD_TRY(td_gate_load(&daemon->gate, config, daemon->endpoints, daemon->endpoint_count,
                       &daemon->logger, error));
+  TD_TRY(td_follow_check_config(config, error));
   TD_TRY(td_registry_create(&daemon->registry, error));
   for (size_t i = 0; i < config->plugins.count; i++)
     TD_TRY(td_registry_load_plugin(daemon->registry, config->plugins.items[i], error));
@@ -183,6 +189,7 @@ int main(int argc, char **argv) {
   prepare_process();
   td_logger_init(&daemon.logger);
   td_gate_init(&daemon.gate);
+  td_socket_connector_init(&daemon.connector);
   td_error error;
   td_code code = run(&daemon, argc, argv, &error);
   if (code) td_log(&daemon.logger, TD_LOG_ERROR, "%s", error.message);

@@ -6,6 +6,7 @@
 
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
+#include "daemon/follow/settings.h"
 #include "daemon/listen/listener.h"
 #include "daemon/loop.h"
 #include "daemon/systemd.h"
@@ -64,11 +65,12 @@ static void on_pulse(uv_timer_t *timer) {
 
 static td_code reload(td_daemon *daemon, td_config *fresh, td_error *error) {
   TD_TRY(td_config_init(fresh, daemon->config.argc, daemon->config.argv, error));
+  TD_TRY(td_follow_check_with_store(daemon, fresh, error));
   TD_TRY(td_gate_load(&daemon->gate, fresh, daemon->endpoints, daemon->endpoint_count,
                       &daemon->logger, error));
   daemon->logger.level = td_config_level(fresh);
   td_config_log_unapplied(&daemon->config, fresh, &daemon->logger);
-  return TD_OK;
+  return td_follow_apply_config(daemon, fresh, error);
 }
 
 static void on_reload_signal(uv_signal_t *signal, int number) {
@@ -193,11 +195,13 @@ static td_code start_listening(struct server *self, td_error *error) {
 
 static td_code start(struct server *self, td_error *error) {
   td_daemon *daemon = self->daemon;
+  TD_TRY(td_follow_check_with_store(daemon, &daemon->config, error));
   TD_TRY(start_handles(self, error));
   start_lookup_threads(self);
   for (size_t i = 0; i < daemon->config.threads; i++)
     TD_TRY(td_loop_start(daemon, i, &self->loops[i], error));
-  return start_listening(self, error);
+  TD_TRY(start_listening(self, error));
+  return td_follow_apply_config(daemon, &daemon->config, error);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused) {

@@ -24,7 +24,7 @@ BELOW = {
     "runtime/kernels": ["runtime/executor", "format"],
     "runtime/plugin": ["runtime/executor"],
     "runtime/service": ["service", "runtime/kernels"],
-    "daemon": ["runtime/service", "runtime/plugin", "net"],
+    "daemon": ["runtime/service", "runtime/plugin", "client/lib"],
     "client/lib": ["delta", "net"],
     "client/cli": ["client/lib", "device"],
     "client/python": ["client/lib"],

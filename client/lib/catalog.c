@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/limits.h"
+#include "base/numbers.h"
 #include "base/options.h"
 #include "client/lib/exchange.h"
 #include "client/lib/info.h"
@@ -158,7 +159,8 @@ static void move_position(const struct watching *self, uint64_t newer_than) {
 static bool visit_change(void *context, const td_bundle_info *info) {
   struct watching *self = context;
   self->last_told = info->version;
-  move_position(self, --self->reply.changes_left ? info->version : self->reply.position);
+  uint64_t position = td_max(info->version, info->position);
+  move_position(self, --self->reply.changes_left ? position : self->reply.position);
   bool is_repeat = info->version == self->last_seen && !self->watch.visit_reset;
   return is_repeat || self->visit(self->context, info);
 }

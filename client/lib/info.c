@@ -140,6 +140,9 @@ static bool visit_bundle(void *context, uint32_t tag, uint64_t number, pb_istrea
   case tensord_v1_BundleInfo_has_expired_tag:
     bundle->has_expired = number;
     return true;
+  case tensord_v1_BundleInfo_position_tag:
+    bundle->position = number;
+    return true;
   case tensord_v1_BundleInfo_path_tag:
     return td_info_read_text(info, bytes, &bundle->path);
   case tensord_v1_BundleInfo_stored_size_tag:

@@ -12,6 +12,7 @@
 #include "daemon/config/file.h"
 #include "daemon/listen/socket.h"
 #include "device/devices.h"
+#include "tensor/names.h"
 
 #define SYSTEM_FILE "/etc/tensord/tensord.conf"
 
@@ -31,6 +32,10 @@ static td_code check_group(const char *value, td_error *error) {
 
 static td_code check_network(const char *value, td_error *error) {
   return td_network_parse(value, &(td_network){0}, error);
+}
+
+static td_code check_prefix(const char *value, td_error *error) {
+  return *value ? td_check_bundle_name(value, error) : TD_OK;
 }
 
 static td_code check_level(const char *value, td_error *error) {
@@ -63,6 +68,24 @@ static const td_flag settings[] = {
     {"tls-key", 0, TD_FLAG_TEXT, "FILE", "its private key", FIELD(tls_key), .check = check_file},
     {"tls-client-ca", 0, TD_FLAG_TEXT, "FILE", "admit peers by certificates from these authorities",
      FIELD(tls_client_ca), .check = check_file},
+    {"follow", 0, TD_FLAG_LIST, "ADDR", "keep a copy of that daemon's bundles; may be repeated",
+     FIELD(follow), .check = check_address},
+    {"follow-prefix", 0, TD_FLAG_LIST, "PREFIX",
+     "follow only the names that start so; may be repeated", FIELD(follow_prefix),
+     .check = check_prefix},
+    {"follow-device", 0, TD_FLAG_TEXT, "DEVICE", "keep the copies here (where the origin has them)",
+     FIELD(follow_device)},
+    {"advertise", 0, TD_FLAG_TEXT, "ADDR", "offer to relay to other followers, at this address",
+     FIELD(advertise), .check = check_address},
+    {"follow-token-file", 0, TD_FLAG_TEXT, "FILE",
+     "present the token in this file to sources and relays", FIELD(follow_token_file),
+     .check = check_file},
+    {"follow-tls-ca", 0, TD_FLAG_TEXT, "FILE", "trust these authorities for sources and relays",
+     FIELD(follow_tls_ca), .check = check_file},
+    {"follow-tls-cert", 0, TD_FLAG_TEXT, "FILE", "present this certificate to them",
+     FIELD(follow_tls_cert), .check = check_file},
+    {"follow-tls-key", 0, TD_FLAG_TEXT, "FILE", "its private key", FIELD(follow_tls_key),
+     .check = check_file},
     {"memory-limit", 0, TD_FLAG_SIZE, "SIZE",
      "the most memory to use, such as 4G (half of the machine's or cgroup's)", FIELD(memory_limit),
      .least = TD_MIB},
@@ -108,8 +131,20 @@ static const td_flag settings[] = {
     {0},
 };
 
-static const char *const reloaded[] = {"allow",   "tokens",        "tls-cert",
-                                       "tls-key", "tls-client-ca", "log-level"};
+static const char *const reloaded[] = {"allow",
+                                       "tokens",
+                                       "tls-cert",
+                                       "tls-key",
+                                       "tls-client-ca",
+                                       "log-level",
+                                       "follow",
+                                       "follow-prefix",
+                                       "follow-device",
+                                       "advertise",
+                                       "follow-token-file",
+                                       "follow-tls-ca",
+                                       "follow-tls-cert",
+                                       "follow-tls-key"};
 
 static const td_flag commands[] = {
     {"config", 0, TD_FLAG_TEXT, "FILE", "read settings from this file; flags win over it",
@@ -180,13 +215,15 @@ void td_config_log_unapplied(const td_config *running, const td_config *fresh, t
 }
 
 void td_config_print_help(FILE *stream) {
-  fputs("Usage: tensord [FLAG]...\n"
-        "       tensord --check-config [FILE]\n\n"
-        "Holds tensors for other processes. Use tensorctl to send and fetch them.\n"
-        "SIGTERM or SIGINT stops it. SIGHUP has it reread who is admitted, and the log level.\n"
-        "With no other argument, --check-config reads " SYSTEM_FILE ".\n\n"
-        "Flags, with their defaults:\n",
-        stream);
+  fputs(
+      "Usage: tensord [FLAG]...\n"
+      "       tensord --check-config [FILE]\n\n"
+      "Holds tensors for other processes. Use tensorctl to send and fetch them.\n"
+      "SIGTERM or SIGINT stops it. SIGHUP has it reread who is admitted, whom it follows, and the\n"
+      "log level.\n"
+      "With no other argument, --check-config reads " SYSTEM_FILE ".\n\n"
+      "Flags, with their defaults:\n",
+      stream);
   td_flags_print(settings, stream);
   td_flags_print(commands, stream);
 }

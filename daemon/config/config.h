@@ -18,6 +18,15 @@ typedef struct td_config {
   const char *tls_key;
   const char *tls_client_ca;
 
+  td_flag_list follow;
+  td_flag_list follow_prefix;
+  const char *follow_device;
+  const char *advertise;
+  const char *follow_token_file;
+  const char *follow_tls_ca;
+  const char *follow_tls_cert;
+  const char *follow_tls_key;
+
   uint64_t memory_limit;
   uint64_t cpu_devices;
   const char *shm_dir;

@@ -33,7 +33,11 @@
   X(CANCEL,       cancel,       reservation_request,  "",           TD_TO_READ,  true)  \
   X(DEVICES,      devices,      devices_request,      "Devices",    TD_TO_READ,  true)  \
   X(STATUS,       status,       status_request,       "Status",     TD_TO_READ,  true)  \
-  X(AUTHENTICATE, authenticate, authenticate_request, "",           TD_TO_READ,  true)
+  X(AUTHENTICATE, authenticate, authenticate_request, "",           TD_TO_READ,  true)  \
+  X(AWAIT_FOLLOWERS, await_followers, await_followers_request, "AwaitFollowers", TD_TO_READ, true) \
+  X(FOLLOW,       follow,       follow_request,       "",           TD_TO_READ,  true)  \
+  X(REPORT,       report,       report_request,       "",           TD_TO_READ,  true)  \
+  X(RELAY,        relay,        relay_request,        "",           TD_TO_READ,  true)
 
 // The TensorFlow runtime handles these.
 #define TD_RUNTIME_REQUESTS(X) \

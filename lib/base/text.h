@@ -51,6 +51,14 @@ static inline bool td_starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+// Returns the length of the longest prefix that the two texts share.
+static inline size_t td_common_length(const char *a, const char *b) {
+  size_t length = 0;
+  while (a[length] && a[length] == b[length])
+    length++;
+  return length;
+}
+
 static inline bool td_ends_with(const char *text, const char *suffix) {
   size_t length = strlen(text);
   return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;

@@ -4,12 +4,25 @@
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "service/extension.h"
+#include "service/follow/following.h"
 
 void td_call_size_arena(td_call *call, uint64_t request_size) {
   td_allocator *allocator = td_request_allocator(call->service, request_size);
   if (call->arena.allocator == allocator) return;
   td_arena_fini(&call->arena);
   call->arena.allocator = allocator;
+}
+
+td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descriptor, td_span bytes,
+                       void *out_message) {
+  td_call_size_arena(call, bytes.size);
+  return td_message_unpack(descriptor, bytes, &call->arena, out_message, &call->error);
+}
+
+td_code td_call_check_known(td_call *call, const ProtobufCMessage *message) {
+  if (message->n_unknown_fields == 0) return TD_OK;
+  return td_fail(&call->error, TD_UNIMPLEMENTED, "%s has no field %u in this version of tensord",
+                 message->descriptor->name, message->unknown_fields[0].tag);
 }
 
 void td_call_init(td_call *call, const td_service *service, td_peer *peer) {
@@ -35,6 +48,7 @@ void td_call_fini(td_call *call) {
   td_decoder_destroy(call->decoder);
   td_watcher_destroy(call->waiter);
   td_watcher_destroy(call->watch);
+  if (call->follower) td_following_note_leaving(call->service->following, call->follower);
   for (size_t i = 0; i < call->shares.size / sizeof(td_bundle *); i++)
     td_bundle_release(((td_bundle **)call->shares.data)[i]);
   td_bytes_fini(&call->shares);

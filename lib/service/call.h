@@ -9,6 +9,7 @@
 #include "base/memory/arena.h"
 #include "codec/decoder.h"
 #include "delta/pace.h"
+#include "service/message.h"
 #include "service/peer.h"
 #include "service/service.h"
 #include "store/draft.h"
@@ -38,6 +39,8 @@ typedef struct td_call {
   td_credentials credentials;
   td_decoder *decoder; // Made for the first op.
   td_watcher *watch;
+  uint64_t follower;     // The life of the follower whose watch that is, or 0.
+  uint64_t told_news;    // The count of news of following when that follower was last answered.
   td_bytes shares;       // An array of the GPU bundles that it holds.
   td_bytes reservations; // An array of td_reserved.
   uint64_t last_reservation;
@@ -124,20 +127,15 @@ TD_MUST_USE td_code td_call_unpack(td_call *call, const ProtobufCMessageDescript
 // sender believes it has been given.
 TD_MUST_USE td_code td_call_check_known(td_call *call, const ProtobufCMessage *message);
 
-// Our string fields are compiled as bytes, because protobuf-c would silently cut them at a NUL.
-// These convert between those and C strings; `field` must be from td_call_unpack.
-TD_MUST_USE td_code td_call_text(td_call *call, ProtobufCBinaryData field, const char **out_text);
-
-static inline ProtobufCBinaryData td_text_field(const char *text) {
-  return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
+// These two are td_field_text and td_copy_text_field, with the call's arena and error.
+TD_MUST_USE static inline td_code td_call_text(td_call *call, ProtobufCBinaryData field,
+                                               const char **out_text) {
+  return td_field_text(field, out_text, &call->error);
 }
 
-// As td_text_field, with a copy in the arena, for a text that may go before the reply does.
-TD_MUST_USE td_code td_call_copy_text(td_call *call, const char *text,
-                                      ProtobufCBinaryData *out_field);
-
-static inline td_span td_span_of_field(ProtobufCBinaryData field) {
-  return field.len ? (td_span){field.data, field.len} : td_span_of("");
+TD_MUST_USE static inline td_code td_call_copy_text(td_call *call, const char *text,
+                                                    ProtobufCBinaryData *out_field) {
+  return td_copy_text_field(text, &call->arena, out_field, &call->error);
 }
 
 // Allocates an array in the arena; NULL means TD_RESOURCE_EXHAUSTED.

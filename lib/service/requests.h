@@ -4,7 +4,7 @@
 
 #include "service/store/answer.h"
 
-// On success either the call's reply is filled, or `answer` has a bundle and stands in for it.
+// On success either the call's reply is filled, or `answer` has begun and stands in for it.
 // After TD_WOULD_BLOCK or TD_WOULD_WAIT, finish the answer and run the handler again.
 typedef td_code td_handler(td_call *call, const void *message, td_answer *answer);
 

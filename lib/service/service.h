@@ -10,6 +10,7 @@ typedef struct td_service {
   td_pool *pool;
   td_store *store;
   td_metrics *metrics;
+  struct td_following *following;
   uint64_t stall_timeout;                       // In milliseconds.
   void (*warn)(void *logger, const char *text); // Writes a line of the log, on any thread.
   void *logger;

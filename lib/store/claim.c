@@ -218,13 +218,16 @@ TD_NOINLINE td_code td_claim_trim(td_claim *claim, size_t keep, td_error *error)
 static void uninstall(td_claim *claim, td_change_kind kind) {
   td_store *store = claim->store;
   td_bundle *current = claim->entry->current;
-  uint64_t version;
-  if (td_versions_next(&store->versions, &version, NULL)) version = store->versions.last;
+  td_note removal = {{.kind = (uint8_t)kind}, claim->name, claim->origin_version, 0};
+  td_versions_pass(&store->versions, claim->origin_version);
+  if (td_versions_next(&store->versions, &removal.position, NULL))
+    removal.position = store->versions.last;
+  if (!removal.version) removal.version = removal.position;
   td_feed_unlink(&store->feed, &claim->entry->change);
   td_deltas_forget(&store->deltas, claim->name);
   td_index_remove(&store->index, claim->entry);
   claim->entry = NULL;
-  td_feed_add_removal(&store->feed, kind, td_bundle_name(current), version);
+  td_feed_add_removal(&store->feed, removal);
   count_out(store, current);
   count_as_current(current, false);
   release_later(claim, current);

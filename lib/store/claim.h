@@ -13,10 +13,11 @@ typedef struct td_claim {
   LIST_ENTRY(td_claim) link;
   td_store *store;
   const char *name;
-  bool is_listed;        // The claim keeps other changes out while the lock is let go of.
-  bool is_removing;      // The change erases files while the entry still has their versions.
-  td_entry *entry;       // NULL if the name has no entry. The entry may have expired.
-  td_bundle *dropped[2]; // Versions to release after the lock is let go of.
+  uint64_t origin_version; // A removal may have this; see td_terms.
+  bool is_listed;          // The claim keeps other changes out while the lock is let go of.
+  bool is_removing;        // The change erases files while the entry still has their versions.
+  td_entry *entry;         // NULL if the name has no entry. The entry may have expired.
+  td_bundle *dropped[2];   // Versions to release after the lock is let go of.
 } td_claim;
 
 bool td_is_claimed(const td_store *store, const char *name);

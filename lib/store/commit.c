@@ -50,9 +50,19 @@ static uint32_t keep_after(const struct attempt *self, const td_bundle *current)
                           self->terms.source ? self->terms.source->keep : 1);
 }
 
+// The version keeps its origin's number, and gets a later one for its place in the feed.
+TD_NOINLINE static td_code number_as_origin(struct attempt *self, td_error *error) {
+  td_bundle_extras *extras = td_bundle_extend(self->bundle, error);
+  if (!extras) return TD_RESOURCE_EXHAUSTED;
+  self->bundle->version = self->terms.origin_version;
+  td_versions_pass(&self->store->versions, self->terms.origin_version);
+  return td_versions_next(&self->store->versions, &extras->position, error);
+}
+
 // Numbers the bundle. A move first sets numbers aside for the source's older versions.
 static td_code number(struct attempt *self, td_error *error) {
   td_bundle *bundle = self->bundle;
+  if (self->terms.origin_version) return number_as_origin(self, error);
   size_t count = 1 + (self->terms.source ? td_entry_older_count(self->source.entry) : 0);
   for (size_t i = 0; i < count; i++)
     TD_TRY(td_versions_next(&self->store->versions, &bundle->version, error));
@@ -67,7 +77,8 @@ static td_code commit_on_device(struct attempt *self, td_error *error) {
   td_store *store = self->store;
   td_bundle *bundle = self->bundle;
   if (!bundle->device->ops->commit) return TD_OK;
-  self->pending = (td_note){{.kind = TD_PENDING_COMMIT}, self->target.name, bundle->version};
+  self->pending = (td_note){
+      {.kind = TD_PENDING_COMMIT}, self->target.name, bundle->version, td_bundle_position(bundle)};
   td_feed_put(&store->feed, &self->pending.change, NULL);
   pthread_mutex_unlock(&store->lock);
   td_code code = bundle->device->ops->commit(bundle, error);
@@ -127,7 +138,8 @@ static td_code replace(struct attempt *self, const td_bundle *current, td_error 
   td_claim *target = &self->target;
   td_bundle *bundle = self->bundle;
   bundle->keep = keep_after(self, current);
-  bundle->supersedes = current && self->terms.supersedes ? current->version : 0;
+  if (current && self->terms.supersedes)
+    TD_TRY(td_bundle_set_supersedes(bundle, current->version, error));
   bool keeps_current = current && bundle->keep > 1 && !self->terms.supersedes;
   const td_bundle *dropped = first_dropped(target->entry, keeps_current, bundle->keep);
   TD_TRY(td_claim_prepare_saving(target, bundle, dropped, self->terms.may_block, error));
@@ -162,9 +174,19 @@ static td_code claim_and_replace(struct attempt *self, td_error *error) {
   return TD_OK;
 }
 
+static td_code check_guard(td_store *store, const char *name, const td_terms *terms,
+                           td_error *error) {
+  if (!store->guard || terms->origin_version) return TD_OK;
+  if (terms->source)
+    TD_TRY(td_store_check_guard(store, td_bundle_name(terms->source), true, error));
+  return td_store_check_guard(store, name, false, error);
+}
+
 TD_FLATTEN td_code td_store_try_commit(td_store *store, td_bundle *bundle, td_terms terms,
                                        td_commit *out_commit, td_device **out_device,
                                        td_error *error) {
+  *out_device = NULL;
+  TD_TRY(check_guard(store, td_bundle_name(bundle), &terms, error));
   struct attempt self = {.store = store,
                          .bundle = bundle,
                          .terms = terms,
@@ -194,6 +216,7 @@ td_code td_store_check_terms(td_store *store, const char *name, td_terms terms,
   td_device *kept = kept_device(store, entry ? entry->current : NULL, terms);
   pthread_mutex_unlock(&store->lock);
   if (kept) *inout_device = kept;
+  TD_TRY(check_guard(store, name, &terms, error));
   return code == TD_OK && terms.is_update && !entry ? td_store_fail_absent(name, error) : code;
 }
 

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "base/assert.h"
+#include "base/error.h"
 #include "base/memory/allocator.h"
+#include "base/numbers.h"
 #include "base/random.h"
 #include "store/entry.h"
 
@@ -24,7 +26,7 @@ static void forget_oldest_removal(td_feed *feed) {
   struct td_removal *oldest = STAILQ_FIRST(&feed->removals);
   STAILQ_REMOVE_HEAD(&feed->removals, link);
   td_feed_unlink(feed, &oldest->note.change);
-  if (feed->floor < oldest->note.version) feed->floor = oldest->note.version;
+  if (feed->floor < oldest->note.position) feed->floor = oldest->note.position;
   feed->removals_size -= removal_size(oldest->name);
   td_deallocate(NULL, oldest, removal_size(oldest->name));
 }
@@ -53,6 +55,12 @@ uint64_t td_change_version(const td_change *change) {
   return ((const td_note *)change)->version;
 }
 
+uint64_t td_change_position(const td_change *change) {
+  TD_ASSERT(change->kind != TD_WATCHER_MARK);
+  if (change->kind == TD_COMMIT) return td_bundle_position(((const td_entry *)change)->current);
+  return ((const td_note *)change)->position;
+}
+
 void td_feed_unlink(td_feed *feed, td_change *change) {
   if (change->is_in_feed) TAILQ_REMOVE(&feed->changes, change, link);
   change->is_in_feed = false;
@@ -72,20 +80,30 @@ void td_feed_put(td_feed *feed, td_change *change, td_change *pending) {
 }
 
 // With no memory for the removal, it counts as forgotten. Its watchers then start anew.
-void td_feed_add_removal(td_feed *feed, td_change_kind kind, const char *name, uint64_t version) {
+void td_feed_add_removal(td_feed *feed, td_note note) {
+  const char *name = note.name;
   struct td_removal *removal = td_allocate(NULL, removal_size(name), NULL);
   if (!removal) {
-    td_note forgotten = {{.kind = (uint8_t)kind}, name, version};
-    td_feed_put(feed, &forgotten.change, NULL);
-    td_feed_unlink(feed, &forgotten.change);
-    feed->floor = version;
+    td_feed_put(feed, &note.change, NULL);
+    td_feed_unlink(feed, &note.change);
+    feed->floor = td_max(feed->floor, note.position);
     return;
   }
-  removal->note = (td_note){{.kind = (uint8_t)kind}, removal->name, version};
+  removal->note = note;
+  removal->note.name = removal->name;
   memcpy(removal->name, name, strlen(name) + 1);
   STAILQ_INSERT_TAIL(&feed->removals, removal, link);
   feed->removals_size += removal_size(name);
+  feed->has_unsaved_removals = true;
   td_feed_put(feed, &removal->note.change, NULL);
   while (feed->removals_size > MOST_REMOVALS_SIZE)
     forget_oldest_removal(feed);
+}
+
+td_code td_feed_visit_removals(const td_feed *feed, td_removal_visitor *visit, void *context,
+                               td_error *error) {
+  const struct td_removal *removal;
+  STAILQ_FOREACH(removal, &feed->removals, link)
+  TD_TRY(visit(context, &removal->note, error));
+  return TD_OK;
 }

@@ -22,7 +22,9 @@ struct td_store {
   td_draft_table drafts;
   td_transfers transfers;
   td_deltas deltas;
-  pthread_mutex_t lock; // Guards the members below. Bundles are made and freed outside it.
+  td_guard *_Atomic guard;
+  uint64_t recovered_up_to; // The versions that this run makes are above this.
+  pthread_mutex_t lock;     // Guards the members below. Bundles are made and freed outside it.
   td_index index;
   td_feed feed;
   td_versions versions;
@@ -34,6 +36,13 @@ struct td_store {
   uint64_t *receipts; // A ring of the last removals' receipts, made on first use.
   size_t receipt_count;
 };
+
+// Asks the guard, if there is one. The caller does not hold the lock.
+TD_MUST_USE static inline td_code td_store_check_guard(td_store *store, const char *name,
+                                                       bool is_removal, td_error *error) {
+  td_guard *guard = store->guard;
+  return guard ? guard->check(guard, name, is_removal, error) : TD_OK;
+}
 
 // Gives the name's entry, or NULL if it has none or has expired. The caller holds the lock.
 td_entry *td_store_find_entry(td_store *store, const char *name);

@@ -31,7 +31,8 @@ static bool has_receipt(const td_store *store, uint64_t receipt) {
 // A repeat finds its version gone, so only a removal that fails has to look for its receipt.
 td_code td_store_delete_once(td_store *store, const char *name, td_terms terms, uint64_t receipt,
                              td_error *error) {
-  td_claim claim = {.store = store, .name = name};
+  if (!terms.origin_version) TD_TRY(td_store_check_guard(store, name, true, error));
+  td_claim claim = {.store = store, .name = name, .origin_version = terms.origin_version};
   pthread_mutex_lock(&store->lock);
   td_code code = remove_name(&claim, terms, error);
   if (receipt && code == TD_OK) add_receipt(store, receipt);
@@ -93,6 +94,7 @@ static td_code begin_take(td_entry *entry, const td_bundle *bundle, td_error *er
 td_code td_store_begin_take(td_store *store, const td_bundle *bundle, bool may_block,
                             td_error *error) {
   const char *name = td_bundle_name(bundle);
+  TD_TRY(td_store_check_guard(store, name, true, error));
   pthread_mutex_lock(&store->lock);
   while (may_block && td_is_claimed(store, name))
     pthread_cond_wait(&store->claim_ended, &store->lock);

@@ -38,6 +38,7 @@ td_code td_store_create(const td_store_options *options, td_store **out_store, t
     td_store_destroy(store);
     return code;
   }
+  store->recovered_up_to = store->versions.last;
   td_expiry_enable(&store->expiry);
   *out_store = store;
   return TD_OK;
@@ -218,6 +219,18 @@ td_code td_store_choose_device(td_store *store, const char *name, td_device **ou
 
 const td_folder *td_store_state_folder(const td_store *store) {
   return store->devices.disk ? &store->devices.state_folder : NULL;
+}
+
+void td_store_set_guard(td_store *store, td_guard *guard) {
+  store->guard = guard;
+}
+
+uint64_t td_store_life(const td_store *store) {
+  return store->feed.life;
+}
+
+bool td_store_has_made(const td_store *store, const td_bundle *bundle) {
+  return bundle->version > store->recovered_up_to && td_bundle_position(bundle) == bundle->version;
 }
 
 td_deltas *td_store_deltas(td_store *store) {

@@ -17,6 +17,9 @@ typedef struct td_terms {
   uint64_t if_version;
   uint64_t ttl_ms;
   uint64_t expires; // In place of `ttl_ms`: a time on td_wall_now's clock.
+  // Unless 0, the change is one that another daemon has made under this number, and the store's
+  // guard is not asked.
+  uint64_t origin_version;
   // For a move: the version, under another name, that the same change removes. If that version is
   // no longer current, or is being taken, the change fails with TD_ABORTED.
   const td_bundle *source;
@@ -84,6 +87,21 @@ TD_MUST_USE td_code td_store_begin_take(td_store *store, const td_bundle *bundle
 void td_store_end_take(td_store *store, const char *name, uint64_t version);
 
 // The store as a whole
+
+// Decides whether this daemon's own peers may change a name. It is called on any thread, without
+// the store's lock, and `error` may be NULL.
+typedef struct td_guard {
+  td_code (*check)(struct td_guard *guard, const char *name, bool is_removal, td_error *error);
+} td_guard;
+
+// The guard must outlast the store's use. With NULL, every name may be changed.
+void td_store_set_guard(td_store *store, td_guard *guard);
+
+// A random number for this run of the store.
+uint64_t td_store_life(const td_store *store);
+
+// Whether the store has made the version itself, in this run.
+bool td_store_has_made(const td_store *store, const td_bundle *bundle);
 
 // The state folder, which the store has locked; NULL if there is none.
 const td_folder *td_store_state_folder(const td_store *store);

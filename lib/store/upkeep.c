@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "device/file/file.h"
 #include "store/internal.h"
+#include "store/restart/removals.h"
 
 struct losses {
   const td_device *device;
@@ -44,6 +45,7 @@ td_code td_store_maintain(td_store *store, td_error *error) {
   td_code shm = maintain_files(store, store->devices.shm, error);
   td_code disk = maintain_files(store, store->devices.disk, error);
   td_deltas_maintain(store);
+  if (store->saving.folder) td_store_save_removals(store);
   return disk ? disk : shm;
 }
 

@@ -16,9 +16,11 @@ struct td_watcher {
   RB_ENTRY(td_watcher) node;
   td_store *store;
   td_waker waker;
-  uint64_t position;       // The watcher skips the changes up to this version.
+  uint64_t position;       // The watcher skips the changes up to this position.
+  uint64_t newer_than;     // It skips the versions up to this one too, wherever they are.
   uint64_t removals_after; // The same for removals; UINT64_MAX skips all of them.
   bool is_prefix;
+  bool is_follower;
   bool must_reset;
   bool is_listing;
   bool has_news;
@@ -70,27 +72,23 @@ static td_watcher *last_up_to(struct td_watcher_tree *tree, const char *name, si
   return last;
 }
 
-static size_t common_length(const char *a, const char *b) {
-  size_t length = 0;
-  while (a[length] && a[length] == b[length])
-    length++;
-  return length;
-}
-
 static bool is_removal(const td_change *change) {
   return change->kind == TD_REMOVAL || change->kind == TD_EXPIRY;
 }
 
 static bool wants(const td_watcher *self, const td_change *change) {
-  uint64_t version = td_change_version(change);
-  return version > self->position && (!is_removal(change) || version > self->removals_after);
+  uint64_t position = td_change_position(change);
+  if (position == TD_EARLIER_LIFE && is_removal(change))
+    return self->is_follower && self->is_listing;
+  return position > self->position && td_change_version(change) > self->newer_than &&
+         (!is_removal(change) || self->is_follower || position > self->removals_after);
 }
 
 // A watcher that had read everything skips straight to the change, past those of other names.
 static void tell(td_watcher *self, td_change *change) {
   if (change && !self->mark.is_in_feed && wants(self, change)) {
     put_mark(self, change);
-    self->position = td_change_version(change) - 1;
+    self->position = td_change_position(change) - 1;
   }
   if (change && change->kind == TD_PENDING_COMMIT) return;
   self->has_news = true;
@@ -98,14 +96,18 @@ static void tell(td_watcher *self, td_change *change) {
   self->is_armed = false;
 }
 
-// Going back from a name, its prefixes come longest first. Any other watcher on the way shows how
-// long the next can be, so all that lie between are passed over.
-void td_feed_announce(td_feed *feed, const char *name, td_change *change) {
+static void tell_name_watchers(td_feed *feed, const char *name, td_change *change) {
   for (td_watcher *at = last_up_to(&feed->name_watchers, name, strlen(name));
        at && strcmp(at->name, name) == 0; at = RB_PREV(td_watcher_tree, , at))
     tell(at, change);
+}
+
+// Going back from a name, its prefixes come longest first. Any other watcher on the way shows how
+// long the next can be, so all that lie between are passed over.
+void td_feed_announce(td_feed *feed, const char *name, td_change *change) {
+  tell_name_watchers(feed, name, change);
   for (td_watcher *at = last_up_to(&feed->prefix_watchers, name, strlen(name)); at;) {
-    size_t length = common_length(at->name, name);
+    size_t length = td_common_length(at->name, name);
     bool is_match = at->name[length] == '\0';
     if (is_match) tell(at, change);
     at = is_match ? RB_PREV(td_watcher_tree, , at)
@@ -115,7 +117,16 @@ void td_feed_announce(td_feed *feed, const char *name, td_change *change) {
 
 void td_store_wake(td_store *store, const char *name) {
   pthread_mutex_lock(&store->lock);
-  td_feed_announce(&store->feed, name, NULL);
+  tell_name_watchers(&store->feed, name, NULL);
+  pthread_mutex_unlock(&store->lock);
+}
+
+void td_store_wake_followers(td_store *store) {
+  pthread_mutex_lock(&store->lock);
+  td_watcher *watcher;
+  RB_FOREACH(watcher, td_watcher_tree, &store->feed.prefix_watchers) {
+    if (watcher->is_follower) tell(watcher, NULL);
+  }
   pthread_mutex_unlock(&store->lock);
 }
 
@@ -140,18 +151,25 @@ static td_code allocate(td_store *store, const char *name, td_waker waker, td_wa
 }
 
 // A position that has not been given out yet is from an earlier life, when the clock was further
-// on.
+// on. But a store that has a guard follows another, whose versions may be yet to come.
+static bool must_reset(const td_store *store, const td_watch_plan *watch) {
+  if (watch->life || watch->is_follower) return watch->life != store->feed.life;
+  return watch->newer_than > store->versions.last && !store->guard;
+}
+
 td_code td_watcher_create(td_store *store, const td_watch_plan *watch, td_waker waker,
                           td_watcher **out_watcher, td_error *error) {
   TD_TRY(allocate(store, watch->name, waker, out_watcher, error));
   td_watcher *self = *out_watcher;
   self->is_prefix = watch->is_prefix;
+  self->is_follower = watch->is_follower;
   self->position = watch->newer_than;
+  self->newer_than = watch->life ? 0 : watch->newer_than;
   pthread_mutex_lock(&store->lock);
   if (watch->wants_removals)
     self->removals_after = self->position ? self->position : store->versions.last;
-  self->must_reset =
-      watch->life ? watch->life != store->feed.life : self->position > store->versions.last;
+  self->must_reset = must_reset(store, watch);
+  store->feed.is_followed |= watch->is_follower;
   RB_INSERT(td_watcher_tree, tree_of(self), self);
   put_mark_at_start(self);
   pthread_mutex_unlock(&store->lock);
@@ -195,7 +213,7 @@ static bool has_missed_removals(const td_watcher *self) {
 static void reset(td_watcher *self) {
   self->must_reset = false;
   self->is_listing = true;
-  self->position = 0;
+  self->position = self->newer_than = 0;
   if (self->removals_after != UINT64_MAX) self->removals_after = self->store->versions.last;
   put_mark_at_start(self);
 }
@@ -206,7 +224,9 @@ static bool covers(const td_watcher *self, const char *name) {
 
 static td_code add_event(const td_change *change, td_arena *arena, td_events *events,
                          td_error *error) {
-  td_event event = {.version = td_change_version(change), .is_expiry = change->kind == TD_EXPIRY};
+  td_event event = {.version = td_change_version(change),
+                    .position = td_change_position(change),
+                    .is_expiry = change->kind == TD_EXPIRY};
   if (is_removal(change)) {
     const char *name = td_change_name(change);
     event.name = td_arena_copy(arena, name, strlen(name), error);
@@ -231,7 +251,7 @@ static td_code read_feed(td_watcher *self, td_arena *arena, td_events *events, t
     if (wants(self, next) && covers(self, td_change_name(next))) {
       if (next->kind == TD_PENDING_COMMIT || (code = add_event(next, arena, events, error))) break;
     }
-    self->position = td_max(self->position, td_change_version(next));
+    self->position = td_max(self->position, td_change_position(next));
   }
   put_mark(self, next);
   events->has_more |= code != TD_OK;
@@ -244,7 +264,7 @@ static td_code read_name(td_watcher *self, td_arena *arena, td_events *events, t
   if (!entry && self->removals_after != UINT64_MAX) return read_feed(self, arena, events, error);
   put_mark(self, NULL);
   if (!entry || !wants(self, &entry->change)) return TD_OK;
-  self->position = entry->current->version;
+  self->position = td_bundle_position(entry->current);
   return add_event(&entry->change, arena, events, error);
 }
 
@@ -270,7 +290,8 @@ td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_events *out_eve
   watcher->must_reset = code && out_events->is_reset;
   watcher->has_news = out_events->has_more;
   out_events->position = position_of(watcher);
-  out_events->ends_listing = watcher->is_listing && !watcher->mark.is_in_feed;
+  out_events->is_drained = !watcher->mark.is_in_feed;
+  out_events->ends_listing = watcher->is_listing && out_events->is_drained;
   out_events->is_listing = watcher->is_listing &= !out_events->ends_listing;
   pthread_mutex_unlock(&store->lock);
   return code;

@@ -21,6 +21,7 @@ typedef struct td_watch_plan {
   const char *name;
   bool is_prefix;
   bool wants_removals;
+  bool is_follower; // A listing has the removals that the feed remembers, too.
   uint64_t newer_than;
   uint64_t life;
 } td_watch_plan;
@@ -40,6 +41,7 @@ typedef struct td_event {
   td_bundle *bundle; // The new version, which the reader releases. A removal has the rest instead.
   const char *name;
   uint64_t version;
+  uint64_t position;
   bool is_expiry;
 } td_event;
 
@@ -52,6 +54,7 @@ typedef struct td_events {
   bool is_listing;   // Whether the listing that a reset began goes on.
   bool ends_listing; // `ends_listing` and `is_reset` are news, even with no events.
   bool has_more;     // Whether another read would go on at once.
+  bool is_drained;   // Whether no change is left to read, not even one that is pending.
   size_t count;
   td_event items[TD_MAX_EVENTS];
 } td_events;
@@ -65,7 +68,10 @@ TD_MUST_USE td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_eve
 // called once when there is.
 bool td_watcher_arm(td_watcher *watcher);
 
-// Wakes the name's watchers, although it has not changed.
+// Wakes the watchers of this one name, although it has not changed.
 void td_store_wake(td_store *store, const char *name);
+
+// Wakes every watcher that is a follower.
+void td_store_wake_followers(td_store *store);
 
 #endif

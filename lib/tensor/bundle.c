@@ -113,7 +113,6 @@ TD_FLATTEN td_code td_bundle_create(td_allocator *allocator, const td_bundle_par
   *bundle = (td_bundle){.references = 1,
                         .count = (uint32_t)parts->count,
                         .metadata_count = (uint32_t)parts->metadata_count,
-                        .allocated = (uint32_t)size,
                         .allocator = allocator,
                         .keep = 1};
   fill(bundle, parts);
@@ -157,12 +156,38 @@ td_bundle *td_bundle_retain(td_bundle *bundle) {
   return bundle;
 }
 
+// The allocation ends with its last text.
+static size_t allocated_size(const td_bundle *bundle) {
+  size_t count;
+  const td_metadata *metadata = td_bundle_metadata(bundle, &count);
+  const char *last = count           ? metadata[count - 1].value
+                     : bundle->count ? name_at(bundle, bundle->count - 1)
+                                     : td_bundle_name(bundle);
+  return (size_t)(last - (const char *)bundle) + (*last ? strlen(last) : 0) + 1;
+}
+
 void td_bundle_release(td_bundle *bundle) {
   if (!bundle || atomic_fetch_sub(&bundle->references, 1) > 1) return;
   for (size_t i = 0; i < bundle->count; i++)
     td_tensor_release(bundle->slots[i].tensor);
   if (bundle->storage) bundle->storage->release(bundle->storage);
-  td_deallocate(bundle->allocator, bundle, bundle->allocated);
+  if (bundle->extras) td_deallocate(bundle->allocator, bundle->extras, sizeof(td_bundle_extras));
+  td_deallocate(bundle->allocator, bundle, allocated_size(bundle));
+}
+
+td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error) {
+  if (bundle->extras) return bundle->extras;
+  td_bundle_extras *made = td_allocate_zeroed(bundle->allocator, sizeof *made, error);
+  if (made && !atomic_compare_exchange_strong(&bundle->extras, &(td_bundle_extras *){NULL}, made))
+    td_deallocate(bundle->allocator, made, sizeof *made);
+  return bundle->extras;
+}
+
+td_code td_bundle_set_supersedes(td_bundle *bundle, uint64_t version, td_error *error) {
+  if (version == td_bundle_supersedes(bundle)) return TD_OK;
+  td_bundle_extras *extras = td_bundle_extend(bundle, error);
+  if (extras) extras->supersedes = version;
+  return extras ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
 const td_metadata *td_bundle_metadata(const td_bundle *bundle, size_t *out_count) {
@@ -176,7 +201,7 @@ const char *td_bundle_name(const td_bundle *bundle) {
 
 td_span td_bundle_texts(const td_bundle *bundle) {
   const uint8_t *start = (const uint8_t *)td_bundle_name(bundle);
-  return (td_span){start, (size_t)((const uint8_t *)bundle + bundle->allocated - start)};
+  return (td_span){start, (size_t)((const uint8_t *)bundle + allocated_size(bundle) - start)};
 }
 
 uint64_t td_bundle_version(const td_bundle *bundle) {

@@ -20,25 +20,34 @@ typedef struct td_bundle_slot {
   uint32_t sorted; // The index of the tensor whose name sorts into this place.
 } td_bundle_slot;
 
+enum { TD_SHORT_DEVICE_NAME_SIZE = 16 };
+
+// The facts that few bundles have. They lie apart, so that the many small bundles stay small.
+typedef struct td_bundle_extras {
+  uint64_t supersedes; // The version that had the same content on another device, or 0.
+  // Only a version that has come from another daemon has `position` and `origin_device`.
+  uint64_t position; // Its place in this daemon's change feed.
+  char origin_device[TD_SHORT_DEVICE_NAME_SIZE];
+  // The halves of the content's digest, once it is known. The low half is set last.
+  atomic_uint_least64_t digest_low;
+  atomic_uint_least64_t digest_high;
+} td_bundle_extras;
+
 // A bundle is one allocation: after the slots come the metadata entries, then the entries' indexes
 // in the order of their keys, and then all the text, name first.
 struct td_bundle {
   atomic_uint references;
   uint32_t count;
   uint32_t metadata_count;
-  uint32_t allocated;
+  // The members from here to `storage` are set before any other thread can see the bundle.
+  uint32_t keep; // How many versions the bundle's name keeps.
   td_allocator *allocator;
   uint64_t size; // The size of the tensors' data.
-  // The members below are set before any other thread can see the bundle.
-  uint32_t keep; // How many versions the bundle's name keeps.
   uint64_t version;
-  uint64_t supersedes; // The version that had the same content on another device, or 0.
-  uint64_t expires;    // When the bundle expires, on td_wall_now's clock; 0 for never.
+  uint64_t expires; // When the bundle expires, on td_wall_now's clock; 0 for never.
   struct td_device *device;
   td_storage *storage; // If the bundle has a storage, its tensors have no data.
-  // The halves of the content's digest, once somebody has asked for it. The low half is set last.
-  atomic_uint_least64_t digest_low;
-  atomic_uint_least64_t digest_high;
+  td_bundle_extras *_Atomic extras;
   td_bundle_slot slots[];
 };
 
@@ -80,6 +89,22 @@ const td_metadata *td_bundle_find_entry(const td_bundle *bundle, const char *pre
 // Returns the bundle's name, each tensor's name, and each metadata key and value, every one with
 // its NUL.
 td_span td_bundle_texts(const td_bundle *bundle);
+
+// Gives the bundle extras, unless it has them. Returns NULL if memory is short.
+td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error);
+
+TD_MUST_USE td_code td_bundle_set_supersedes(td_bundle *bundle, uint64_t version, td_error *error);
+
+static inline uint64_t td_bundle_supersedes(const td_bundle *bundle) {
+  const td_bundle_extras *extras = bundle->extras;
+  return extras ? extras->supersedes : 0;
+}
+
+// The place of the bundle's commit in the change feed.
+static inline uint64_t td_bundle_position(const td_bundle *bundle) {
+  const td_bundle_extras *extras = bundle->extras;
+  return extras && extras->position ? extras->position : bundle->version;
+}
 
 static inline bool td_bundle_has_expired(const td_bundle *bundle) {
   return bundle->expires && bundle->expires <= td_wall_now();

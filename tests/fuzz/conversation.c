@@ -6,6 +6,7 @@
 #include "base/memory/pool.h"
 #include "runtime/service/extension.h"
 #include "runtime/service/functions/table.h"
+#include "service/follow/following.h"
 
 enum {
   MOST_HEARD = 16 << 10,
@@ -227,6 +228,7 @@ void conversation_init(conversation *self, td_span input) {
   self->contexts.incarnation = 1; // So that an input can name it.
   open_store(self, find_part(input, PART_SHM).size > 0);
   open_functions(self);
+  assert_ok(td_following_create(&self->service, &self->service.following, &last_error));
   assert_ok(td_pullers_init(&self->pullers, &self->service, &last_error));
   td_inbox_set_waker(self->pullers.inboxes, (td_waker){wake, self});
 }
@@ -240,6 +242,7 @@ void conversation_fini(conversation *self) {
   td_contexts_clear(&self->contexts);
   td_executor_destroy(self->executor);
   td_pullers_fini(&self->pullers);
+  td_following_destroy(self->service.following);
   td_store_destroy(self->service.store);
   td_bytes_fini(&self->jobs);
   td_bytes_fini(&self->heard);

@@ -128,9 +128,11 @@ static td_code parse(json_t *tensors, json_t *metadata, const char *name, td_all
   TD_TRY(td_parse_count(fact(metadata, "tensord.expires"), 0, INT64_MAX, &bundle->expires, error));
   uint64_t keep = 1;
   if (!stored->is_format_1) {
+    uint64_t superseded;
     TD_TRY(td_parse_count(fact(metadata, "tensord.keep"), 1, TD_MAX_KEEP, &keep, error));
-    TD_TRY(td_parse_count(fact(metadata, "tensord.supersedes"), 0, bundle->version - 1,
-                          &bundle->supersedes, error));
+    TD_TRY(td_parse_count(fact(metadata, "tensord.supersedes"), 0, bundle->version - 1, &superseded,
+                          error));
+    TD_TRY(td_bundle_set_supersedes(bundle, superseded, error));
   }
   bundle->keep = (uint32_t)keep;
   stored->offsets = td_arena_allocate(arena, bundle->count, sizeof(uint64_t), error);

@@ -98,7 +98,7 @@ static td_code append_tensors(td_bytes *header, const td_bundle *bundle, const t
 static size_t write_fixed_part(td_bytes *header, const td_bundle *bundle) {
   char text[FIXED_PART_CAPACITY];
   size_t size = (size_t)snprintf(text, sizeof text, FIXED_PART, bundle->version, bundle->expires,
-                                 bundle->keep, bundle->supersedes);
+                                 bundle->keep, td_bundle_supersedes(bundle));
   memcpy(header->data + sizeof(uint64_t), text, size);
   return sizeof(uint64_t) + size;
 }

@@ -1,5 +1,6 @@
 #include "service/monitor/monitor.h"
 
+#include "service/follow/following.h"
 #include "service/monitor/prometheus.h"
 
 #define UNAVAILABLE "503 Service Unavailable"
@@ -34,6 +35,13 @@ static td_http_response show_health(const td_metrics *metrics, td_bytes *text) {
                  : td_monitor_say("200 OK", "ok", text);
 }
 
+static td_http_response show_readiness(const td_service *service, td_bytes *text) {
+  td_error error;
+  return td_following_check_ready(service->following, &error)
+             ? td_monitor_say(UNAVAILABLE, error.message, text)
+             : show_health(service->metrics, text);
+}
+
 static td_http_response show(const td_service *service, const td_http_request *request,
                              td_bytes *text) {
   if (!td_span_is(request->method, "GET") && !td_span_is(request->method, "HEAD"))
@@ -42,7 +50,8 @@ static td_http_response show(const td_service *service, const td_http_request *r
                        "allow", "GET, HEAD");
   if (td_span_is(request->path, "/metrics")) return show_metrics(service, text);
   if (td_span_is(request->path, "/healthz")) return show_health(service->metrics, text);
-  return td_monitor_say("404 Not Found", "there are only /metrics and /healthz", text);
+  if (td_span_is(request->path, "/readyz")) return show_readiness(service, text);
+  return td_monitor_say("404 Not Found", "there are only /metrics, /healthz and /readyz", text);
 }
 
 static td_http_response refuse(const td_error *cause, td_bytes *text) {

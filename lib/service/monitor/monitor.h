@@ -1,4 +1,4 @@
-// The pages that a monitor reads, /metrics and /healthz, whatever version of HTTP it speaks.
+// The pages that a monitor reads, whatever version of HTTP it speaks.
 #ifndef TD_SERVICE_MONITOR_MONITOR_H
 #define TD_SERVICE_MONITOR_MONITOR_H
 

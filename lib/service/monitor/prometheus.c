@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "service/extension.h"
+#include "service/follow/following.h"
 #include "store/store.h"
 
 struct page {
@@ -131,6 +132,43 @@ static void write_connections(struct page *page, const td_metrics *metrics, cons
                "Bytes of tensors that deltas and compression kept off the wire.");
 }
 
+struct tally {
+  uint64_t count;
+  uint64_t connected;
+  uint64_t failing;
+  uint64_t most_lag_ms;
+};
+
+static td_code count_follower(void *tally, const td_follower *follower) {
+  struct tally *self = tally;
+  self->count++;
+  self->connected += follower->is_connected;
+  self->failing += follower->is_failing;
+  self->most_lag_ms = td_max(self->most_lag_ms, td_follower_lag_ms(follower));
+  return TD_OK;
+}
+
+static void write_tally(struct page *page, const char *family, const char *lag_family,
+                        struct tally tally) {
+  write_labelled(page, "state", "connected", tally.connected);
+  write_labelled(page, "state", "cut_off", tally.count - tally.connected);
+  write_single(page, family, "gauge", tally.failing,
+               "Those with a failure that is not yet overcome.");
+  begin(page, lag_family, "gauge", "The longest that the copy has been behind, or cut off.");
+  print(page, "%s %.3f\n", lag_family, (double)tally.most_lag_ms / 1000);
+}
+
+static void write_following(struct page *page, td_following *following) {
+  struct tally sources = {0};
+  struct tally followers = {0};
+  (void)!td_following_visit_sources(following, count_follower, &sources);
+  (void)!td_following_visit_followers(following, count_follower, &followers);
+  begin(page, "tensord_sources", "gauge", "The daemons that this one follows.");
+  write_tally(page, "tensord_sources_failing", "tensord_follow_lag_seconds", sources);
+  begin(page, "tensord_followers", "gauge", "The daemons that follow this one, directly or not.");
+  write_tally(page, "tensord_followers_failing", "tensord_followers_lag_seconds", followers);
+}
+
 td_code td_prometheus_write(const td_service *service, td_bytes *text, td_error *error) {
   struct page page = {.text = text, .error = error};
   td_meter total;
@@ -142,6 +180,7 @@ td_code td_prometheus_write(const td_service *service, td_bytes *text, td_error 
                "Since the daemon started.");
   write_devices(&page, service->store);
   service->extension->write_gauges(service, write_gauge, &page);
+  write_following(&page, service->following);
   write_ops(&page, &total);
   write_latencies(&page, &total);
   write_connections(&page, service->metrics, &total);

@@ -12,7 +12,7 @@ enum state {
   OP,      // Decoding an op.
   UPLOAD,  // Writing a frame of bare data.
   BLOCK,   // Collecting an encoded block of a send.
-  WAIT,    // A request is waiting for a version, or for its computation.
+  WAIT,    // A request is waiting for a version, for more of one, or for its computation.
   SKIP,    // Dropping the rest of a frame that has been refused.
   ANSWER,  // Writing a bundle's description and data.
   CLOSING,

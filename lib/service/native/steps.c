@@ -95,7 +95,7 @@ static void handle_request(td_native *self) {
     self->work = handle_request;
   else if (code == TD_WOULD_WAIT)
     self->state = WAIT;
-  else if (self->answer.bundle)
+  else if (td_answer_has_begun(&self->answer))
     self->state = ANSWER;
   else
     reply(self, code);
@@ -169,6 +169,8 @@ static void pump(td_native *self) {
   td_code code = td_answer_pump(&self->answer, &self->call, &framing, &self->session.outbox);
   if (code == TD_WOULD_BLOCK)
     self->work = pump;
+  else if (code == TD_WOULD_WAIT)
+    self->state = WAIT;
   else if (code == TD_OK)
     td_native_end_call(self, TD_OK);
   else if (code != TD_HAS_MORE && self->answer.frame_left > 0)
@@ -343,9 +345,11 @@ static bool await(td_native *self, td_span *input) {
   if (td_steady_now() < self->call.deadline && !self->stop && td_call_arm(&self->call))
     return false;
   td_call_begin(&self->call, self->call.kind);
-  if (self->stop)
-    say_goodbye(self);
-  else if (admit(self))
+  if (self->stop) say_goodbye(self);
+  if (self->stop || !admit(self)) return true;
+  if (td_answer_has_begun(&self->answer))
+    self->state = ANSWER;
+  else
     run(self, handle_request, self->is_large);
   return true;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "delta/block.h"
 #include "service/store/selection.h"
 
 enum { LAST_PIECE_SIZE = 16 << 10 }; // The most that is still to be sent when a take removes.
@@ -24,25 +25,38 @@ td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
   return td_cursor_init(&answer->cursor, bundle, answer->boxes, request->offset, &call->error);
 }
 
+// A version too small for an encoder lies wholly in the first stripe.
+void td_answer_keep_to_stripe(td_answer *answer, td_stripe stripe) {
+  td_slices *slices = &answer->cursor.slices;
+  if (answer->encoder) td_answer_encoder_keep_to_stripe(answer->encoder, stripe);
+  while (!answer->encoder && stripe.number > 0 && td_slices_left(slices) > 0)
+    td_slices_skip(slices, UINT64_MAX);
+}
+
 TD_NOINLINE static td_code ask_encoder(td_answer *self, td_call *call) {
   td_portion portion;
   TD_TRY(td_answer_encoder_next(self->encoder, call, &self->cursor.slices, &portion));
   self->data = portion.block;
   self->is_block = portion.block.size > 0;
-  if (self->is_block)
+  if (self->is_block || portion.is_left_out)
     td_slices_skip(&self->cursor.slices, portion.size);
   else
     self->bare_left = portion.size;
+  if (self->is_block && self->hasher)
+    td_hasher_add_block(self->hasher, td_delta_digest_in(portion.block));
   return TD_OK;
 }
 
+// Hashing goes a block at a time, so that no piece takes long.
 static td_code read_piece(td_answer *self, td_call *call) {
   if (self->bare_left == 0) TD_TRY(ask_encoder(self, call));
-  if (self->is_block) return TD_OK;
+  if (self->bare_left == 0) return TD_OK;
   if (td_cursor_would_block(&self->cursor) && !call->may_block) return TD_WOULD_BLOCK;
   uint64_t left = self->bare_left;
   uint64_t limit = self->removes && left > LAST_PIECE_SIZE ? left - LAST_PIECE_SIZE : left;
+  if (self->hasher) limit = td_min(limit, TD_DELTA_BLOCK_SIZE);
   TD_TRY(td_cursor_next(&self->cursor, limit, &self->data, &call->error));
+  if (self->hasher) td_hasher_add(self->hasher, self->data);
   self->bare_left -= self->data.size;
   return TD_OK;
 }
@@ -86,6 +100,7 @@ static bool has_unread_data(const td_answer *self) {
 
 TD_FLATTEN td_code td_answer_pump(td_answer *answer, td_call *call, const td_framing *framing,
                                   td_outbox *outbox) {
+  if (answer->driver) return answer->driver->pump(answer, call, framing, outbox);
   const td_description *description = &answer->description;
   if (description->is_complete && answer->data.size == 0 && has_unread_data(answer))
     TD_TRY(read_piece(answer, call));
@@ -105,7 +120,8 @@ TD_FLATTEN td_code td_answer_pump(td_answer *answer, td_call *call, const td_fra
 }
 
 void td_answer_fini(td_answer *answer) {
-  if (!answer->bundle) return;
+  if (!td_answer_has_begun(answer)) return;
+  if (answer->driver) answer->driver->fini(answer->driver);
   td_answer_encoder_fini(answer->encoder);
   td_cursor_fini(&answer->cursor);
   td_bundle_release(answer->bundle);

@@ -7,6 +7,7 @@
 #include "service/call.h"
 #include "service/store/encoding.h"
 #include "store/cursor.h"
+#include "store/deltas/hasher.h"
 #include "wire/outbox.h"
 
 // What an answer has besides the description.
@@ -22,6 +23,7 @@ typedef struct td_description {
 
 // Starts zeroed.
 typedef struct td_answer {
+  struct td_answer_driver *driver; // If there is one, it writes the answer in place of the rest.
   td_bundle *bundle;
   td_boxes boxes;
   td_extra extra;
@@ -30,6 +32,7 @@ typedef struct td_answer {
   td_description description;
   ProtobufCBinaryData digest;
   td_cursor cursor;
+  td_hasher *hasher;          // Optional and borrowed: sees all the data.
   td_answer_encoder *encoder; // NULL if all the data travels bare.
   uint64_t bare_left;         // How much more is to travel bare before the encoder has its say.
   td_span data;        // What the cursor or the encoder has given, and the outbox has not yet.
@@ -44,9 +47,23 @@ typedef struct td_framing {
   bool lends_pages; // Whether the outbox goes straight to the socket.
 } td_framing;
 
+// Writes an answer that is more than one version's description and data. Its `pump` may also return
+// TD_WOULD_WAIT.
+typedef struct td_answer_driver {
+  td_code (*pump)(td_answer *answer, td_call *call, const td_framing *framing, td_outbox *outbox);
+  void (*fini)(struct td_answer_driver *driver);
+} td_answer_driver;
+
+static inline bool td_answer_has_begun(const td_answer *answer) {
+  return answer->bundle || answer->driver;
+}
+
 // Takes over `bundle`. Call td_answer_fini even if this fails.
 TD_MUST_USE td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
                                     const Tensord__V1__FetchRequest *request, td_extra extra);
+
+// Leaves out the blocks of other stripes. With more than one, the request must have an encoding.
+void td_answer_keep_to_stripe(td_answer *answer, td_stripe stripe);
 
 // Adds the next page or piece to an outbox that is not full. Call it again after TD_HAS_MORE and
 // TD_WOULD_BLOCK. After a failure the peer can be told of it, unless `frame_left` is above 0.

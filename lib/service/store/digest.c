@@ -1,6 +1,7 @@
 #include "service/store/digest.h"
 
 #include "base/numbers.h"
+#include "store/deltas/hasher.h"
 #include "store/deltas/workspace.h"
 
 enum { BATCH_COUNT = 256 };
@@ -11,26 +12,17 @@ struct batch {
   td_digest terms[BATCH_COUNT];
 };
 
-static td_digest tensor_term(const td_bundle *bundle, size_t index) {
-  td_view tensor = td_bundle_view(bundle, index);
-  return td_digest_tensor_term(&tensor, index);
-}
-
 static td_code hash_block(void *subject, size_t number, td_workspace *workspace, td_error *error) {
   struct batch *batch = subject;
   td_slice block = batch->blocks[number];
   td_span data;
   TD_TRY(td_workspace_read(workspace, TD_DATA_BUFFER, batch->bundle, block, &data, error));
-  batch->terms[number] =
-      td_digest_block_term(tensor_term(batch->bundle, block.index),
-                           block.offset / TD_DELTA_BLOCK_SIZE, td_digest_of(data));
+  batch->terms[number] = td_bundle_block_term(batch->bundle, block, td_digest_of(data));
   return TD_OK;
 }
 
-static td_code work_out(td_call *call, td_bundle *bundle) {
-  td_digest sum = {0};
-  for (size_t i = 0; i < bundle->count; i++)
-    sum = td_digest_add(sum, tensor_term(bundle, i));
+static td_code work_out(td_call *call, const td_bundle *bundle, td_digest *out_digest) {
+  td_digest sum = td_bundle_tensor_terms(bundle);
   td_slices slices;
   td_slices_init(&slices, bundle, td_boxes_all(bundle), 0);
   struct batch batch = {.bundle = bundle};
@@ -44,21 +36,33 @@ static td_code work_out(td_call *call, td_bundle *bundle) {
     for (size_t i = 0; i < count; i++)
       sum = td_digest_add(sum, batch.terms[i]);
   }
-  bundle->digest_high = sum.high;
-  bundle->digest_low = sum.low;
+  *out_digest = sum;
   return TD_OK;
 }
 
-td_code td_call_digest(td_call *call, td_bundle *bundle, ProtobufCBinaryData *out_field) {
-  if (bundle->digest_low == 0) {
-    if (!call->may_block) return td_call_queue_shared_read(call, td_bundle_name(bundle));
-    td_code code = work_out(call, bundle);
-    if (code) return code == TD_DATA_LOSS ? TD_OK : code;
-  }
-  uint8_t *bytes = td_call_allocate(call, 2, sizeof(uint64_t));
-  if (!bytes) return TD_RESOURCE_EXHAUSTED;
-  td_store_big_endian(bytes, sizeof(uint64_t), bundle->digest_high);
-  td_store_big_endian(bytes + sizeof(uint64_t), sizeof(uint64_t), bundle->digest_low);
-  *out_field = (ProtobufCBinaryData){2 * sizeof(uint64_t), bytes};
+td_code td_call_digest(td_call *call, td_bundle *bundle, td_digest *out_digest) {
+  if (td_bundle_recall_digest(bundle, out_digest)) return TD_OK;
+  if (!call->may_block) return td_call_queue_shared_read(call, td_bundle_name(bundle));
+  TD_TRY(work_out(call, bundle, out_digest));
+  td_bundle_remember_digest(bundle, *out_digest);
   return TD_OK;
+}
+
+static void store_digest(td_digest digest, uint8_t bytes[sizeof(td_digest)]) {
+  td_store_big_endian(bytes, sizeof digest.high, digest.high);
+  td_store_big_endian(bytes + sizeof digest.high, sizeof digest.low, digest.low);
+}
+
+td_code td_call_digest_field(td_call *call, td_digest digest, ProtobufCBinaryData *out_field) {
+  uint8_t *bytes = td_call_allocate(call, 1, sizeof digest);
+  if (!bytes) return TD_RESOURCE_EXHAUSTED;
+  store_digest(digest, bytes);
+  *out_field = (ProtobufCBinaryData){sizeof digest, bytes};
+  return TD_OK;
+}
+
+bool td_digest_field_equals(ProtobufCBinaryData field, td_digest digest) {
+  uint8_t bytes[sizeof digest];
+  store_digest(digest, bytes);
+  return field.len == sizeof bytes && memcmp(field.data, bytes, sizeof bytes) == 0;
 }

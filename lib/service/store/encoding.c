@@ -19,6 +19,7 @@ enum {
 
 struct item {
   td_slice slice;
+  bool is_left_out;
   // Work for a coding thread. A block that is to be hashed travels as unchanged if `held` is that
   // block.
   bool is_to_hash;
@@ -33,6 +34,7 @@ struct td_answer_encoder {
   const td_bundle *bundle;
   const Tensord__V1__FetchRequest *request;
   const Tensord__V1__BaseTensor **base_tensors; // One for each box, if the request has any.
+  td_stripe stripe;
   td_bytes output;
   uint64_t planned_at; // When the batch was ready, on td_steady_now's clock.
   uint64_t written;    // How many bytes the batch has given so far.
@@ -99,12 +101,17 @@ TD_NOINLINE td_code td_answer_encoder_create(td_call *call, td_bundle *bundle, t
   if (!self) return TD_RESOURCE_EXHAUSTED;
   *self = (td_answer_encoder){.bundle = bundle,
                               .request = request,
+                              .stripe.count = 1,
                               .output.allocator = td_pool_allocator(call->service->pool)};
   return match_base_tensors(self, call, boxes);
 }
 
 void td_answer_encoder_fini(td_answer_encoder *encoder) {
   if (encoder) td_bytes_fini(&encoder->output);
+}
+
+void td_answer_encoder_keep_to_stripe(td_answer_encoder *encoder, td_stripe stripe) {
+  encoder->stripe = stripe;
 }
 
 size_t td_answer_encoder_memory(const td_answer_encoder *encoder) {
@@ -180,8 +187,12 @@ static td_code plan_block(td_answer_encoder *self, td_call *call, td_slices *sli
                           struct item *item) {
   *item = (struct item){.start = self->output.size};
   bool is_block = td_slices_take_block(slices, &item->slice);
+  uint64_t start = slices->position - item->slice.size - item->slice.offset % TD_DELTA_BLOCK_SIZE;
+  item->is_left_out = !td_stripe_has(self->stripe, start);
   td_dtype dtype = td_bundle_view(self->bundle, item->slice.index).dtype;
-  if (!is_block || item->slice.size < TD_DELTA_LEAST_DATA_SIZE || dtype == TD_STRING) return TD_OK;
+  if (item->is_left_out || !is_block || item->slice.size < TD_DELTA_LEAST_DATA_SIZE ||
+      dtype == TD_STRING)
+    return TD_OK;
 
   td_held_block held = item->held = find_held(self, slices, item->slice);
   td_code code = held.version || held.digest
@@ -218,7 +229,7 @@ static td_code plan_batch(td_answer_encoder *self, td_call *call, td_slices slic
     self->count++;
     if (item->is_to_hash || item->is_to_compress)
       coded += item->slice.size;
-    else if (item->size == 0)
+    else if (item->size == 0 && !item->is_left_out)
       bare += item->slice.size;
   }
   if (coded > 0) code_batch(self, call);
@@ -230,12 +241,14 @@ td_code td_answer_encoder_next(td_answer_encoder *encoder, td_call *call, const 
                                td_portion *out_portion) {
   if (encoder->next == encoder->count) TD_TRY(plan_batch(encoder, call, *slices));
   const struct item *item = &encoder->items[encoder->next++];
-  *out_portion = (td_portion){.size = item->slice.size};
+  *out_portion = (td_portion){.size = item->slice.size, .is_left_out = item->is_left_out};
+  if (item->is_left_out) return TD_OK;
   if (item->size > 0) {
     out_portion->block = (td_span){encoder->output.data + item->start, item->size};
     td_call_count_block(call, item->slice.size, item->size);
   } else {
-    while (encoder->next < encoder->count && encoder->items[encoder->next].size == 0)
+    while (encoder->next < encoder->count && encoder->items[encoder->next].size == 0 &&
+           !encoder->items[encoder->next].is_left_out)
       out_portion->size += encoder->items[encoder->next++].slice.size;
   }
   encoder->written += item->size > 0 ? item->size : out_portion->size;

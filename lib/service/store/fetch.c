@@ -53,7 +53,11 @@ td_code td_handle_fetch(td_call *call, const void *message, td_answer *answer) {
 td_code td_handle_stat(td_call *call, const void *message, td_answer *answer) {
   const Tensord__V1__FetchRequest *request = message;
   TD_TRY(begin(call, request, TD_NO_EXTRA, answer));
-  return request->with_digest ? td_call_digest(call, answer->bundle, &answer->digest) : TD_OK;
+  if (!request->with_digest) return TD_OK;
+  td_digest digest;
+  td_code code = td_call_digest(call, answer->bundle, &digest);
+  if (code) return code == TD_DATA_LOSS ? TD_OK : code;
+  return td_call_digest_field(call, digest, &answer->digest);
 }
 
 static td_code hold(td_call *call, const td_bundle *bundle) {

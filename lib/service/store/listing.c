@@ -1,4 +1,6 @@
 // The requests that are answered with summaries of bundles: list, history and watch.
+#include "service/store/listing.h"
+
 #include "base/limits.h"
 #include "base/numbers.h"
 #include "service/requests.h"
@@ -8,24 +10,30 @@ enum { LIST_PAGE_ENTRIES = 256 };
 
 // Makes room in the reply for `count` summaries.
 static td_code begin_listing(td_call *call, size_t count) {
-  Tensord__V1__BundleInfo *infos = td_call_allocate(call, count, sizeof *infos);
-  call->reply.bundles = td_call_allocate(call, count, sizeof(Tensord__V1__BundleInfo *));
-  if (!infos || !call->reply.bundles) return TD_RESOURCE_EXHAUSTED;
-  for (size_t i = 0; i < count; i++)
-    call->reply.bundles[i] = &infos[i];
-  return TD_OK;
+  call->reply.bundles =
+      td_messages_create(&tensord__v1__bundle_info__descriptor, count, &call->arena, &call->error);
+  return call->reply.bundles ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
-static td_code add_summary(td_call *call, const td_bundle *bundle) {
-  Tensord__V1__BundleInfo *info = call->reply.bundles[call->reply.n_bundles++];
-  *info = td_bundle_summary(bundle);
-  return td_call_copy_text(call, td_bundle_name(bundle), &info->name);
+static Tensord__V1__BundleInfo *next_summary(td_call *call) {
+  return call->reply.bundles[call->reply.n_bundles++];
+}
+
+td_code td_call_summarize(td_call *call, const td_bundle *bundle, bool is_for_follower,
+                          Tensord__V1__BundleInfo *out_info) {
+  *out_info = td_bundle_summary(bundle);
+  const td_bundle_extras *extras = bundle->extras;
+  if (is_for_follower && extras && *extras->origin_device)
+    TD_TRY(td_call_copy_text(call, extras->origin_device, &out_info->device));
+  else if (is_for_follower)
+    out_info->is_new = td_store_has_made(call->service->store, bundle);
+  return td_call_copy_text(call, td_bundle_name(bundle), &out_info->name);
 }
 
 static td_code list_and_release(td_call *call, td_bundle *const *bundles, size_t count) {
   td_code code = begin_listing(call, count);
   for (size_t i = 0; i < count; td_bundle_release(bundles[i++])) {
-    if (code == TD_OK) code = add_summary(call, bundles[i]);
+    if (code == TD_OK) code = td_call_summarize(call, bundles[i], false, next_summary(call));
   }
   return code;
 }
@@ -62,6 +70,51 @@ static void end_watch(td_call *call) {
   call->watch = call->awaited = NULL;
 }
 
+td_code td_call_begin_watch(td_call *call, const td_watch_plan *watch) {
+  end_watch(call);
+  return td_watcher_create(call->service->store, watch, call->waker, &call->watch, &call->error);
+}
+
+static td_code add_event(td_call *call, const td_event *event, bool is_for_follower) {
+  Tensord__V1__BundleInfo *info = next_summary(call);
+  if (event->bundle) {
+    TD_TRY(td_call_summarize(call, event->bundle, is_for_follower, info));
+  } else {
+    info->name = td_text_field(event->name);
+    info->version = event->version;
+    info->is_removed = true;
+    info->has_expired = event->is_expiry;
+  }
+  if (event->position != event->version) info->position = event->position;
+  return TD_OK;
+}
+
+td_code td_call_list_events(td_call *call, const td_events *events, bool is_for_follower) {
+  call->reply.life = events->life;
+  call->reply.position = events->position;
+  call->reply.reset = events->is_reset;
+  call->reply.more_bundles = events->is_listing;
+  td_code code = begin_listing(call, events->count);
+  for (const td_event *event = events->items; event < events->items + events->count; event++) {
+    if (code == TD_OK) code = add_event(call, event, is_for_follower);
+    td_bundle_release(event->bundle);
+  }
+  if (code) end_watch(call); // The watch has lost events, so the next request must start anew.
+  return code;
+}
+
+// A long run of other names' changes is passed over on a worker.
+td_code td_call_read_events(td_call *call, td_events *out_events) {
+  if (!call->watch)
+    return td_fail(&call->error, TD_FAILED_PRECONDITION, "this connection has no watch to resume");
+  call->awaited = call->watch;
+  do {
+    TD_TRY(td_watcher_read(call->watch, &call->arena, out_events, &call->error));
+    if (td_events_are_news(out_events) || !out_events->has_more) return TD_OK;
+  } while (call->may_block);
+  return TD_WOULD_BLOCK;
+}
+
 static td_code begin_watch(td_call *call, const Tensord__V1__WatchRequest *request) {
   td_watch_plan watch = {.is_prefix = request->is_prefix,
                          .wants_removals = request->removals,
@@ -69,45 +122,7 @@ static td_code begin_watch(td_call *call, const Tensord__V1__WatchRequest *reque
                          .life = request->life};
   TD_TRY(td_call_text(call, request->name, &watch.name));
   if (!watch.is_prefix) TD_TRY(td_check_bundle_name(watch.name, &call->error));
-  end_watch(call);
-  return td_watcher_create(call->service->store, &watch, call->waker, &call->watch, &call->error);
-}
-
-static void add_removal(td_call *call, const td_event *event) {
-  Tensord__V1__BundleInfo *info = call->reply.bundles[call->reply.n_bundles++];
-  tensord__v1__bundle_info__init(info);
-  info->name = td_text_field(event->name);
-  info->version = event->version;
-  info->is_removed = true;
-  info->has_expired = event->is_expiry;
-}
-
-// Releases the events' bundles.
-static td_code list_events(td_call *call, const td_events *events) {
-  call->reply.life = events->life;
-  call->reply.position = events->position;
-  call->reply.reset = events->is_reset;
-  call->reply.more_bundles = events->is_listing;
-  td_code code = begin_listing(call, events->count);
-  for (const td_event *event = events->items; event < events->items + events->count; event++) {
-    if (code == TD_OK && event->bundle) code = add_summary(call, event->bundle);
-    if (code == TD_OK && !event->bundle) add_removal(call, event);
-    td_bundle_release(event->bundle);
-  }
-  return code;
-}
-
-static bool has_news(const td_events *events) {
-  return events->count > 0 || events->is_reset || events->ends_listing;
-}
-
-// A long run of other names' changes is passed over on a worker.
-static td_code read_events(td_call *call, td_events *events) {
-  do {
-    TD_TRY(td_watcher_read(call->watch, &call->arena, events, &call->error));
-    if (has_news(events) || !events->has_more) return TD_OK;
-  } while (call->may_block);
-  return TD_WOULD_BLOCK;
+  return td_call_begin_watch(call, &watch);
 }
 
 td_code td_handle_watch(td_call *call, const void *message, td_answer *answer) {
@@ -115,16 +130,10 @@ td_code td_handle_watch(td_call *call, const void *message, td_answer *answer) {
   const Tensord__V1__WatchRequest *request = message;
   bool is_first_run = !call->awaited;
   if (is_first_run && !request->resume) TD_TRY(begin_watch(call, request));
-  if (!call->watch)
-    return td_fail(&call->error, TD_FAILED_PRECONDITION, "this connection has no watch to resume");
-  call->awaited = call->watch;
   td_events events;
-  TD_TRY(read_events(call, &events));
-  if (!has_news(&events) && request->wait_ms) {
-    td_error_set(&call->error, "there is no new version");
-    return td_call_wait(call, call->watch, request->wait_ms);
-  }
-  td_code code = list_events(call, &events);
-  if (code) end_watch(call); // The watch has lost events, so the next request must start anew.
-  return code;
+  TD_TRY(td_call_read_events(call, &events));
+  if (td_events_are_news(&events) || !request->wait_ms)
+    return td_call_list_events(call, &events, false);
+  td_error_set(&call->error, "there is no new version");
+  return td_call_wait(call, call->watch, request->wait_ms);
 }

@@ -1,6 +1,7 @@
 // The requests that ask about the daemon itself.
 #include "base/clock.h"
 #include "base/memory/pool.h"
+#include "service/follow/following.h"
 #include "service/requests.h"
 
 td_code td_handle_devices(td_call *call, const void *message, td_answer *answer) {
@@ -51,6 +52,30 @@ static td_code add_counts(td_call *call, Tensord__V1__Status *status) {
   return TD_OK;
 }
 
+struct follower_list {
+  td_call *call;
+  td_bytes messages; // An array of pointers.
+};
+
+static td_code add_follower(void *list, const td_follower *follower) {
+  struct follower_list *self = list;
+  td_call *call = self->call;
+  void *message = td_follower_write(follower, false, &call->arena, &call->error);
+  if (!message) return TD_RESOURCE_EXHAUSTED;
+  return td_bytes_append(&self->messages, &message, sizeof message, &call->error);
+}
+
+static td_code list_followers(td_call *call,
+                              td_code visit_each(td_following *, td_follower_visitor *, void *),
+                              Tensord__V1__Follower ***out_messages, size_t *out_count) {
+  struct follower_list list = {call, {.allocator = call->arena.allocator}};
+  td_code code = visit_each(call->service->following, add_follower, &list);
+  *out_messages = td_arena_copy(&call->arena, list.messages.data, list.messages.size, &call->error);
+  *out_count = list.messages.size / sizeof(void *);
+  td_bytes_fini(&list.messages);
+  return code || *out_messages ? code : TD_RESOURCE_EXHAUSTED;
+}
+
 td_code td_handle_status(td_call *call, const void *message, td_answer *answer) {
   (void)message;
   (void)answer;
@@ -65,5 +90,9 @@ td_code td_handle_status(td_call *call, const void *message, td_answer *answer) 
   status->memory_used = td_pool_used(service->pool);
   status->memory_limit = td_pool_limit(service->pool);
   status->may_write = call->credentials.rights == TD_READ_WRITE;
+  status->life = td_store_life(service->store);
+  TD_TRY(list_followers(call, td_following_visit_sources, &status->sources, &status->n_sources));
+  TD_TRY(
+      list_followers(call, td_following_visit_followers, &status->followers, &status->n_followers));
   return add_counts(call, status);
 }

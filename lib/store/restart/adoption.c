@@ -40,7 +40,8 @@ td_code td_store_adopt(td_store *store, td_bundle *bundle, td_error *error) {
 static td_code drop_superseded(td_claim *claim, td_error *error) {
   const td_bundle *bundle;
   for (size_t age = 0; (bundle = td_entry_at(claim->entry, age)); age++) {
-    td_bundle *stale = bundle->supersedes ? td_entry_find(claim->entry, bundle->supersedes) : NULL;
+    uint64_t superseded = td_bundle_supersedes(bundle);
+    td_bundle *stale = superseded ? td_entry_find(claim->entry, superseded) : NULL;
     if (stale) TD_TRY(td_claim_drop(claim, stale, bundle, error));
   }
   return TD_OK;

@@ -16,6 +16,7 @@
 #include "device/transfer.h"
 #include "store/copy.h"
 #include "store/internal.h"
+#include "store/restart/removals.h"
 #include "store/restart/snapshot.h"
 
 // Starting
@@ -159,6 +160,7 @@ td_code td_store_recover(td_store *store, td_error *error) {
   TD_TRY(report_unsaved(store, error));
   TD_TRY(td_versions_open(&store->versions, &devices->state_folder, error));
   store->feed.floor = store->versions.last;
+  td_store_load_removals(store);
   return migrate_format_1(store, error);
 }
 
@@ -208,6 +210,7 @@ td_code td_store_save(td_store *store, td_error *error) {
     td_store_notice(store, &bundles);
   }
   td_code code = store->saving.folder ? td_saving_save(store, error) : TD_OK;
+  if (store->saving.folder) td_store_save_removals(store);
   if (code == TD_OK || !describe_bundles(store, TD_OUTLIVES_STOP, &bundles)) return code;
   return td_wrap(error, code, "%s on CPU could not be saved", bundles.message);
 }

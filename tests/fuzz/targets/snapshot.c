@@ -1,4 +1,7 @@
-// The file of saved CPU bundles. Whatever loads must be sound, and must save and load again.
+// The files that a stop saves: the CPU bundles, or with a digit first the removals. Whatever loads
+// must be sound, and must save and load again.
+#include <ctype.h>
+
 #include "base/hash.h"
 #include "tensor/bundle.h"
 #include "tensord/store.h"
@@ -58,7 +61,8 @@ static bool change_and_save(td_store *store) {
 }
 
 void fuzz(td_span input) {
-  fuzz_file("cpu.snapshot", input);
+  bool is_text = input.size > 0 && isdigit(input.data[0]);
+  fuzz_file(is_text ? "removals" : "cpu.snapshot", input);
   td_store *store;
   if (!succeeded(open_store(&store))) return;
   uint64_t size = check_bundles(store);

@@ -230,6 +230,9 @@ typedef struct td_bundle_info {
   // From a stat `with_digest`: 32 hex digits for the names, dtypes, shapes and data of all the
   // version's tensors, which are the same on every host and device. NULL if the data is damaged.
   const char *digest;
+  // From a watch of a follower, whose changes are not in the order of their versions: the
+  // `newer_than` that goes with `life`, to go on after this change. Otherwise 0.
+  uint64_t position;
 } td_bundle_info;
 
 // Frees the description, and the data if it is mapped or in the library's memory. Accepts NULL.

@@ -1,17 +1,34 @@
-// A call's request, from its bytes to protobuf-c's structs in the arena, and their texts to C's.
+#include "service/message.h"
+
 #include "base/text.h"
 #include "protobuf/encoding.h"
-#include "service/call.h"
+
+void *td_message_create(const ProtobufCMessageDescriptor *descriptor, td_arena *arena,
+                        td_error *error) {
+  ProtobufCMessage *message = td_arena_allocate(arena, 1, descriptor->sizeof_message, error);
+  if (message) descriptor->message_init(message);
+  return message;
+}
+
+void *td_messages_create(const ProtobufCMessageDescriptor *descriptor, size_t count,
+                         td_arena *arena, td_error *error) {
+  void **messages = td_arena_allocate(arena, count, sizeof *messages, error);
+  for (size_t i = 0; messages && i < count; i++) {
+    if (!(messages[i] = td_message_create(descriptor, arena, error))) return NULL;
+  }
+  return messages;
+}
 
 struct unpacking {
-  td_call *call;
+  td_arena *arena;
+  td_error *error;
   bool is_out_of_memory;
 };
 
-// The spare byte lets td_call_text terminate a string where it lies.
+// The spare byte lets td_field_text terminate a string where it lies.
 static void *allocate(void *context, size_t size) {
   struct unpacking *unpacking = context;
-  void *memory = td_call_allocate(unpacking->call, size + 1, 1);
+  void *memory = td_arena_allocate(unpacking->arena, size + 1, 1, unpacking->error);
   unpacking->is_out_of_memory |= !memory;
   return memory;
 }
@@ -39,19 +56,19 @@ static const ProtobufCFieldDescriptor *take_lone_field(const ProtobufCMessageDes
 
 // Most requests are only a name, within at most one other message, and protobuf-c would take four
 // times as long over that. Returns NULL for any other.
-static ProtobufCMessage *unpack_name(td_call *call, const ProtobufCMessageDescriptor *descriptor,
+static ProtobufCMessage *unpack_name(td_arena *arena, const ProtobufCMessageDescriptor *descriptor,
                                      td_span bytes) {
   ProtobufCMessage *outermost;
   ProtobufCMessage **place = &outermost;
   for (int depth = 0; depth < 2; depth++) {
     const ProtobufCFieldDescriptor *field = take_lone_field(descriptor, &bytes);
-    char *message = field ? td_call_allocate(call, descriptor->sizeof_message, 1) : NULL;
+    char *message = field ? td_message_create(descriptor, arena, NULL) : NULL;
     if (!message) break;
-    descriptor->message_init(*place = (ProtobufCMessage *)message);
+    *place = (ProtobufCMessage *)message;
     if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
       *(uint32_t *)(message + field->quantifier_offset) = field->id;
     if (field->type == PROTOBUF_C_TYPE_BYTES) {
-      uint8_t *copy = td_arena_copy(&call->arena, bytes.data, bytes.size, NULL);
+      uint8_t *copy = td_arena_copy(arena, bytes.data, bytes.size, NULL);
       *(ProtobufCBinaryData *)(message + field->offset) = (ProtobufCBinaryData){bytes.size, copy};
       return copy ? outermost : NULL;
     }
@@ -61,39 +78,32 @@ static ProtobufCMessage *unpack_name(td_call *call, const ProtobufCMessageDescri
   return NULL;
 }
 
-td_code td_call_unpack(td_call *call, const ProtobufCMessageDescriptor *descriptor, td_span bytes,
-                       void *out_message) {
-  td_call_size_arena(call, bytes.size);
-  struct unpacking context = {.call = call};
+td_code td_message_unpack(const ProtobufCMessageDescriptor *descriptor, td_span bytes,
+                          td_arena *arena, void *out_message, td_error *error) {
+  struct unpacking context = {.arena = arena, .error = error};
   ProtobufCAllocator allocator = {allocate, leave_to_arena, &context};
-  ProtobufCMessage *message = unpack_name(call, descriptor, bytes);
+  ProtobufCMessage *message = unpack_name(arena, descriptor, bytes);
   if (!message) message = protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
   memcpy(out_message, &message, sizeof(ProtobufCMessage *));
   if (message) return TD_OK;
   if (context.is_out_of_memory)
-    return td_wrap(&call->error, TD_RESOURCE_EXHAUSTED, "cannot decode the %s",
-                   descriptor->short_name);
-  return td_malformed(&call->error, "this is no %s", descriptor->name);
+    return td_wrap(error, TD_RESOURCE_EXHAUSTED, "cannot decode the %s", descriptor->short_name);
+  return td_malformed(error, "this is no %s", descriptor->name);
 }
 
-td_code td_call_check_known(td_call *call, const ProtobufCMessage *message) {
-  if (message->n_unknown_fields == 0) return TD_OK;
-  return td_fail(&call->error, TD_UNIMPLEMENTED, "%s has no field %u in this version of tensord",
-                 message->descriptor->name, message->unknown_fields[0].tag);
-}
-
-td_code td_call_text(td_call *call, ProtobufCBinaryData field, const char **out_text) {
+td_code td_field_text(ProtobufCBinaryData field, const char **out_text, td_error *error) {
   *out_text = "";
   if (field.len == 0) return TD_OK;
   *out_text = (const char *)field.data;
   field.data[field.len] = '\0';
   if (strlen(*out_text) == field.len) return TD_OK;
-  return td_fail(&call->error, TD_INVALID_ARGUMENT, "%s holds a NUL, which is not allowed",
+  return td_fail(error, TD_INVALID_ARGUMENT, "%s holds a NUL, which is not allowed",
                  td_quote_bytes(*out_text, field.len).text);
 }
 
-td_code td_call_copy_text(td_call *call, const char *text, ProtobufCBinaryData *out_field) {
+td_code td_copy_text_field(const char *text, td_arena *arena, ProtobufCBinaryData *out_field,
+                           td_error *error) {
   out_field->len = strlen(text);
-  out_field->data = td_arena_copy(&call->arena, text, out_field->len, &call->error);
+  out_field->data = td_arena_copy(arena, text, out_field->len, error);
   return out_field->data ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }

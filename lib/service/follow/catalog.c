@@ -1,0 +1,124 @@
+#include "service/follow/catalog.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory/allocator.h"
+#include "base/numbers.h"
+#include "service/follow/follower.h"
+
+static int compare(const td_record *a, const td_record *b) {
+  return strcmp(a->name, b->name);
+}
+
+// NOLINTNEXTLINE: the library's own code.
+RB_GENERATE_INTERNAL(td_record_tree, td_record, node, compare, __attribute__((unused)) static)
+
+static td_record *find(td_catalog *self, const char *name) {
+  return RB_FIND(td_record_tree, &self->records, &(td_record){.name = name});
+}
+
+static size_t size_of(const char *name) {
+  return sizeof(td_record) + strlen(name) + 1;
+}
+
+// A full follower must still hear of the removals that will make room, so records may overdraw.
+static td_record *create(td_catalog *self, const char *name, td_error *error) {
+  td_allocator *allocator = td_pool_is_short(self->pool) ? td_pool_allocator(self->pool)
+                                                         : td_pool_overdraft_allocator(self->pool);
+  td_record *record = td_allocate(allocator, size_of(name), error);
+  if (!record) return NULL;
+  *record = (td_record){.name = memcpy(record + 1, name, strlen(name) + 1), .allocator = allocator};
+  pthread_mutex_lock(&self->lock);
+  RB_INSERT(td_record_tree, &self->records, record);
+  pthread_mutex_unlock(&self->lock);
+  return record;
+}
+
+static void destroy(td_catalog *self, td_record *record) {
+  pthread_mutex_lock(&self->lock);
+  RB_REMOVE(td_record_tree, &self->records, record);
+  pthread_mutex_unlock(&self->lock);
+  td_deallocate(record->allocator, record, size_of(record->name));
+}
+
+static void set_complete(td_catalog *self, bool is_complete) {
+  pthread_mutex_lock(&self->lock);
+  self->is_complete = is_complete;
+  pthread_mutex_unlock(&self->lock);
+}
+
+void td_catalog_init(td_catalog *catalog, td_pool *pool) {
+  *catalog = (td_catalog){.pool = pool, .lock = PTHREAD_MUTEX_INITIALIZER};
+  TAILQ_INIT(&catalog->pending);
+}
+
+void td_catalog_clear(td_catalog *catalog) {
+  set_complete(catalog, false);
+  TAILQ_INIT(&catalog->pending);
+  while (!RB_EMPTY(&catalog->records))
+    destroy(catalog, RB_ROOT(&catalog->records));
+}
+
+static void make_pending(td_catalog *self, td_record *record) {
+  if (record->is_pending) TAILQ_REMOVE(&self->pending, record, link);
+  TAILQ_INSERT_TAIL(&self->pending, record, link);
+  record->is_pending = true;
+  record->retry_at = 0;
+}
+
+static void note_removal(td_record *record, uint64_t version) {
+  record->removed_at = td_max(record->removed_at, version);
+  if (record->version < version) record->version = 0;
+}
+
+// A device's short name is the end of its full one, such as "SHM:0".
+static void note_device(td_record *record, ProtobufCBinaryData field) {
+  static const char key[] = "/device:";
+  td_address_text name = td_address_text_of(field);
+  const char *start = strstr(name.text, key);
+  snprintf(record->device, sizeof record->device, "%.*s", (int)sizeof record->device - 1,
+           start ? start + strlen(key) : name.text);
+}
+
+td_code td_catalog_add(td_catalog *catalog, const char *name, const Tensord__V1__BundleInfo *change,
+                       td_error *error) {
+  td_record *record = find(catalog, name);
+  if (!record && !(record = create(catalog, name, error))) return TD_RESOURCE_EXHAUSTED;
+  record->listing = catalog->listing;
+  if (change->is_damaged) return TD_OK; // This daemon's copy may be the last sound one.
+  if (change->is_removed) {
+    note_removal(record, change->version);
+  } else {
+    record->version = change->version;
+    record->size = change->size;
+    record->is_new = change->is_new;
+    note_device(record, change->device);
+  }
+  make_pending(catalog, record);
+  return TD_OK;
+}
+
+void td_catalog_end_listing(td_catalog *catalog, uint64_t position) {
+  td_record *record;
+  RB_FOREACH(record, td_record_tree, &catalog->records) {
+    if (record->listing == catalog->listing) continue;
+    note_removal(record, position);
+    make_pending(catalog, record);
+  }
+  set_complete(catalog, true);
+}
+
+void td_catalog_settle(td_catalog *catalog, td_record *record) {
+  TAILQ_REMOVE(&catalog->pending, record, link);
+  record->is_pending = false;
+  record->failures = 0;
+  if (!record->version) destroy(catalog, record);
+}
+
+bool td_catalog_lacks(td_catalog *catalog, const char *name) {
+  pthread_mutex_lock(&catalog->lock);
+  bool lacks = catalog->is_complete && !find(catalog, name);
+  pthread_mutex_unlock(&catalog->lock);
+  return lacks;
+}
