@@ -87,7 +87,7 @@ def test_the_installed_file_shows_every_flag_and_each_example_is_good():
     flags = set(re.findall(r"^ +--([a-z-]+)", run(TENSORD, "--help").stdout.decode(), re.MULTILINE))
     assert {key for key, _ in pairs} == flags - {"config", "check-config", "version"}
     run(TENSORD, "--check-config", ROOT / "daemon" / "tensord.conf")
-    portable = (pair for pair in pairs if not re.search("/etc/|^tls:|^tensord$", pair[1]))
+    portable = (pair for pair in pairs if not re.search(r"/etc/|^tls:0\.|^tensord$", pair[1]))
     run(TENSORD, "--check-config", write("\n".join(map(" = ".join, portable))))
 
 

@@ -78,7 +78,7 @@ def test_they_are_under_the_access_rules(start):
     [
         (b"GET /healthz?x=1 HTTP/1.0\n\n", 200, b"\r\n\r\nok\n"),
         (b"HEAD /healthz HTTP/1.1\r\n\r\n", 200, b"\r\n\r\n"),
-        (b"GET /<b> HTTP/1.1\r\n\r\n", 404, b"/metrics and /healthz\n"),
+        (b"GET /<b> HTTP/1.1\r\n\r\n", 404, b"/healthz and /readyz\n"),
         (
             b"POST /metrics HTTP/1.1\r\nContent-Length: 1048576\r\n\r\n" + bytes(MIB),
             405,
