@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import re
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import tensord
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from harness import TIMEOUT, eventually
+from harness import ROOT, TIMEOUT, eventually, run
 from ranks import run_ranks
 from states import assert_same_state
 from tensord.torch import Reader, Writer, load, save
@@ -326,3 +328,16 @@ def test_the_cause_of_a_refusal_is_told(store):
     assert "enable_plan_caching" in str(failures_of(dcp.save, state, **options)[0])
     with pytest.raises(ValueError, match="keep"):
         Writer(store, "a", keep=0)
+
+
+def test_the_example_of_a_job_that_is_killed_and_an_actor_on_a_follower():
+    printed = run(
+        sys.executable, "-B", ROOT / "examples/fsdp.py", timeout=3 * TIMEOUT
+    ).stdout.decode()
+    killed, resumed, actor = (
+        dict(re.findall(r"step (\d+): (.*)", part)) for part in printed.split("which ended")[1:]
+    )
+    assert (list(killed), list(resumed)) == (list("1234567"), [*"56789", "10"])
+    assert [killed[step] for step in "567"] == [resumed[step] for step in "567"]
+    assert len(set((killed | resumed).values())) == 10 and "10" in actor
+    assert all((killed | resumed)[step].endswith(outputs) for step, outputs in actor.items())
