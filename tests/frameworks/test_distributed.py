@@ -277,6 +277,21 @@ def test_a_failure_of_one_rank_reaches_all_at_once_and_frees_the_room(store):
     assert store.stat("run").version == old
 
 
+def save_with_a_slow_opening(store):
+    def open_late(*arguments, **options):
+        with pytest.raises(TimeoutError):
+            store.stat("nothing", wait=1.5 * options["lease"])
+        return tensord.Store.open_draft(store, *arguments, **options | {"lease": TIMEOUT})
+
+    store.open_draft = open_late
+    dcp.save({"w": sharded(TABLE)}, storage_writer=Writer(store, "run", lease=2))
+
+
+def test_the_ranks_wait_longer_than_the_lease_for_the_draft_to_open(store):
+    run_ranks(2, save_with_a_slow_opening, store)
+    assert_same_state(load(store, "run"), {"w": TABLE})
+
+
 def load_during_a_replace(store, newer):
     class Late(Reader):
         """A new version comes between the first rank's look at the name and the second's."""

@@ -43,7 +43,7 @@ class Writer(_checkpoint.Named, StorageWriter):  # type: ignore[misc]
     `storage_data`. A `checkpoint_id` replaces the name. A writer can be used again once its save
     has ended.
 
-    lease: the seconds that the ranks wait for one another, and the daemon for the next write.
+    lease: the seconds that the coordinator waits for a rank, and the daemon for the next write.
     options: those of Store.open_draft(). The coordinator's are used.
     """
 

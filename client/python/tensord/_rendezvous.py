@@ -28,13 +28,15 @@ class Rendezvous(NamedTuple):
         """The one rank that has `act` runs it on all the ranks' reports, and all get the result.
 
         The reports and the result travel as JSON. If a function fails, its rank raises that
-        exception, and the others raise AbortedError. So do those that wait for `timeout` seconds.
+        exception, and the others raise AbortedError. So do all if a report is `timeout` seconds
+        late. `act` may take as long as a collective may, since a large draft is slow to open.
         """
         if act and self.size == 1:
             return act([report()])
         # A clone has a connection of its own, so its waits hold up no other thread.
-        board = dist.group.WORLD.get_group_store().clone()
-        board.set_timeout(timedelta(seconds=timeout))
+        shared = dist.group.WORLD.get_group_store()
+        board = shared.clone()
+        board.set_timeout(timedelta(seconds=timeout) if act else shared.timeout)
         try:
             if act:
                 return self._lead(board, report, act)
