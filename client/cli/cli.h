@@ -55,6 +55,7 @@ typedef struct td_cli {
   bool no_digest;
   uint64_t keep;
   bool update;
+  uint64_t wait_for;
   bool removals;
   uint64_t life;
   bool take;

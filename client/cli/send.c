@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -11,6 +12,7 @@
 enum {
   PIECE_SIZE = 256 << 10, // A piece stays in the CPU's cache on its way to the socket.
   MAX_ATTEMPTS = 50,      // Of a send whose name others keep changing.
+  DEFAULT_FOLLOWER_WAIT_MS = 5 * 60 * 1000,
 };
 
 struct sending {
@@ -71,6 +73,16 @@ static td_code send_unless_unlike(td_cli *cli, td_send *send, uint64_t *out_vers
   }
 }
 
+static td_code await_followers(const td_cli *cli, uint64_t version, td_error *error) {
+  fflush(stdout); // The confirmation need not wait. A failure to write it is noticed at the exit.
+  int64_t wait_ms = cli->timeout ? (int64_t)cli->timeout : DEFAULT_FOLLOWER_WAIT_MS;
+  td_code code = td_client_await_followers(cli->client, cli->name, version, (uint32_t)cli->wait_for,
+                                           wait_ms, error);
+  if (code == TD_OK) return TD_OK;
+  return td_wrap(error, code, "version %" PRIu64 " is stored, but the wait for followers failed",
+                 version);
+}
+
 static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
   TD_TRY(td_base_open(&self->base, cli, error));
   TD_TRY(
@@ -108,8 +120,9 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
   td_code code = is_target_chosen ? td_client_send(cli->client, &send, &version, error)
                                   : send_unless_unlike(cli, &send, &version, error);
   td_progress_end(&self->progress);
-  if (code == TD_OK) confirm(cli, contents.count, size, version);
-  return code;
+  if (code) return code;
+  confirm(cli, contents.count, size, version);
+  return cli->wait_for ? await_followers(cli, version, error) : TD_OK;
 }
 
 static td_code run(td_cli *cli, td_error *error) {
@@ -151,6 +164,9 @@ const td_command td_command_send = {
              TD_CLI_FIELD(update)},
             {"base", 0, TD_FLAG_LIST, "FILE", "send only the changes since this; may be repeated",
              TD_CLI_FIELD(base)},
+            {"wait-for", 0, TD_FLAG_COUNT, "N",
+             "then wait until N followers have it (for --timeout, or 5m)", TD_CLI_FIELD(wait_for),
+             .most = UINT32_MAX},
             {0},
         },
     .run = run,

@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "client/cli/cli.h"
+#include "client/cli/followers.h"
 #include "client/cli/print.h"
 
 static const char *rights_of(const td_daemon_status *status) {
@@ -24,18 +25,22 @@ static json_t *ops_json(const td_daemon_status *status) {
   return ops;
 }
 
-static td_code print_json(td_client *client, const td_daemon_status *status, td_error *error) {
+static json_t *status_json(const td_daemon_status *status, json_t *devices) {
+  json_t *object = json_pack(
+      "{s:s, s:I, s:I, s:I, s:I, s:I, s:I, s:s, s:O, s:o}", "version", status->version, "uptime_ms",
+      (json_int_t)status->uptime_ms, "connections", (json_int_t)status->connections,
+      "connection_limit", (json_int_t)status->connection_limit, "memory_used",
+      (json_int_t)status->memory_used, "memory_limit", (json_int_t)status->memory_limit,
+      "bytes_saved", (json_int_t)status->bytes_saved, "rights", rights_of(status), "devices",
+      devices, "ops", ops_json(status));
+  td_add_followers_json(status, object);
+  return object;
+}
+
+static td_code print_json(td_cli *cli, const td_daemon_status *status, td_error *error) {
   json_t *devices = json_array();
-  td_code code = td_client_devices(client, add_device_json, devices, error);
-  if (code == TD_OK)
-    td_print_json(stdout, json_pack("{s:s, s:I, s:I, s:I, s:I, s:I, s:I, s:s, s:O, s:o}", "version",
-                                    status->version, "uptime_ms", (json_int_t)status->uptime_ms,
-                                    "connections", (json_int_t)status->connections,
-                                    "connection_limit", (json_int_t)status->connection_limit,
-                                    "memory_used", (json_int_t)status->memory_used, "memory_limit",
-                                    (json_int_t)status->memory_limit, "bytes_saved",
-                                    (json_int_t)status->bytes_saved, "rights", rights_of(status),
-                                    "devices", devices, "ops", ops_json(status)));
+  td_code code = td_client_devices(cli->client, add_device_json, devices, error);
+  if (code == TD_OK) td_print_json(stdout, status_json(status, devices));
   json_decref(devices);
   return code;
 }
@@ -75,11 +80,14 @@ static td_code print_ops(const td_daemon_status *status, td_error *error) {
   return td_table_finish(&table, TD_OK, error);
 }
 
-static td_code print_tables(td_client *client, const td_daemon_status *status, td_error *error) {
+static td_code print_tables(td_cli *cli, const td_daemon_status *status, td_error *error) {
   TD_TRY(print_summary(status, error));
   putchar('\n');
   td_table table = td_device_table();
-  TD_TRY(td_table_finish(&table, td_client_devices(client, add_device_row, &table, error), error));
+  TD_TRY(td_table_finish(&table, td_client_devices(cli->client, add_device_row, &table, error),
+                         error));
+  TD_TRY(td_print_sources(status, error));
+  TD_TRY(td_print_followers(status, &cli->arena, error));
   if (status->op_count == 0) return TD_OK;
   putchar('\n');
   return print_ops(status, error);
@@ -89,7 +97,7 @@ static td_code run(td_cli *cli, td_error *error) {
   TD_TRY(td_cli_connect(cli, error));
   td_daemon_status *status;
   TD_TRY(td_client_status(cli->client, &status, error));
-  td_code code = (cli->json ? print_json : print_tables)(cli->client, status, error);
+  td_code code = (cli->json ? print_json : print_tables)(cli, status, error);
   td_daemon_status_free(status);
   return code;
 }
@@ -100,7 +108,8 @@ const td_command td_command_status = {
     .summary = "show how the daemon is doing",
     .details =
         "Shows the daemon's version, uptime, connections, memory and devices, the bytes that\n"
-        "deltas and compression have saved, what you may do there, and how\n"
-        "the requests since its start have ended.",
+        "deltas and compression have saved, what you may do there, and how the requests since\n"
+        "its start have ended. It also shows the daemons that it follows, and draws the tree of\n"
+        "its followers, each with its lag, its relay and its last error.",
     .run = run,
 };

@@ -1,4 +1,5 @@
-// The calls whose answer is only a status: remove, copy, rollback, verify and unshare.
+// The calls whose answer is only a status: remove, copy, rollback, verify, unshare, and the wait
+// for followers.
 #include "base/options.h"
 #include "client/lib/exchange.h"
 
@@ -71,4 +72,31 @@ td_code td_client_rollback(td_client *client, const char *name, uint64_t version
                            uint64_t *out_version, td_error *error) {
   return command(client, tensord_v1_Request_rollback_tag, put_rollback,
                  &(struct rollback){name, version}, out_version, error);
+}
+
+struct awaiting {
+  const char *name;
+  uint64_t version;
+  uint32_t count;
+  int64_t wait_ms;
+};
+
+static bool put_awaiting(pb_ostream_t *stream, const void *subject) {
+  const struct awaiting *request = subject;
+  return td_put_text(stream, tensord_v1_AwaitFollowersRequest_name_tag, request->name) &&
+         td_put_number(stream, tensord_v1_AwaitFollowersRequest_version_tag, request->version) &&
+         td_put_number(stream, tensord_v1_AwaitFollowersRequest_count_tag, request->count) &&
+         td_put_number(stream, tensord_v1_AwaitFollowersRequest_wait_ms_tag,
+                       (uint64_t)request->wait_ms);
+}
+
+td_code td_client_await_followers(td_client *client, const char *name, uint64_t version,
+                                  uint32_t count, int64_t wait_ms, td_error *error) {
+  struct awaiting request = {name, version, count, wait_ms};
+  td_exchange exchange = {.kind = tensord_v1_Request_await_followers_tag,
+                          .body = put_awaiting,
+                          .subject = &request,
+                          .wait_ms = &request.wait_ms,
+                          .listen = td_listen_for_version};
+  return td_client_exchange(client, &exchange, error);
 }

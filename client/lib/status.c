@@ -8,7 +8,10 @@
 struct report {
   td_daemon_status status;
   td_bytes ops;
-  td_op_total op; // The one being read.
+  td_op_total op;   // The one being read.
+  td_bytes sources; // These two hold pointers into the arena of `texts`.
+  td_bytes followers;
+  td_follower_info *follower; // The one being read.
   td_info texts;
 };
 
@@ -28,12 +31,50 @@ static bool read_op(struct report *self, pb_istream_t *bytes) {
   return !self->texts.is_out_of_memory;
 }
 
+static bool visit_follower(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
+  struct report *self = context;
+  td_follower_info *follower = self->follower;
+  const char **text = NULL;
+  if (tag == tensord_v1_Follower_name_tag) text = &follower->name;
+  if (tag == tensord_v1_Follower_source_tag) text = &follower->source;
+  if (tag == tensord_v1_Follower_relay_tag) text = &follower->relay;
+  if (tag == tensord_v1_Follower_error_tag) text = &follower->error;
+  if (tag == tensord_v1_Follower_life_tag) follower->life = number;
+  if (tag == tensord_v1_Follower_source_life_tag) follower->source_life = number;
+  if (tag == tensord_v1_Follower_offers_relay_tag) follower->offers_relay = number;
+  if (tag == tensord_v1_Follower_is_connected_tag) follower->is_connected = number;
+  if (tag == tensord_v1_Follower_is_ready_tag) follower->is_ready = number;
+  if (tag == tensord_v1_Follower_is_failing_tag) follower->is_failing = number;
+  if (tag == tensord_v1_Follower_lag_ms_tag) follower->lag_ms = number;
+  if (tag == tensord_v1_Follower_error_age_ms_tag) follower->error_age_ms = number;
+  return !text || td_info_read_text(&self->texts, bytes, text);
+}
+
+static bool read_follower(struct report *self, pb_istream_t *bytes, td_bytes *list) {
+  td_follower_info *follower = td_arena_allocate(&self->texts.arena, 1, sizeof *follower, NULL);
+  if (!follower || td_bytes_append(list, (const void *)&follower, sizeof(void *), NULL)) {
+    self->texts.is_out_of_memory = true;
+    return false;
+  }
+  *follower = (td_follower_info){.name = "", .source = "", .relay = "", .error = ""};
+  self->follower = follower;
+  return td_visit_fields(bytes, visit_follower, self);
+}
+
+static const td_follower_info *const *items_of(const td_bytes *list, size_t *out_count) {
+  *out_count = list->size / sizeof(void *);
+  return (const td_follower_info *const *)list->data;
+}
+
 static bool visit_status(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
   struct report *self = context;
   td_daemon_status *status = &self->status;
   if (tag == tensord_v1_Status_version_tag)
     return td_info_read_text(&self->texts, bytes, &status->version);
   if (tag == tensord_v1_Status_ops_tag) return read_op(self, bytes);
+  if (tag == tensord_v1_Status_sources_tag) return read_follower(self, bytes, &self->sources);
+  if (tag == tensord_v1_Status_followers_tag) return read_follower(self, bytes, &self->followers);
+  if (tag == tensord_v1_Status_life_tag) status->life = number;
   if (tag == tensord_v1_Status_uptime_ms_tag) status->uptime_ms = number;
   if (tag == tensord_v1_Status_connections_tag) status->connections = number;
   if (tag == tensord_v1_Status_connection_limit_tag) status->connection_limit = number;
@@ -53,8 +94,11 @@ static td_code listen_for_status(td_client *client, void *answer, td_error *erro
   struct report *self = answer;
   pb_istream_t reply;
   TD_TRY(td_client_read_reply(client, &reply, error));
-  if (td_visit_fields(&reply, visit_reply, self) && self->status.version) return TD_OK;
-  return td_info_fail(&self->texts, client, error);
+  if (!td_visit_fields(&reply, visit_reply, self) || !self->status.version)
+    return td_info_fail(&self->texts, client, error);
+  self->status.sources = items_of(&self->sources, &self->status.source_count);
+  self->status.followers = items_of(&self->followers, &self->status.follower_count);
+  return TD_OK;
 }
 
 td_code td_client_status(td_client *client, td_daemon_status **out_status, td_error *error) {
@@ -76,6 +120,8 @@ void td_daemon_status_free(td_daemon_status *status) {
   struct report *self = (struct report *)status;
   if (!self) return;
   td_bytes_fini(&self->ops);
+  td_bytes_fini(&self->sources);
+  td_bytes_fini(&self->followers);
   td_info_fini(&self->texts);
   td_deallocate(NULL, self, sizeof *self);
 }

@@ -56,14 +56,31 @@ static PyObject *from_total(const void *entry) {
                        (unsigned long long)total->count);
 }
 
+static PyObject *from_follower(const void *entry) {
+  const td_follower_info *info = *(const td_follower_info *const *)entry;
+  return Py_BuildValue(
+      "NKNKNNNNNdNd", td_py_from_text(info->name), (unsigned long long)info->life,
+      td_py_from_text(info->source), (unsigned long long)info->source_life,
+      td_py_from_text(*info->relay ? info->relay : NULL), PyBool_FromLong(info->offers_relay),
+      PyBool_FromLong(info->is_connected), PyBool_FromLong(info->is_ready),
+      PyBool_FromLong(info->is_failing), (double)info->lag_ms / 1000,
+      td_py_from_text(*info->error ? info->error : NULL), (double)info->error_age_ms / 1000);
+}
+
+static PyObject *from_followers(const td_follower_info *const *infos, size_t count) {
+  return td_py_from_array((const void *)infos, count, sizeof(void *), from_follower);
+}
+
 static PyObject *from_status(const td_daemon_status *status) {
   return Py_BuildValue(
-      "NdKKKKNNK", td_py_from_text(status->version), (double)status->uptime_ms / 1000,
+      "NdKKKKNNKKNN", td_py_from_text(status->version), (double)status->uptime_ms / 1000,
       (unsigned long long)status->connections, (unsigned long long)status->connection_limit,
       (unsigned long long)status->memory_used, (unsigned long long)status->memory_limit,
       PyBool_FromLong(status->may_write),
       td_py_from_array(status->ops, status->op_count, sizeof *status->ops, from_total),
-      (unsigned long long)status->bytes_saved);
+      (unsigned long long)status->bytes_saved, (unsigned long long)status->life,
+      from_followers(status->sources, status->source_count),
+      from_followers(status->followers, status->follower_count));
 }
 
 static PyObject *get_status(PyObject *module, PyObject *capsule) {
@@ -75,6 +92,20 @@ static PyObject *get_status(PyObject *module, PyObject *capsule) {
   PyObject *result = ok ? from_status(status) : NULL;
   td_daemon_status_free(status);
   return result;
+}
+
+static PyObject *await_followers(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  const char *name;
+  unsigned long long version;
+  unsigned count;
+  long long wait_ms;
+  bool ok = PyArg_ParseTuple(args, "O&sKIL:await_followers", td_py_to_connection, &self, &name,
+                             &version, &count, &wait_ms) &&
+            TD_PY_CALL(self, td_client_await_followers(self->client, name, version, count, wait_ms,
+                                                       &self->error));
+  return ok ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *copy_bundle(PyObject *module, PyObject *args) {
@@ -131,6 +162,7 @@ const PyMethodDef td_py_catalog_methods[] = {
     {"history", list_history, METH_VARARGS, NULL},
     {"list_devices", list_devices, METH_VARARGS, NULL},
     {"status", get_status, METH_O, NULL},
+    {"await_followers", await_followers, METH_VARARGS, NULL},
     {"copy", copy_bundle, METH_VARARGS, NULL},
     {"rollback", roll_back, METH_VARARGS, NULL},
     {"remove", remove_bundle, METH_VARARGS, NULL},

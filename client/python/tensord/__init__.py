@@ -37,6 +37,7 @@ from ._errors import (
 from ._infos import (
     BundleInfo,
     DeviceInfo,
+    FollowerInfo,
     FunctionInfo,
     Removal,
     Reset,
@@ -66,6 +67,7 @@ __all__ = [
     "Draft",
     "Error",
     "FailedPreconditionError",
+    "FollowerInfo",
     "FunctionInfo",
     "InternalError",
     "InvalidArgumentError",

@@ -163,10 +163,10 @@ class Reservation(Mapping[Key, Array]):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        await self._store._call(lambda: self._arrays.__exit__(kind))
+        await self._store._call(lambda: self._arrays.__exit__(kind), waits=True)
 
     async def commit(self) -> int:
-        return await self._store._call(self._arrays.commit)
+        return await self._store._call(self._arrays.commit, waits=True)
 
     async def cancel(self) -> None:
         await self._store._call(self._arrays.cancel)

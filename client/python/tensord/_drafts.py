@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from . import _arguments, _native, _sources
+from . import _arguments, _followers, _native, _sources
 from ._arguments import Boxes
 from ._errors import AbortedError, Error
 
@@ -31,6 +31,7 @@ class Draft:
     def __init__(self, store: Store, id: int) -> None:
         self._store = store
         self._opener: tuple[int, int] | None = None
+        self._name, self._wait_for = "", 0  # Only the opener waits for followers.
         self.id = _arguments.whole_number("a draft's id", id, 1, _arguments.LARGEST_ID)
         """The number to give to Store.draft(). Those of open_draft() fit in an int64."""
         self.version: int | None = None
@@ -88,12 +89,12 @@ class Draft:
         """Waits for the commit, and returns the new version.
 
         Raises AbortedError if the draft is aborted or its lease runs out, and DeadlineExceededError
-        after `timeout` seconds.
+        after `timeout` seconds. A wait for followers comes on top of that.
         """
         wait_ms = _arguments.milliseconds("timeout", timeout) or _arguments.FOREVER
         if self.version is None:
             self.version = self._store._pool.call(_native.wait_for_draft, self.id, wait_ms)
-        return self.version
+        return _followers.spread(self._store._pool, self._name, self.version, self._wait_for)
 
     def abort(self) -> None:
         """Drops the draft and frees its room. Raises FailedPreconditionError after the commit."""
@@ -102,12 +103,18 @@ class Draft:
 
 
 def open_draft(
-    store: Store, name: str, manifest: tuple[_native.Layout, ...], send: _native.Send, lease_ms: int
+    store: Store,
+    name: str,
+    manifest: tuple[_native.Layout, ...],
+    send: _native.Send,
+    lease_ms: int,
+    wait_for: int,
 ) -> Draft:
     # The id has 63 bits, so that a collective can broadcast it in a tensor of int64.
     draft = Draft(store, secrets.randbits(63) or 1)
     store._pool.call(_native.open_draft, draft.id, name, manifest, send, lease_ms)
     draft._opener = _this_thread()
+    draft._name, draft._wait_for = name, wait_for
     if _have_no_elements(manifest):  # Only a write commits a draft, and this one needs no writer.
         store._pool.call(_native.write_draft, draft.id, (), (), ())
     return draft

@@ -14,6 +14,9 @@ class Error(Exception):
     code: ClassVar[str]
     """The name of the gRPC status code."""
 
+    stored_version: int | None = None
+    """From a call with `wait_for`: the version that it stored, if only the wait failed."""
+
 
 class CancelledError(Error):
     """The store was closed, or the daemon gave up the request."""

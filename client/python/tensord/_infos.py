@@ -96,6 +96,34 @@ class FunctionInfo:
 
 
 @dataclass(frozen=True, slots=True)
+class FollowerInfo:
+    """One daemon's following of one source, in the follower's own words."""
+
+    name: str
+    """The address that it advertises, or else its host's name and its first listener."""
+    life: int
+    """A number for this run of the follower."""
+    source: str
+    """The source's address, as the follower has it."""
+    source_life: int
+    """The `life` of the daemon or of another follower; 0 if the source has not answered yet."""
+    relay: str | None
+    """The relay that the last large version came from; None if it came from the source."""
+    offers_relay: bool
+    is_connected: bool
+    is_ready: bool
+    """Whether it has had all of its source's bundles, at some time since it started."""
+    is_failing: bool
+    """Whether `error` has yet to be overcome."""
+    lag: float
+    """The seconds for which it has been behind its source, or cut off from it."""
+    error: str | None
+    """The last failure, if there has been one."""
+    error_age: float
+    """The seconds since that failure."""
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     version: str
     uptime: float
@@ -108,6 +136,12 @@ class Status:
     """How many requests have ended, by kind and code, such as ("send", "OK")."""
     bytes_saved: int = 0
     """By deltas and compression, since the daemon started."""
+    life: int = 0
+    """A number for this run of the daemon."""
+    sources: tuple[FollowerInfo, ...] = ()
+    """One for each daemon that this one follows."""
+    followers: tuple[FollowerInfo, ...] = ()
+    """Direct or not. Their `source_life` gives the tree."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,3 +189,8 @@ def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> Bundle
         *fields[8:],
         {tie.name: tie.tensor for tie in ties},
     )
+
+
+def status(fields: _native.Status) -> Status:
+    sources, followers = (tuple(FollowerInfo(*each) for each in infos) for infos in fields[10:])
+    return Status(*fields[:7], dict(fields[7]), *fields[8:10], sources, followers)

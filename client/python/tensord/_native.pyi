@@ -61,8 +61,23 @@ Change: TypeAlias = tuple[BundleInfo, bool, bool]
 Visit: TypeAlias = tuple[tuple[int, int], Change | bool]
 FunctionInfo: TypeAlias = tuple[str, str, str, str, int, tuple[str, ...], tuple[str, ...]]
 DeviceInfo: TypeAlias = tuple[str, int, int, int, int, int]
+FollowerInfo: TypeAlias = tuple[
+    str, int, str, int, Text, bool, bool, bool, bool, float, Text, float
+]
+Followers: TypeAlias = tuple[FollowerInfo, ...]
 Status: TypeAlias = tuple[
-    str, float, int, int, int, int, bool, tuple[tuple[tuple[str, str], int], ...], int
+    str,
+    float,
+    int,
+    int,
+    int,
+    int,
+    bool,
+    tuple[tuple[tuple[str, str], int], ...],
+    int,
+    int,
+    Followers,
+    Followers,
 ]
 # The description, the IPC handle, the GPU's UUID, and each tensor's offset.
 Share: TypeAlias = tuple[BundleInfo, bytes, bytes, Dims]
@@ -155,6 +170,9 @@ def list_functions(
     c: Connection, wants_ops: bool, prefix: str, visit: Callable[[FunctionInfo], object], /
 ) -> None: ...
 def status(c: Connection, /) -> Status: ...
+def await_followers(
+    c: Connection, name: str, version: int, count: int, wait_ms: int, /
+) -> None: ...
 def copy(c: Connection, name: str, new_name: Text, device: Text, is_move: bool, /) -> int: ...
 def rollback(c: Connection, name: str, version: int, /) -> int: ...
 def remove(c: Connection, name: str, /) -> None: ...

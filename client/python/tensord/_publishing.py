@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Self, Unpack
 
-from . import _arguments, _native, _sending, _sources
+from . import _arguments, _followers, _native, _sending, _sources
 from ._errors import CancelledError
 from ._sending import SendOptions
 
@@ -52,13 +52,15 @@ class Publisher:
 
     def send(self, tensors: object, **options: Unpack[SendOptions]) -> int:
         """As Store.send(). An option replaces the publisher's, for this send alone."""
+        chosen, pool = _sending.options(**self._options | options), self._store._pool
         views, ties = _sources.views(tensors)
-        send = _sending.options(**self._options | options).with_metadata_of(tensors, ties)
+        send = chosen.with_metadata_of(tensors, ties)
         with self._turn:
             copy = self._copy
             if self._is_closed:
                 raise CancelledError("the publisher is closed")
-            return self._store._pool.call(_native.publish, copy, self.name, views, send)
+            version = pool.call(_native.publish, copy, self.name, views, send)
+        return _followers.spread(pool, self.name, version, chosen.wait_for)
 
     def close(self) -> None:
         """Frees the copy, once a send that is under way has ended. The store stays open."""

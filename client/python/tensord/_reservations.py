@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _dtypes, _native, _torch
+from . import _dtypes, _followers, _native, _torch
 from ._bundle import Key
 from ._dlpack import DLPackTensor
 from ._errors import FailedPreconditionError
@@ -27,7 +27,12 @@ class Reservation(Mapping[Key, Array]):
     """
 
     def __init__(
-        self, pool: Pool, name: str, manifest: tuple[_native.Layout, ...], send: _native.Send
+        self,
+        pool: Pool,
+        name: str,
+        manifest: tuple[_native.Layout, ...],
+        send: _native.Send,
+        wait_for: int,
     ) -> None:
         if any(_DTYPES[number] is _dtypes.STRING for _, number, _, _ in manifest):
             raise TypeError("strings cannot be filled in place; send them")
@@ -46,6 +51,7 @@ class Reservation(Mapping[Key, Array]):
                 zip(manifest, addresses, strict=True)
             )
         }
+        self._wait_for = wait_for
         self.name = name
         self.is_in_place = is_in_place
         """Whether the arrays are in the daemon's memory, so that the commit copies nothing."""
@@ -96,7 +102,7 @@ class Reservation(Mapping[Key, Array]):
             raise FailedPreconditionError("the reservation has ended already")
         with self._lease as connection:
             self.version = _native.end_reservation(connection, self._memory, True)
-        return self.version
+        return _followers.spread(self._lease.pool, self.name, self.version, self._wait_for)
 
     def cancel(self) -> None:
         """Publishes nothing. Dropping the reservation does the same."""

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
-from . import _arguments, _metadata, _native, _sources
+from . import _arguments, _followers, _metadata, _native, _sources
 from ._bundle import Bundle
 from ._errors import Error
 from ._pool import Pool
@@ -24,6 +24,7 @@ class SendOptions(TypedDict, total=False):
     if_absent: bool
     if_version: int | None
     keep: int | None
+    wait_for: int | None
 
 
 class Options(NamedTuple):
@@ -33,10 +34,11 @@ class Options(NamedTuple):
     if_version: int
     ttl_ms: int
     keep: int
+    wait_for: int
 
     def with_metadata_of(self, tensors: object, ties: Sequence[Tie] = ()) -> _native.Send:
         """Adds the ties, and the metadata that a state dict or a fetched bundle brings along."""
-        device, entries, if_absent, if_version, ttl_ms, keep = self
+        device, entries, if_absent, if_version, ttl_ms, keep, _ = self
         if type(tensors) is Bundle:
             modules = tensors._modules()
             entries = _arguments.pairs("metadata", tensors.metadata) if entries is None else entries
@@ -56,6 +58,7 @@ def options(
     if_absent: bool = False,
     if_version: int | None = None,
     keep: int | None = None,
+    wait_for: int | None = None,
 ) -> Options:
     return Options(
         None if device is None else _arguments.text("device", device),
@@ -64,6 +67,7 @@ def options(
         0 if if_version is None else _arguments.whole_number("if_version", if_version, least=1),
         _arguments.milliseconds("ttl", ttl),
         0 if keep is None else _arguments.whole_number("keep", keep, least=1),
+        _followers.checked_count("wait_for", wait_for),
     )
 
 

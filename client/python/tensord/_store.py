@@ -10,11 +10,22 @@ from typing import Any, Self, Unpack
 
 from numpy import ndarray
 
-from . import _arguments, _drafts, _manifest, _native, _sending, _sending_files, _sources
+from . import (
+    _arguments,
+    _drafts,
+    _followers,
+    _infos,
+    _manifest,
+    _native,
+    _sending,
+    _sending_files,
+    _sources,
+)
 from ._bundle import Bundle
 from ._drafts import Draft
 from ._errors import NotFoundError
 from ._fetch_calls import FetchCalls
+from ._followers import FollowerCalls
 from ._function_calls import FunctionCalls
 from ._infos import BundleInfo, DeviceInfo, Status, Traffic, device_info, summary
 from ._pool import Pool
@@ -24,7 +35,7 @@ from ._sending import SendOptions
 from ._watch_calls import WatchCalls
 
 
-class Store(FetchCalls, WatchCalls, FunctionCalls):
+class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
     """A daemon's bundles and functions. Get one from connect().
 
     Any thread may use it at any time, and so may a forked child, or a process that unpickles it.
@@ -79,6 +90,7 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         if_absent: bool = False,
         if_version: int | None = None,
         keep: int | None = None,
+        wait_for: int | None = None,
     ) -> int:
         """Places a bundle, in place of any other of that name, and returns its version.
 
@@ -94,19 +106,26 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         if_version: raise AbortedError unless the name is at this version.
         keep: the name keeps its last so many versions from now on, this one included. By default a
             name keeps as many as it did, and a new name keeps one.
+        wait_for: return only once so many followers have the version, as wait_for_followers() does.
+            If that wait fails, the version is stored, and is the error's `stored_version`.
         """
         # The commonest small send has no options to check, and brings no metadata along.
-        is_plain = device is None and metadata is None and ttl is if_version is keep is None
+        is_plain = (
+            device is None and metadata is None and ttl is if_version is keep is wait_for is None
+        )
         if is_plain and if_absent is False and type(tensors) is ndarray and type(name) is str:
             return self._pool.call(_native.send, name, (_sources.view(0, tensors),), _sending.PLAIN)
-        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep)
+        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for)
         name = _arguments.text("name", name)
-        if isinstance(tensors, os.PathLike):
-            return _sending_files.send(self._pool, name, tensors, options, is_update=False)
         if isinstance(tensors, str):
             _sending_files.warn_if_path(tensors)
-        views, ties = _sources.views(tensors)
-        return self._pool.call(_native.send, name, views, options.with_metadata_of(tensors, ties))
+        if isinstance(tensors, os.PathLike):
+            version = _sending_files.send(self._pool, name, tensors, options, is_update=False)
+        else:
+            views, ties = _sources.views(tensors)
+            send = options.with_metadata_of(tensors, ties)
+            version = self._pool.call(_native.send, name, views, send)
+        return _followers.spread(self._pool, name, version, options.wait_for)
 
     def publisher(self, name: str, **options: Unpack[SendOptions]) -> Publisher:
         """Gives a sender of one name's versions, which moves only what has changed since its last.
@@ -124,19 +143,23 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         ttl: float | None = None,
         if_version: int | None = None,
         keep: int | None = None,
+        wait_for: int | None = None,
     ) -> int:
         """Makes a new version from the current one, and returns it. Only `tensors` are sent.
 
         Each tensor, and each entry of `metadata`, replaces the one of its name or is added. Raises
         NotFoundError if the name has no bundle. The other options are those of send().
         """
-        options = _sending.options(None, metadata, ttl, False, if_version, keep)
+        options = _sending.options(None, metadata, ttl, False, if_version, keep, wait_for)
         name = _arguments.text("name", name)
         if isinstance(tensors, os.PathLike):
-            return _sending_files.send(self._pool, name, tensors, options, is_update=True)
-        views, ties = _sources.views(tensors)
-        # The `_metadata` of a part of a model would replace that of the whole, so it is left out.
-        return self._pool.call(_native.update, name, views, options.with_metadata_of(None, ties))
+            version = _sending_files.send(self._pool, name, tensors, options, is_update=True)
+        else:
+            # The `_metadata` of a part of a model would replace that of the whole, so it stays out.
+            views, ties = _sources.views(tensors)
+            send = options.with_metadata_of(None, ties)
+            version = self._pool.call(_native.update, name, views, send)
+        return _followers.spread(self._pool, name, version, options.wait_for)
 
     def reserve(self, name: str, manifest: object, **options: Unpack[SendOptions]) -> Reservation:
         """Gives the arrays of a new version, to be filled and committed.
@@ -144,9 +167,11 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         On a Unix socket, for SHM, they are the memory that readers will map, so nothing is copied.
         The manifest is as for open_draft(), and the options are those of send().
         """
-        send = _sending.options(**options).with_metadata_of(manifest)
-        layouts = _manifest.layouts(manifest)
-        return Reservation(self._pool, _arguments.text("name", name), layouts, send)
+        send = _sending.options(**options)
+        name, layouts = _arguments.text("name", name), _manifest.layouts(manifest)
+        return Reservation(
+            self._pool, name, layouts, send.with_metadata_of(manifest), send.wait_for
+        )
 
     def open_draft(
         self,
@@ -159,21 +184,24 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         if_absent: bool = False,
         if_version: int | None = None,
         keep: int | None = None,
+        wait_for: int | None = None,
         lease: float | None = None,
     ) -> Draft:
         """Reserves room for a version that several writers fill. The options are those of send().
 
         manifest: a mapping from names, or a list. Each item is a pair of a dtype and a shape, or
             has those two attributes, as arrays, meta tensors and TensorInfo do.
+        wait_for: the wait() of the draft that this call gives also waits for these followers.
         lease: the daemon aborts the draft after so long with no write under way. By default 30.
         """
-        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep)
+        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for)
         return _drafts.open_draft(
             self,
             _arguments.text("name", name),
             _manifest.layouts(manifest),
             options.with_metadata_of(manifest),
             _arguments.milliseconds("lease", lease),
+            options.wait_for,
         )
 
     def draft(self, id: int) -> Draft:
@@ -263,8 +291,7 @@ class Store(FetchCalls, WatchCalls, FunctionCalls):
         return [device_info(fields) for fields in found]
 
     def status(self) -> Status:
-        fields = self._pool.call(_native.status)
-        return Status(*fields[:7], dict(fields[7]), fields[8])
+        return _infos.status(self._pool.call(_native.status))
 
     def traffic(self) -> Traffic:
         """Gives this store's totals, for the sends and fetches that went through its sockets."""

@@ -115,6 +115,7 @@ class Store:
     verify = _awaitable(Blocking.verify)
     devices = _awaitable(Blocking.devices)
     status = _awaitable(Blocking.status)
+    wait_for_followers = _awaitable(Blocking.wait_for_followers, always_waits=True)
     call = _awaitable(Blocking.call, always_waits=True)
     register_function = _awaitable(Blocking.register_function)
     import_graph = _awaitable(Blocking.import_graph)

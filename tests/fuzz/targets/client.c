@@ -271,6 +271,13 @@ static void list_or_watch(td_client *client, bool is_watch) {
                       : td_client_list(client, NULL, NULL, check_entry, NULL, &last_error));
 }
 
+static void check_followers(const td_follower_info *const *infos, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    const td_follower_info *info = infos[i];
+    touch_texts((const char *[]){info->name, info->source, info->relay, info->error}, 4);
+  }
+}
+
 static void status_or_devices(td_client *client, bool is_devices) {
   td_daemon_status *status = NULL;
   td_code code = is_devices ? td_client_devices(client, check_device, NULL, &last_error)
@@ -281,6 +288,8 @@ static void status_or_devices(td_client *client, bool is_devices) {
     touch_texts(&status->ops[i].op, 1);
     assert_in_range(status->ops[i].code, TD_OK, TD_UNAUTHENTICATED);
   }
+  check_followers(status->sources, status->source_count);
+  check_followers(status->followers, status->follower_count);
   td_daemon_status_free(status);
 }
 

@@ -146,7 +146,6 @@ TD_API TD_MUST_USE td_code td_client_abort_draft(td_client *client, uint64_t id,
 
 // Fetching
 
-#define TD_WAIT_FOREVER (-1)
 #define TD_LAST_ROW (-1)
 
 // What to fetch, stat, map or share. Set `struct_size` to sizeof the struct.

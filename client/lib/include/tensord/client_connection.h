@@ -11,6 +11,7 @@ extern "C" {
 typedef struct td_client td_client;
 
 #define TD_NEVER_RECONNECT (-1)
+#define TD_WAIT_FOREVER (-1)
 
 // How tensors travel. Every choice gives the same bytes. docs/deltas.md tells how.
 typedef enum td_encoding {

@@ -1,4 +1,5 @@
-// How a daemon is doing. This is a part of tensord/client.h, which tells how calls fail.
+// How a daemon and its followers are doing. This is a part of tensord/client.h, which tells how
+// calls fail.
 #ifndef TENSORD_CLIENT_STATUS_H
 #define TENSORD_CLIENT_STATUS_H
 
@@ -31,6 +32,25 @@ typedef struct td_op_total {
   uint64_t count;
 } td_op_total;
 
+// One daemon's following of one source. The texts are never NULL. They are the follower's own
+// words, so escape them before they are shown.
+//
+// Only the library makes these, and it may add fields at the end.
+typedef struct td_follower_info {
+  uint64_t life;        // A number for this run of the follower.
+  uint64_t source_life; // That of its source; 0 if the source has not answered yet.
+  const char *name;     // The address that it advertises, or else its host and first listener.
+  const char *source;   // The source's address, as the follower has it.
+  const char *relay;    // Where the last large version came from; empty if from the source.
+  bool offers_relay;
+  bool is_connected;
+  bool is_ready;     // It has had all of its source's bundles, at some time since it started.
+  bool is_failing;   // The last failure has not been overcome.
+  uint64_t lag_ms;   // How long it has been behind its source or cut off from it, or else 0.
+  const char *error; // The last failure; empty if there has been none.
+  uint64_t error_age_ms;
+} td_follower_info;
+
 // Only the library makes these, and it may add fields at the end.
 typedef struct td_daemon_status {
   const char *version; // Such as "0.1.0".
@@ -42,7 +62,14 @@ typedef struct td_daemon_status {
   bool may_write;         // Whether this client may change anything.
   const td_op_total *ops; // Since the daemon started.
   size_t op_count;
-  uint64_t bytes_saved; // By deltas and compression, since the daemon started.
+  uint64_t bytes_saved;                   // By deltas and compression, since the daemon started.
+  uint64_t life;                          // A number for this run of the daemon.
+  const td_follower_info *const *sources; // One for each daemon that this one follows.
+  size_t source_count;
+  // Direct or not. Each `source_life` is the daemon's `life` or another follower's, which gives a
+  // tree. Followers report these numbers themselves, so be ready for gaps and cycles.
+  const td_follower_info *const *followers;
+  size_t follower_count;
 } td_daemon_status;
 
 // The caller frees the result.
@@ -51,6 +78,15 @@ TD_API TD_MUST_USE td_code td_client_status(td_client *client, td_daemon_status 
 
 // Accepts NULL.
 TD_API void td_daemon_status_free(td_daemon_status *status);
+
+// Returns once `count` followers, direct or not, have this version of the name or a later one. A
+// `version` of 0 is the current one. It waits for `wait_ms` on top of the timeout, or with
+// TD_WAIT_FOREVER for ever, and then fails with TD_DEADLINE_EXCEEDED and a message that names the
+// followers that lack the version. It changes nothing, so the version is stored whatever the
+// result.
+TD_API TD_MUST_USE td_code td_client_await_followers(td_client *client, const char *name,
+                                                     uint64_t version, uint32_t count,
+                                                     int64_t wait_ms, td_error *error);
 
 #ifdef __cplusplus
 }
