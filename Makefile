@@ -12,13 +12,14 @@
 #   make test-faults      fail each allocation and system call in turn, and cut the power
 #   make test-instructions    the daemon's instructions for a small request, against a budget
 #   make test-release-client  the last release's clients with today's daemon
-#   make soak       ten minutes of mixed clients, kills and cut links; coverage: the lines tested
+#   make soak       mixed clients, then followers, under kills and cut links; coverage: the lines tested
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
 #   make bench-peers      beside Redis, Ray, gloo and three more; it rewrites docs/performance.md
 #   make bench-growth     the cost of ten times the size, the count and the connections
-#   make bench-publish    real training steps to 8 hosts, beside gloo, an XOR script and ZipNN
+#   make bench-publish    real training steps to 8 hosts, beside gloo, an XOR script and ZipNN;
+#                         BENCH='first next many far' is the rows for followers
 #   make lint       formatting, static analysis and layering; `make format` mends the first
 #   make python     the Python package, in build/python; wheel: a wheel that needs no libraries
 #   make test-wheel       installing that; test-git-install: from git; bench-python: beside C

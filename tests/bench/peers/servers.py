@@ -20,7 +20,7 @@ PROGRAMS = BUILD / "tests" / "bench" / "peers"
 CORES = len(os.sched_getaffinity(0))
 TIMEOUT = 120
 LOOPBACK, NEAR_END, FAR_END = "127.0.0.1", "192.0.2.1", "192.0.2.2"
-ROUND_TRIP_MICROSECONDS = 20_000
+SLOW_INTERFACE, ROUND_TRIP_MICROSECONDS = "slow", 20_000
 PORTS = itertools.count(20000)  # The network namespace is ours alone.
 
 
@@ -94,16 +94,16 @@ def serving(peer: Peer) -> Iterator[Server]:
 
 
 @contextmanager
-def slow_link() -> Iterator[None]:
+def slow_link(round_trip_microseconds: int = ROUND_TRIP_MICROSECONDS) -> Iterator[None]:
     """Meanwhile FAR_END is this host too, but further away."""
-    command = [str(PROGRAMS / "delay"), "slow", str(ROUND_TRIP_MICROSECONDS // 2)]
+    command = [str(PROGRAMS / "delay"), SLOW_INTERFACE, str(round_trip_microseconds // 2)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             if not process.stdout or not process.stdout.readline():
                 sys.exit("the slow link could not be made")
             for words in (
-                f"address add {NEAR_END} peer {FAR_END} dev slow",
-                "link set slow mtu 65520 txqueuelen 4096 up",
+                f"address add {NEAR_END} peer {FAR_END} dev {SLOW_INTERFACE}",
+                f"link set {SLOW_INTERFACE} mtu 65520 txqueuelen 4096 up",
             ):
                 subprocess.run(["ip", *words.split()], check=True)
             yield

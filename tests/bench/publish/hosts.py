@@ -1,4 +1,7 @@
-"""Hosts on one switch. Each is a process in a network namespace, which ends with the process."""
+"""Hosts on one switch. Each is a process in a network namespace, which ends with the process.
+
+The two ends of a long link share the caller's namespace, in which that link leads back to itself.
+"""
 
 import ctypes
 import multiprocessing
@@ -13,9 +16,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from servers import SLOW_INTERFACE, slow_link
+
 NETWORK = "192.0.2.0/24"
 INTERFACE, SWITCH = "eth0", "switch"
 TIMEOUT = 120
+LEAST_BURST, LARGEST_PACKET = 20_000, 65_536
 CLONE_NEWNET, PR_SET_PDEATHSIG = 0x40000000, 1
 LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -24,18 +30,25 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 class Link:
     title: str
     bits_a_second: int | None
+    round_trip_microseconds: int = 0
 
-    def shaping(self, interface: str) -> str:
-        """The bucket holds a millisecond's bytes, and the queue is so long that nothing is lost."""
+    def shaping(self, interface: str) -> list[str]:
+        """The bucket holds a millisecond's bytes, and the queue is so long that nothing is lost.
+
+        TCP's packets are made to fit in the bucket, since cutting them up there keeps a core busy.
+        """
         if self.bits_a_second is None:
-            return f"tc qdisc replace dev {interface} root noqueue"
-        return (
+            return [f"tc qdisc replace dev {interface} root noqueue"]
+        burst = max(self.bits_a_second // 8000, LEAST_BURST)
+        return [
+            f"ip link set {interface} gso_max_size {min(burst * 4 // 5, LARGEST_PACKET)}",
             f"tc qdisc replace dev {interface} root tbf rate {self.bits_a_second} "
-            f"burst {self.bits_a_second // 8000} latency 400ms"
-        )
+            f"burst {burst} latency 400ms",
+        ]
 
 
 SLOW, FAST, UNSHAPED = Link("1 Gbit/s", 10**9), Link("10 Gbit/s", 10**10), Link("unshaped", None)
+NARROW, FAR = Link("25 Mbit/s", 25 * 10**6), Link("1 Gbit/s and 100 ms", 10**9, 100_000)
 
 
 def address(rank: int) -> str:
@@ -51,10 +64,12 @@ def end_with_parent() -> None:
     LIBC.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def serve_calls(pipe: Connection, make_program: Callable[[int], object], rank: int) -> None:
+def serve_calls(
+    pipe: Connection, make_program: Callable[[int], object], rank: int, is_apart: bool
+) -> None:
     end_with_parent()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # gloo prints lines that would spoil the tables.
-    if LIBC.unshare(CLONE_NEWNET) != 0:
+    if is_apart and LIBC.unshare(CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), "a network namespace could not be made")
     program = make_program(rank)
     pipe.send(None)
@@ -66,12 +81,15 @@ def serve_calls(pipe: Connection, make_program: Callable[[int], object], rank: i
 class Host:
     """A forked process that makes the calls that it is asked to."""
 
-    def __init__(self, rank: int, make_program: Callable[[int], object]) -> None:
+    def __init__(
+        self, rank: int, make_program: Callable[[int], object], is_apart: bool = True
+    ) -> None:
         self.rank = rank
+        self.interface = INTERFACE if is_apart else SLOW_INTERFACE
         self.port = f"port{rank}"
         self.pipe, theirs = multiprocessing.Pipe()
         self.process = multiprocessing.get_context("fork").Process(
-            target=serve_calls, args=(theirs, make_program, rank)
+            target=serve_calls, args=(theirs, make_program, rank, is_apart)
         )
         self.process.start()
         theirs.close()
@@ -105,15 +123,15 @@ class Host:
         self.answer()
 
     def shape(self, link: Link) -> None:
-        self.ask(run, link.shaping(INTERFACE))
-        run(link.shaping(self.port))
+        self.ask(run, *link.shaping(INTERFACE))
+        run(*link.shaping(self.port))
         self.answer()
 
-    def traffic(self) -> int:
-        """The bytes that have passed its interface, both ways, with their headers."""
+    def traffic(self) -> tuple[int, int]:
+        """The bytes that its interface has received and sent, with their headers."""
         counters = Path(f"/proc/{self.process.pid}/net/dev").read_text()
-        fields = counters.partition(f"{INTERFACE}:")[2].split()
-        return int(fields[0]) + int(fields[8])
+        fields = counters.partition(f"{self.interface}:")[2].split()
+        return int(fields[0]), int(fields[8])
 
     def stop(self) -> None:
         # The kernel would free the port's name only some time after the namespace's last process.
@@ -130,7 +148,7 @@ def call_all(hosts: list[Host], method: str, *arguments: object) -> list[Any]:
 
 
 @contextmanager
-def cluster(count: int, make_program: Callable[[int], object]) -> Iterator[list[Host]]:
+def cluster(count: int, make_program: Callable[[int], object], link: Link) -> Iterator[list[Host]]:
     os.environ["GLOO_SOCKET_IFNAME"] = INTERFACE
     with ExitStack() as stack:
         run(f"ip link add name {SWITCH} up type bridge")
@@ -141,4 +159,21 @@ def cluster(count: int, make_program: Callable[[int], object]) -> Iterator[list[
             stack.callback(hosts[-1].stop)
         for host in hosts:
             host.plug_in()
+            host.shape(link)
+        yield hosts
+
+
+@contextmanager
+def far_pair(make_program: Callable[[int], object], link: Link) -> Iterator[list[Host]]:
+    """What listens on address(0) is reached over the link at address(1)."""
+    with slow_link(link.round_trip_microseconds), ExitStack() as stack:
+        run(
+            *link.shaping(SLOW_INTERFACE),
+            f"ip route replace {address(1)} dev {SLOW_INTERFACE} congctl cubic",
+        )
+        hosts = []
+        for rank in range(2):
+            hosts.append(Host(rank, make_program, is_apart=False))
+            stack.callback(hosts[-1].stop)
+            hosts[-1].answer()
         yield hosts

@@ -62,6 +62,9 @@ class Method:
     def received(self) -> Tensors:
         return self.model.tensors
 
+    def close(self) -> None:
+        """Whatever this leaves running ends with the host's process."""
+
 
 class Broadcast(Method):
     """torch.distributed on gloo. In pieces, a host passes one on while the next arrives."""

@@ -1,8 +1,8 @@
 """What it costs to publish the next version of a model to other hosts.
 
-Usage: publish.py FOLDER [bytes|coder|hosts|links]...
+Usage: publish.py FOLDER [bytes|coder|hosts|links|first|next|many|far]...
 
-FOLDER caches the training steps.
+FOLDER caches the training steps. The last four parts are the rows of the table of followers.
 """
 
 import statistics
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import followers
 import methods
 import tables
 from coders import Compression, run_coder, run_zipnn
@@ -202,6 +203,10 @@ PARTS: dict[str, Callable[[], None]] = {
     "coder": measure_coder,
     "hosts": measure_hosts,
     "links": measure_links,
+    "first": followers.measure_first,
+    "next": lambda: followers.measure_next(load(folder_of(TUNED))),
+    "many": followers.measure_many,
+    "far": followers.measure_far,
 }
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Trains a real model for a few steps, and saves its weights after each as N.safetensors.
 
-Usage: train.py FOLDER
+Usage: train.py FOLDER [SERIES]...
 
-Each series gets a folder inside FOLDER, unless it is already complete there.
+Each series, by default all of them, gets a folder inside FOLDER, unless it is complete there.
 Adam updates float32 weights, and a version is their rounding to the dtype of the series.
 """
 
@@ -47,6 +47,6 @@ def train(series: Series, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name, series in SERIES.items():
+    for name in sys.argv[2:] or SERIES:
         if not Path(sys.argv[1], name, "DONE").exists():
-            train(series, Path(sys.argv[1], name))
+            train(SERIES[name], Path(sys.argv[1], name))

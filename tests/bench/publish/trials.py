@@ -1,5 +1,6 @@
 """Has methods take turns at publishing the same versions, and checks what each delivers."""
 
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from hosts import UNSHAPED, Host, Link, call_all, cluster
+from hosts import UNSHAPED, Host, Link, call_all, cluster, far_pair
 from methods import Method, Model, Place
 from versions import Versions
 
@@ -23,9 +24,17 @@ PAUSE = 0.02
 class Turn:
     seconds: float  # From the trainer's call until the last host has the version.
     traffic: float  # The bytes on one reader's link.
+    sent: int  # The bytes that the trainer's host has sent.
+    call_seconds: float  # Of the trainer's call alone.
+    busy_cores: float  # On the whole machine.
 
 
 Turns = dict[Method, list[Turn]]
+
+
+def busy_seconds() -> float:
+    user, nice, system, _, _, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
 
 
 class Program:
@@ -48,6 +57,10 @@ class Program:
     def connect(self) -> None:
         for method in self.methods:
             method.connect()
+
+    def close(self) -> None:
+        for method in self.methods:
+            method.close()
 
     def prepare(self, method: int, version: int) -> None:
         """The trainer gets the new version, and a reader the one that this method left it."""
@@ -79,16 +92,20 @@ class Trial:
         index = self.methods.index(method)
         trainer, readers = self.hosts[0], readers or self.hosts[1:]
         call_all([trainer, *readers], "prepare", index, version)
-        before = sum(reader.traffic() for reader in readers)
+        before = sum(sum(reader.traffic()) for reader in readers)
+        sent_before, busy_before = trainer.traffic()[1], busy_seconds()
         start = time.monotonic() + PAUSE
         trainer.ask("transfer", index, start)
         for reader in readers:
             reader.ask("transfer", index, 0 if method.readers_wait else start)
         spans = [host.answer() for host in (trainer, *readers)]
-        traffic = sum(reader.traffic() for reader in readers) - before
+        busy_cores = (busy_seconds() - busy_before) / (time.monotonic() - start)
+        traffic = sum(sum(reader.traffic()) for reader in readers) - before
+        sent = trainer.traffic()[1] - sent_before
         call_all(readers, "check", index, version)
         began = spans[0 if method.readers_wait else 1][0]
-        return Turn(max(end for _, end in spans) - began, traffic / len(readers))
+        seconds, call_seconds = max(end for _, end in spans) - began, spans[0][1] - spans[0][0]
+        return Turn(seconds, traffic / len(readers), sent, call_seconds, busy_cores)
 
     def warm_up(self, versions: Sequence[int]) -> None:
         for version in versions:
@@ -111,12 +128,12 @@ def trial(
     versions: Versions, methods: Sequence[Method], reader_count: int = 1, link: Link = UNSHAPED
 ) -> Iterator[Trial]:
     count = 1 + reader_count
+    make_hosts = far_pair if link.round_trip_microseconds else partial(cluster, count)
     with (
         tempfile.TemporaryDirectory(prefix="tensord-bench-") as folder,
-        cluster(count, partial(Program, versions, methods, count, Path(folder))) as hosts,
+        make_hosts(partial(Program, versions, methods, count, Path(folder)), link) as hosts,
     ):
-        started = Trial(hosts, methods)
-        started.shape(link)
         call_all(hosts, "listen")
         call_all(hosts, "connect")
-        yield started
+        yield Trial(hosts, methods)
+        call_all(hosts, "close")

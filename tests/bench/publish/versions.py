@@ -65,6 +65,17 @@ class Versions:
         return replace(self, data=data)
 
 
+def noise(size: int) -> Versions:
+    """One version that cannot be compressed, in tensors of 4 MiB."""
+    step = 4 << 20
+    entries = [
+        Entry(f"layer{start // step}", torch.bfloat16, [step // 2], start, start + step)
+        for start in range(0, size, step)
+    ]
+    words = np.random.default_rng(0).bit_generator.random_raw(size // 8)
+    return Versions(entries, [words.view(np.uint8)])
+
+
 def read_file(path: Path) -> tuple[list[Entry], Bytes]:
     with path.open("rb") as file:
         header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
