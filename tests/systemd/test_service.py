@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 SOCKET = "/run/tensord/tensord.sock"
 HEALTH = f"curl --silent --show-error --fail --unix-socket {SOCKET} http://localhost/healthz"
 DEVICES = {"CPU", "SHM", "DISK"}
@@ -34,8 +36,8 @@ def fill(guest):
     return versions(guest)
 
 
-def versions(guest):
-    listing = json.loads(guest.run("tensorctl ls --json"))
+def versions(guest, flags=""):
+    listing = json.loads(guest.run(f"tensorctl ls --json {flags}"))
     return {bundle["name"]: bundle["version"] for bundle in listing if bundle["name"] in DEVICES}
 
 
@@ -215,6 +217,45 @@ def test_a_loopback_port_admits_root_and_the_service_s_user_alone(guest):
     guest.run(f"{ls} && runuser -u tensord -- {ls}")
     guest.fail(f"runuser -u member -- {ls}")
     guest.wait_for("journalctl -u tensord | grep 'the peer is another user'")
+
+
+@pytest.fixture
+def trainer(guest):
+    """Another host, which is a network namespace. Its daemon is for the test to start."""
+    guest.run("""
+        ip netns add trainer
+        ip link add near type veth peer name far netns trainer
+        ip address add 192.0.2.2/24 dev near && ip link set near up
+        ip -n trainer address add 192.0.2.1/24 dev far && ip -n trainer link set far up
+        echo 192.0.2.1 trainer >> /etc/hosts
+    """)
+    yield
+    guest.attempt("systemctl stop origin")
+    guest.run("ip netns delete trainer; rm -rf /run/origin*; sed -i /trainer/d /etc/hosts")
+
+
+def test_two_lines_make_it_a_follower(guest, trainer):
+    ready = HEALTH.replace("healthz", "readyz")
+    configure(guest, "follow = trainer:2222\nallow = 192.0.2.0/24")
+    guest.run("systemctl restart tensord")
+    assert "503" in guest.fail(ready)
+
+    origin = "--server unix:/run/origin.sock"
+    guest.run("""
+        systemd-run --unit origin -p Type=notify -p NetworkNamespacePath=/run/netns/trainer \
+          tensord --listen unix:/run/origin.sock --listen 192.0.2.1:2222 --allow 192.0.2.0/24 \
+          --shm-dir /run/origin-shm --state-dir /run/origin-state
+    """)
+    guest.wait_for(ready)
+    for device in DEVICES:
+        guest.run(f"tensorctl send /mnt/data.npy {origin} -n {device} -d {device}:0 --wait-for 1")
+    sent = versions(guest, origin)
+    assert_kept(guest, sent)
+    assert "/run/tensord/shm/" in guest.run("runuser -u member -- tensorctl stat SHM")
+    assert "trainer:2222" in guest.fail("tensorctl rm SHM")
+
+    guest.run("systemctl stop origin; systemctl restart tensord")
+    assert_kept(guest, sent)
 
 
 def test_a_bad_configuration_is_logged_as_an_error_and_not_retried(guest):
