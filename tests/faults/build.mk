@@ -22,4 +22,4 @@ test-faults: $(CLIENT_SWEEP)
 	@EXHAUSTIVE=1 $(RUN_INTEGRATION_TESTS) -m faults
 
 soak: python
-	@PYTHONPATH=$(BUILD)/python $(RUN_INTEGRATION_TESTS) -s tests/soak
+	@PYTHONPATH=$(BUILD)/python $(RUN_INTEGRATION_TESTS) -s $(or $(SOAK),tests/soak)

@@ -2,7 +2,7 @@
 
 # $(call test_package,INTERPRETER,FOLDER OF THE PACKAGE,TESTS)
 test_package = PYTHONPATH='$(abspath $(2))' $(1) -m pytest \
-  -o 'pythonpath=tests/integration/support tests/python' $(3)
+  -o 'pythonpath=tests/integration/support tests/python tests/soak' $(3)
 
 # Python has no sanitizer of its own, so that is loaded ahead of it. It frees little at its end.
 PYTHON_SANITIZER = $(if $(findstring address,$(SANITIZE)), \

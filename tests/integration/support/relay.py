@@ -13,6 +13,7 @@ class Relay:
         self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
         self.lock, self.allowance, self.cuts = threading.Lock(), None, 0
+        self.open = set()
         threading.Thread(target=self.serve, daemon=True).start()
 
     def close(self):
@@ -23,6 +24,11 @@ class Relay:
         """Cuts whichever connection is busy once this many more bytes have passed."""
         self.allowance = size
 
+    def cut_all(self):
+        for near in self.open.copy():
+            with suppress(OSError):
+                near.shutdown(socket.SHUT_RDWR)
+
     def serve(self):
         with suppress(OSError):
             while True:
@@ -30,6 +36,7 @@ class Relay:
                 threading.Thread(target=self.link, args=[near], daemon=True).start()
 
     def link(self, near):
+        self.open.add(near)
         host, port = self.target().split(":")
         with near, suppress(OSError), socket.create_connection((host, int(port))) as far:
             for end in near, far:
@@ -38,6 +45,7 @@ class Relay:
             back.start()
             self.carry(near, far)
             back.join()
+        self.open.remove(near)
 
     def permit(self, size):
         with self.lock:
