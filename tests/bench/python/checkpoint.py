@@ -7,7 +7,6 @@ Each round runs every contender once, in a rotating order, so that all meet the 
 import argparse
 import os
 import shutil
-import statistics
 import tempfile
 import time
 import warnings
@@ -15,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 import tensord
@@ -32,6 +32,11 @@ class Contender(NamedTuple):
     writer: Callable[[], Any]
     reader: Callable[[], Any]
     has_checksums: bool = False
+
+
+class Sample(NamedTuple):
+    clock: float
+    processor: float
 
 
 def shapes(width: int = 768) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -86,12 +91,18 @@ def contenders(store: tensord.Store, folder: Path) -> dict[str, Contender]:
     }
 
 
-def timed(action: Callable[[], object]) -> float:
-    dist.barrier()
-    started = time.perf_counter()
+def processor_time(daemon: int) -> float:
+    """Gives that of both ranks and the daemon, which other programs disturb less than the clock."""
+    dist.all_reduce(ranks := torch.tensor(time.process_time(), dtype=torch.float64))
+    ticks = Path(f"/proc/{daemon}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return float(ranks) + sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def timed(action: Callable[[], object], daemon: int) -> Sample:
+    used, started = processor_time(daemon), time.perf_counter()
     action()
-    dist.barrier()
-    return time.perf_counter() - started
+    used = processor_time(daemon) - used  # This waits for the other rank.
+    return Sample(time.perf_counter() - started, used)
 
 
 def shards_of(state: dict[str, Any]) -> list[Any]:
@@ -100,42 +111,46 @@ def shards_of(state: dict[str, Any]) -> list[Any]:
     return [tensor.to_local() for tensor in tensors if isinstance(tensor, DTensor)]
 
 
-def measure(contender: Contender, saved: Any, loaded: Any) -> Iterator[tuple[str, float]]:
+def measure(contender: Contender, saved: Any, loaded: Any, daemon: int) -> dict[str, Sample]:
     torch.serialization.set_crc32_options(contender.has_checksums)
     for shard in shards_of(saved):
         shard.view(-1)[0] += 1  # A load of any earlier save then fails the comparison.
-    yield "save", timed(lambda: dcp.save(saved, storage_writer=contender.writer()))
-    yield "load", timed(lambda: dcp.load(loaded, storage_reader=contender.reader()))
+    save = timed(lambda: dcp.save(saved, storage_writer=contender.writer()), daemon)
+    load = timed(lambda: dcp.load(loaded, storage_reader=contender.reader()), daemon)
     if not all(map(torch.equal, shards_of(saved), shards_of(loaded))):
         raise AssertionError("the load gave other values")
+    return {"save": save, "load": load}
 
 
-def report(times: dict[str, dict[str, list[float]]]) -> None:
-    print("| Call | Storage | Median, s | Least to most | Over tensord's, median of the rounds |")
-    print("|---|---|--:|--:|--:|")
+def report(times: dict[str, dict[str, list[Sample]]]) -> None:
+    print("| Call | Storage | Time | Over tensord's | Range | CPU time | Over tensord's |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for call, by_name in times.items():
         for name, samples in by_name.items():
-            ratios = [a / b for a, b in zip(samples, by_name[OURS], strict=True)]
+            pairs = list(zip(samples, by_name[OURS], strict=True))
+            ratios = [theirs.clock / ours.clock for theirs, ours in pairs]
             print(
-                f"| `dcp.{call}` | {name} | {statistics.median(samples):.2f} |"
-                f" {min(samples):.2f} to {max(samples):.2f} | {statistics.median(ratios):.2f} |"
+                f"| `dcp.{call}` | {name} | {median(each.clock for each in samples):.2f} s |"
+                f" {median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f} |"
+                f" {median(each.processor for each in samples):.2f} s |"
+                f" {median(theirs.processor / ours.processor for theirs, ours in pairs):.2f} |"
             )
 
 
-def run(rank: int, address: str, folder: Path, rounds: int) -> None:
+def run(rank: int, address: str, daemon: int, folder: Path, rounds: int) -> None:
     warnings.simplefilter("ignore")  # PyTorch warns of each checkpoint that it overwrites.
     torch.set_num_threads(max(len(os.sched_getaffinity(0)) // RANKS, 1))
     dist.init_process_group("gloo", f"file://{folder}/ranks", world_size=RANKS, rank=rank)
     mesh = init_device_mesh("cpu", (RANKS,))
     saved, loaded = training_state(mesh, torch.rand), training_state(mesh, torch.zeros)
     field = list(contenders(tensord.connect(address), folder).items())
-    times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    times: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
     for number in range(-WARM_UP, rounds):
         first = number % len(field)
         for name, contender in field[first:] + field[:first]:
-            for call, seconds in measure(contender, saved, loaded):
+            for call, sample in measure(contender, saved, loaded, daemon).items():
                 if number >= 0:
-                    times[call][name].append(seconds)
+                    times[call][name].append(sample)
     if rank == 0:
         report(times)
     dist.destroy_process_group()
@@ -149,7 +164,7 @@ def main() -> None:
     folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
     try:
         with tensord.serve(no_gpu=True, shm_limit="4G") as daemon:
-            torch.multiprocessing.spawn(run, (daemon.address, folder, rounds), RANKS)
+            torch.multiprocessing.spawn(run, (daemon.address, daemon.pid, folder, rounds), RANKS)
     finally:
         shutil.rmtree(folder)
 
