@@ -215,19 +215,25 @@ TD_NOINLINE td_code td_claim_trim(td_claim *claim, size_t keep, td_error *error)
 
 // Once in a billion, the counter has to wait for the disk, and that may fail. The removal then
 // shares the last number, which only a watcher that resumes from that very number would pass over.
-static void uninstall(td_claim *claim, td_change_kind kind) {
-  td_store *store = claim->store;
-  td_bundle *current = claim->entry->current;
-  td_note removal = {{.kind = (uint8_t)kind}, claim->name, claim->origin_version, 0};
-  td_versions_pass(&store->versions, claim->origin_version);
+void td_announce_removal(td_store *store, td_note removal) {
+  TD_ASSERT(td_is_locked(&store->lock));
+  td_versions_pass(&store->versions, removal.version);
   if (td_versions_next(&store->versions, &removal.position, NULL))
     removal.position = store->versions.last;
   if (!removal.version) removal.version = removal.position;
+  td_feed_add_removal(&store->feed, removal);
+}
+
+static void uninstall(td_claim *claim, td_change_kind kind) {
+  td_store *store = claim->store;
+  td_bundle *current = claim->entry->current;
   td_feed_unlink(&store->feed, &claim->entry->change);
   td_deltas_forget(&store->deltas, claim->name);
   td_index_remove(&store->index, claim->entry);
   claim->entry = NULL;
-  td_feed_add_removal(&store->feed, removal);
+  td_announce_removal(store, (td_note){.change.kind = (uint8_t)kind,
+                                       .name = claim->name,
+                                       .version = claim->origin_version});
   count_out(store, current);
   count_as_current(current, false);
   release_later(claim, current);

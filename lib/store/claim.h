@@ -74,4 +74,7 @@ TD_MUST_USE td_code td_claim_trim(td_claim *claim, size_t keep, td_error *error)
 // that cannot be erased, and an expiry goes on.
 TD_MUST_USE td_code td_claim_remove(td_claim *claim, td_change_kind kind, td_error *error);
 
+// Puts a removal into the feed, at a new position. That is its version too, unless it has one.
+void td_announce_removal(td_store *store, td_note removal);
+
 #endif

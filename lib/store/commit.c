@@ -77,8 +77,10 @@ static td_code commit_on_device(struct attempt *self, td_error *error) {
   td_store *store = self->store;
   td_bundle *bundle = self->bundle;
   if (!bundle->device->ops->commit) return TD_OK;
-  self->pending = (td_note){
-      {.kind = TD_PENDING_COMMIT}, self->target.name, bundle->version, td_bundle_position(bundle)};
+  self->pending = (td_note){{.kind = TD_PENDING_COMMIT},
+                            self->target.name,
+                            bundle->version,
+                            .position = td_bundle_position(bundle)};
   td_feed_put(&store->feed, &self->pending.change, NULL);
   pthread_mutex_unlock(&store->lock);
   td_code code = bundle->device->ops->commit(bundle, error);

@@ -38,6 +38,7 @@ typedef struct td_note {
   const char *name;
   uint64_t version;
   uint64_t position;
+  bool is_passed_on; // A removal of a name that this store lacked, which only followers hear of.
 } td_note;
 
 typedef struct td_feed {

@@ -48,6 +48,13 @@ td_code td_store_delete(td_store *store, const char *name, td_terms terms, td_er
   return td_store_delete_once(store, name, terms, 0, error);
 }
 
+void td_store_pass_on_removal(td_store *store, const char *name, uint64_t origin_version) {
+  td_note removal = {{.kind = TD_REMOVAL}, name, origin_version, .is_passed_on = true};
+  pthread_mutex_lock(&store->lock);
+  td_announce_removal(store, removal);
+  pthread_mutex_unlock(&store->lock);
+}
+
 td_code td_store_remove(td_store *store, const char *name, td_error *error) {
   return td_store_delete(store, name, (td_terms){.may_block = true}, error);
 }

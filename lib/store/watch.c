@@ -80,6 +80,8 @@ static bool wants(const td_watcher *self, const td_change *change) {
   uint64_t position = td_change_position(change);
   if (position == TD_EARLIER_LIFE && is_removal(change))
     return self->is_follower && self->is_listing;
+  if (is_removal(change) && ((const td_note *)change)->is_passed_on && !self->is_follower)
+    return false;
   return position > self->position && td_change_version(change) > self->newer_than &&
          (!is_removal(change) || self->is_follower || position > self->removals_after);
 }

@@ -136,6 +136,8 @@ static td_code apply(struct batch *batch, td_record *record, td_error *error) {
   td_follow_source *source = batch->source;
   td_wanted wanted = {.record = record};
   (void)!td_store_find(store_of(source), record->name, 0, &wanted.held, NULL);
+  if (!wanted.held && record->removed_at)
+    td_store_pass_on_removal(store_of(source), record->name, record->removed_at);
   uint64_t removal = removal_due(record, wanted.held);
   td_code code = removal ? flush(batch, error) : TD_OK;
   if (code == TD_OK && removal) code = remove_held(source, &wanted, removal, error);

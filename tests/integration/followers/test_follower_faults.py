@@ -176,6 +176,20 @@ def test_a_removal_that_the_origin_has_forgotten_still_arrives(origin, follow, l
     assert follower.names() == ["kept"]
 
 
+def test_a_removal_passes_a_follower_that_has_lost_the_name(origin, follow, line):
+    put(origin, "gone", b"x")
+    put(origin, "kept", b"x")
+    way = line(follow(origin))
+    further = follow(way)
+    way.go_down()
+    way.daemon.stop(signal.SIGKILL)
+    ask(origin, remove={"name": "gone"})
+    way.daemon = follow(origin)
+    way.go_on()
+    await_version(further, "gone", None)
+    assert further.names() == ["kept"]
+
+
 def test_a_full_follower_says_so_and_keeps_the_old_version(origin, follow):
     old = put(origin, "m", noise(MIB))
     put(origin, "ballast", noise(10 * MIB))
