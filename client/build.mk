@@ -27,7 +27,9 @@ $(CLIENT) $(BUILD)/lib/libtensord-client.so.$(VERSION): $(CLIENT_OBJECTS)
 $(BUILD)/lib/libtensord-client.so.$(VERSION): LIBS := $(CLIENT_LIBS)
 
 $(BUILD)/bin/tensorctl: $(call objects,$(call sources_in,client/cli)) $(CLIENT) $(CORE)
-$(BUILD)/bin/tensorctl: LIBS := $(CLIENT_LIBS) $(CORE_LIBS)
+# libresolv is the part of glibc that has base64.
+CLI_LIBS := -lresolv
+$(BUILD)/bin/tensorctl: LIBS := $(CLI_LIBS) $(CLIENT_LIBS) $(CORE_LIBS)
 
 install-client: client
 	$(call install_library,libtensord-client,client/lib/include,client/lib/tensord-client.pc.in)

@@ -1,6 +1,7 @@
 #include "client/cli/cli.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "base/numbers.h"
@@ -213,6 +214,18 @@ td_phrase td_cli_traffic_text(const td_cli *cli, uint64_t size) {
     snprintf(phrase.text + length, sizeof phrase.text - length, " (%.16s moved, %.16s saved)",
              td_format_size(td_client_traffic(cli->client).moved).text, td_format_size(saved).text);
   return phrase;
+}
+
+void td_cli_warn(const td_cli *cli, const char *format, ...) {
+  char warning[2048];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(warning, sizeof warning, format, arguments);
+  va_end(arguments);
+  if (cli->json)
+    td_print_json(stderr, json_pack("{s:s}", "warning", warning));
+  else
+    fprintf(stderr, "tensorctl: warning: %s\n", warning);
 }
 
 void td_cli_report(const td_cli *cli, td_code code, const td_error *error) {

@@ -60,6 +60,7 @@ typedef struct td_cli {
   uint64_t life;
   bool take;
   bool no_metadata;
+  bool no_files;
   bool prefix;
   const char *after;
   uint64_t count;
@@ -160,6 +161,9 @@ td_phrase td_cli_traffic_text(const td_cli *cli, uint64_t size);
 
 // How long a command that waits may do so.
 int64_t td_cli_wait_limit(const td_cli *cli);
+
+// Prints a warning on standard error.
+void td_cli_warn(const td_cli *cli, const char *format, ...) TD_PRINTF(2);
 
 // Prints a failure on standard error.
 void td_cli_report(const td_cli *cli, td_code code, const td_error *error);

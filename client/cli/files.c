@@ -42,8 +42,7 @@ static td_code blame_file(const char *path, td_code code, td_error *error) {
   return td_wrap(error, code, "%s", is_stdin(path) ? "standard input" : td_quote(path).text);
 }
 
-// A checkpoint's prefix is no file itself, but there may be a folder of that name beside it.
-static bool is_prefix(const char *path) {
+bool td_is_checkpoint_prefix(const char *path) {
   char index[PATH_MAX];
   struct stat status;
   return !is_stdin(path) && (stat(path, &status) != 0 || S_ISDIR(status.st_mode)) &&
@@ -59,7 +58,7 @@ const char *td_bundle_stem(td_arena *arena, const char *path, td_error *error) {
   const char *name = slash ? slash + 1 : path;
   const char *end = strstr(name, TD_INDEX_SUFFIX);
   if (!end) end = strrchr(name, '.');
-  bool is_whole = is_folder || !end || end == name || is_prefix(path);
+  bool is_whole = is_folder || !end || end == name || td_is_checkpoint_prefix(path);
   return td_arena_copy(arena, name, is_whole ? strlen(name) : (size_t)(end - name), error);
 }
 
@@ -97,6 +96,21 @@ static td_code add_metadata(td_files *files, const char *path, const td_contents
     if (!kept) TD_TRY(td_bytes_append(&files->metadata, &entry, sizeof entry, error));
   }
   return TD_OK;
+}
+
+td_code td_files_set_metadata(td_files *files, td_metadata entry, td_error *error) {
+  td_metadata *entries = (td_metadata *)files->metadata.data;
+  for (size_t i = 0; i < td_files_contents(files).metadata_count; i++) {
+    if (strcmp(entries[i].key, entry.key) != 0) continue;
+    entries[i] = entry;
+    return TD_OK;
+  }
+  return td_bytes_append(&files->metadata, &entry, sizeof entry, error);
+}
+
+const char *td_files_path(const td_files *files, size_t number) {
+  bool is_opened = number < files->opened.size / sizeof(struct file);
+  return is_opened ? ((const struct file *)files->opened.data)[number].path : NULL;
 }
 
 static td_code begin_file(td_files *files, const char *path, struct file **out_file,
@@ -174,8 +188,9 @@ static td_code add_index(td_files *files, const char *path, const char *folder, 
 }
 
 static td_code add_folder(td_files *files, const char *folder, bool is_alone, td_error *error) {
-  const char *name;
-  TD_TRY(td_find_weights(&files->arena, folder, &name, error));
+  td_weights_names names;
+  TD_TRY(td_find_weights(&files->arena, folder, &names, error));
+  const char *name = names.found;
   const char *path = td_join_path(&files->arena, folder, name, error);
   if (!path) return TD_RESOURCE_EXHAUSTED;
   td_code code = td_ends_with(name, ".json") ? add_index(files, path, folder, error)
@@ -184,7 +199,7 @@ static td_code add_folder(td_files *files, const char *folder, bool is_alone, td
 }
 
 static td_code add_operand(td_files *files, const char *path, bool is_alone, td_error *error) {
-  if (is_prefix(path)) return add_checkpoint(files, path, strlen(path), error);
+  if (td_is_checkpoint_prefix(path)) return add_checkpoint(files, path, strlen(path), error);
   if (td_ends_with(path, TD_CHECKPOINT_SUFFIX))
     return add_checkpoint(files, path, strlen(path) - strlen(TD_CHECKPOINT_SUFFIX), error);
   if (td_is_folder(path)) return add_folder(files, path, is_alone, error);

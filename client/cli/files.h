@@ -29,6 +29,12 @@ void td_files_fini(td_files *files);
 
 td_contents td_files_contents(const td_files *files);
 
+// Adds the entry, or replaces the one that has its key. Its text must last as long as `files`.
+TD_MUST_USE td_code td_files_set_metadata(td_files *files, td_metadata entry, td_error *error);
+
+// Gives the paths of the files that have been opened, shards included, and NULL past the last.
+const char *td_files_path(const td_files *files, size_t number);
+
 // `is_dropped` has a flag for each tensor.
 void td_files_drop_tensors(td_files *files, const bool *is_dropped);
 
@@ -43,6 +49,9 @@ TD_MUST_USE td_code td_files_make_seekable(td_files *files, td_error *error);
 // Sets the `data` of every tensor, until td_files_fini. What cannot be mapped where it is goes to a
 // scratch file first. Call it before any read.
 TD_MUST_USE td_code td_files_map(td_files *files, td_error *error);
+
+// A checkpoint's prefix is no file itself, but there may be a folder of that name beside it.
+bool td_is_checkpoint_prefix(const char *path);
 
 // The name that a path suggests: a folder's own, or a file's without its extension. It is in the
 // arena; NULL means TD_RESOURCE_EXHAUSTED.

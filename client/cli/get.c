@@ -4,7 +4,8 @@
 
 #include "base/numbers.h"
 #include "client/cli/base.h"
-#include "client/cli/output.h"
+#include "client/cli/output_folder.h"
+#include "client/cli/paths.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/ties.h"
@@ -24,6 +25,7 @@ struct getting {
   td_client *client;
   td_bundle_info *info;
   td_untying untying;
+  td_output_folder folder;
   td_output_file output;
   td_progress progress;
   bool has_dropped_metadata;
@@ -34,9 +36,18 @@ static bool is_to_stdout(const td_cli *cli) {
   return strcmp(cli->output, "-") == 0;
 }
 
+static bool is_to_folder(const td_cli *cli) {
+  return td_ends_with(cli->output, "/") || td_is_folder(cli->output);
+}
+
 // Leaves `out_format` alone for standard output, where the bundle may decide.
 static td_code choose_format(const td_cli *cli, td_format *out_format, td_error *error) {
   if (!cli->format && is_to_stdout(cli)) return TD_OK;
+  if (is_to_folder(cli)) {
+    *out_format = TD_FORMAT_SAFETENSORS;
+    if (!cli->format || strcasecmp(cli->format, "safetensors") == 0) return TD_OK;
+    return td_fail(error, TD_INVALID_ARGUMENT, "a folder's tensors can be only safetensors");
+  }
   const char *dot = strrchr(cli->output, '.');
   const char *name = cli->format ? cli->format : dot ? dot + 1 : "";
   for (size_t i = 0; i < TD_COUNT_OF(formats); i++) {
@@ -45,7 +56,8 @@ static td_code choose_format(const td_cli *cli, td_format *out_format, td_error 
   }
   return td_fail(
       error, TD_INVALID_ARGUMENT,
-      "%s names no format; use npy, npz, safetensors or pb, as the extension or with --format",
+      "%s names no format; use npy, npz, safetensors or pb, as the extension or with --format, "
+      "or end a folder's name with /",
       td_quote(cli->format ? cli->format : cli->output).text);
 }
 
@@ -96,17 +108,27 @@ static td_code blame_output(const td_cli *cli, td_code code, td_error *error) {
 
 static td_code get(td_cli *cli, struct getting *self, const td_fetch *fetch, td_format format,
                    td_error *error) {
-  TD_TRY(blame_output(cli, td_output_file_open(&self->output, cli->output, error), error));
+  // A folder's file cannot be opened yet, since the bundle gives its name.
+  bool is_folder = is_to_folder(cli);
+  if (!is_folder)
+    TD_TRY(blame_output(cli, td_output_file_open(&self->output, cli->output, error), error));
   TD_TRY(td_client_fetch_begin(cli->client, fetch, &self->info, error));
   td_contents contents;
   TD_TRY(describe_file(cli, self, fetch, &format, &contents, error));
+  if (is_folder)
+    TD_TRY(blame_output(
+        cli, td_output_folder_open(&self->folder, cli, self->info, &contents, &self->output, error),
+        error));
   self->has_dropped_metadata = contents.metadata_count > 0 && !keeps_metadata(format);
   self->progress = td_progress_start(cli, self->info->size);
   td_code code =
       td_file_write(self->output.fd, format, &contents, td_untying_pull, &self->untying, error);
   td_progress_end(&self->progress);
   if (self->has_fetch_failed) return code;
-  return blame_output(cli, code ? code : td_output_file_commit(&self->output, error), error);
+  if (code == TD_OK) code = td_output_file_commit(&self->output, error);
+  td_output_file_close(&self->output);
+  if (code == TD_OK && is_folder) code = td_output_folder_finish(&self->folder, cli, error);
+  return blame_output(cli, code, error);
 }
 
 // The bundle is removed only once its file is on the disk.
@@ -125,9 +147,10 @@ static td_code end_take(const struct getting *self, td_code code, td_error *erro
 static td_code get_some_version(td_cli *cli, struct getting *self, const td_fetch *fetch,
                                 td_format format, td_error *error) {
   for (int attempt = 1;; attempt++) {
-    *self = (struct getting){.client = cli->client};
+    *self = (struct getting){.client = cli->client, .output.fd = -1};
     td_code code = get(cli, self, fetch, format, error);
     td_output_file_close(&self->output);
+    td_output_folder_close(&self->folder);
     td_untying_fini(&self->untying);
     if (code != TD_ABORTED || !self->has_fetch_failed || self->output.is_direct ||
         attempt == MAX_ATTEMPTS)
@@ -136,24 +159,16 @@ static td_code get_some_version(td_cli *cli, struct getting *self, const td_fetc
   }
 }
 
-static void warn_of_metadata(const td_cli *cli) {
-  static const char warning[] =
-      "the bundle's metadata was left out, since only .safetensors holds it";
-  if (cli->json)
-    td_print_json(stderr, json_pack("{s:s}", "warning", warning));
-  else
-    fprintf(stderr, "tensorctl: warning: %s\n", warning);
-}
-
-static void confirm(const td_cli *cli, const td_bundle_info *info) {
+static void confirm(const td_cli *cli, const struct getting *self) {
+  const td_bundle_info *info = self->info;
   if (cli->json) {
     json_t *object = td_bundle_json(info);
     td_cli_add_traffic_json(cli, object);
     td_print_json(stdout, object);
   } else if (!cli->quiet) {
-    printf("wrote %s: %zu tensor%s, %s, version %" PRIu64 "\n", td_quote(cli->output).text,
-           info->count, td_plural(info->count), td_cli_traffic_text(cli, info->size).text,
-           info->version);
+    printf("wrote %s: %s, %s, version %" PRIu64 "\n", td_quote(cli->output).text,
+           td_count_text(info->count, self->folder.file_count).text,
+           td_cli_traffic_text(cli, info->size).text, info->version);
   }
 }
 
@@ -174,8 +189,9 @@ static td_code get_against(td_cli *cli, td_files *base, td_error *error) {
   struct getting self;
   td_code code = get_some_version(cli, &self, &fetch, format, error);
   if (cli->take) code = end_take(&self, code, error);
-  if (code == TD_OK && self.has_dropped_metadata) warn_of_metadata(cli);
-  if (code == TD_OK && !self.output.is_stdout) confirm(cli, self.info);
+  if (code == TD_OK && self.has_dropped_metadata)
+    td_cli_warn(cli, "the bundle's metadata was left out, since only .safetensors holds it");
+  if (code == TD_OK && !self.output.is_stdout) confirm(cli, &self);
   td_bundle_info_free(self.info);
   return code;
 }
@@ -192,13 +208,15 @@ const td_command td_command_get = {
     .operands = "NAME[:TENSOR]... -o FILE",
     .least_operands = 1,
     .most_operands = SIZE_MAX,
-    .summary = "write a bundle, or some of its tensors, to a file",
+    .summary = "write a bundle, or some of its tensors, to a file or a folder",
     .details =
         "Writes one whole version of a bundle to FILE, which appears complete or not at all,\n"
         "and is on the disk when the command ends. Only .safetensors holds metadata.\n"
         "TENSOR is a name, or else an index. A .npy or .pb file holds one tensor.\n"
         "FILE may be - for standard output, which by default gets .npy for one tensor that\n"
-        "has no name and no metadata, and otherwise .safetensors.",
+        "has no name and no metadata, and otherwise .safetensors.\n"
+        "FILE may also be a folder, or end with /. That gets a .safetensors file and the\n"
+        "bundle's files, such as config.json, for from_pretrained.",
     .flags =
         (const td_flag[]){
             {"output", 'o', TD_FLAG_TEXT, "FILE", "where to write", TD_CLI_FIELD(output)},

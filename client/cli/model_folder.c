@@ -19,6 +19,10 @@
 
 typedef enum library { TRANSFORMERS, DIFFUSERS, PEFT } library;
 
+static const char *const merged_names[] = {[TRANSFORMERS] = "model" SAFETENSORS,
+                                           [DIFFUSERS] = "diffusion_pytorch_model" SAFETENSORS,
+                                           [PEFT] = "adapter_model" SAFETENSORS};
+
 // A file's name is the head and the tail, with a variant such as ".fp16" between them or not. Each
 // library's rows are in the order in which it looks: transformers prefers one file to an index, and
 // diffusers an index to one file.
@@ -169,8 +173,8 @@ static td_code check_unambiguous(const struct weights *best, const struct weight
                  td_quote(best->name).text, td_quote(other->name).text);
 }
 
-// Leaves `out_name` alone if no file has a name that the libraries know.
-static td_code find_standard(const struct listing *listing, const char **out_name,
+// Leaves `out_names` alone if no file has a name that the libraries know.
+static td_code find_standard(const struct listing *listing, td_weights_names *out_names,
                              td_error *error) {
   struct weights best = {0};
   struct weights file;
@@ -187,7 +191,7 @@ static td_code find_standard(const struct listing *listing, const char **out_nam
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "its weights, %s, are a PyTorch checkpoint; save them as " SAFETENSORS,
                    td_quote(best.name).text);
-  *out_name = best.name;
+  *out_names = (td_weights_names){.found = best.name, .merged = merged_names[best.layout->library]};
   return TD_OK;
 }
 
@@ -228,24 +232,27 @@ static td_code find_other(const struct listing *listing, const char **out_name, 
 }
 
 static td_code choose(td_arena *arena, const char *folder, const struct listing *listing,
-                      const char **out_name, td_error *error) {
+                      td_weights_names *out_names, td_error *error) {
   if (has(listing, "model_index.json") || has(listing, "modular_model_index.json"))
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "this is a diffusers pipeline, whose models have a subfolder each; send each of "
                    "those as a bundle of its own");
-  *out_name = NULL;
-  td_code code = has(listing, CONFIG) ? find_configured(arena, folder, out_name, error) : TD_OK;
+  const char *name = NULL;
+  td_code code = has(listing, CONFIG) ? find_configured(arena, folder, &name, error) : TD_OK;
   if (code) return td_wrap(error, code, CONFIG);
-  if (!*out_name) TD_TRY(find_standard(listing, out_name, error));
-  return *out_name ? TD_OK : find_other(listing, out_name, error);
+  *out_names = name && td_ends_with(name, TD_INDEX_SUFFIX)
+                   ? (td_weights_names){name, merged_names[TRANSFORMERS], name}
+                   : (td_weights_names){name, name, NULL};
+  if (!name) TD_TRY(find_standard(listing, out_names, error));
+  return out_names->found ? TD_OK : find_other(listing, &out_names->found, error);
 }
 
-td_code td_find_weights(td_arena *arena, const char *folder, const char **out_name,
+td_code td_find_weights(td_arena *arena, const char *folder, td_weights_names *out_names,
                         td_error *error) {
   td_bytes names = {0};
   struct listing listing;
   td_code code = list_folder(arena, folder, &names, &listing, error);
-  if (code == TD_OK) code = choose(arena, folder, &listing, out_name, error);
+  if (code == TD_OK) code = choose(arena, folder, &listing, out_names, error);
   td_bytes_fini(&names);
   return code;
 }

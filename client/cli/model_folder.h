@@ -4,9 +4,17 @@
 
 #include "base/memory/arena.h"
 
-// Gives the path, relative to the folder, of a safetensors file or of an index of shards. The path
-// is in the arena. Fails with TD_INVALID_ARGUMENT unless the folder has exactly one model to load.
-TD_MUST_USE td_code td_find_weights(td_arena *arena, const char *folder, const char **out_name,
-                                    td_error *error);
+// These paths are relative to the folder, and are in the arena or static.
+typedef struct td_weights_names {
+  const char *found; // A safetensors file, or an index of shards.
+  // Where a loader would look for those tensors as one file, with no variant. NULL if nothing shows
+  // the folder to be a model's.
+  const char *merged;
+  const char *configured_index; // `found`, if that is an index which the configuration names.
+} td_weights_names;
+
+// Fails with TD_INVALID_ARGUMENT unless the folder has exactly one model to load.
+TD_MUST_USE td_code td_find_weights(td_arena *arena, const char *folder,
+                                    td_weights_names *out_names, td_error *error);
 
 #endif

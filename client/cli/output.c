@@ -64,6 +64,18 @@ static void inherit_access(const td_output_file *output, const struct stat *old)
   fchmod(output->fd, (old->st_mode & (S_IRWXU | S_IRWXO)) | group);
 }
 
+td_code td_output_file_open_exactly(td_output_file *output, const char *path, td_error *error) {
+  *output = (td_output_file){.fd = -1};
+  if (snprintf(output->path, sizeof output->path, "%s", path) >= (int)sizeof output->path)
+    return td_fail_errno(error, ENAMETOOLONG, "cannot create");
+  struct stat status;
+  bool replaces_file = lstat(path, &status) == 0 && S_ISREG(status.st_mode);
+  open_beside(output, replaces_file ? 0600 : 0666);
+  if (output->fd < 0) return td_fail_errno(error, errno, "cannot create");
+  if (replaces_file) inherit_access(output, &status);
+  return TD_OK;
+}
+
 td_code td_output_file_open(td_output_file *output, const char *path, td_error *error) {
   *output = (td_output_file){.fd = -1};
   bool is_stdout = strcmp(path, "-") == 0;
@@ -74,20 +86,15 @@ td_code td_output_file_open(td_output_file *output, const char *path, td_error *
                ours.st_ino == status.st_ino;
   output->is_stdout = is_stdout;
   output->is_direct = is_stdout || (exists && !S_ISREG(status.st_mode));
-  if (output->is_direct) {
-    output->fd = is_stdout ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_CLOEXEC);
-  } else if (strlen(path) >= sizeof output->path) {
-    errno = ENAMETOOLONG;
-  } else {
+  if (!output->is_direct) {
     // Through a symbolic link, replace the file and keep the link.
-    if (!realpath(path, output->path)) snprintf(output->path, sizeof output->path, "%s", path);
-    open_beside(output, exists ? 0600 : 0666);
+    char real[PATH_MAX];
+    return td_output_file_open_exactly(output, realpath(path, real) ? real : path, error);
   }
+  output->fd = is_stdout ? dup(STDOUT_FILENO) : open(path, O_WRONLY | O_CLOEXEC);
   if (output->fd < 0) return td_fail_errno(error, errno, "cannot create");
-  if (isatty(output->fd))
-    return td_fail(error, TD_INVALID_ARGUMENT, "a terminal is no place for binary data");
-  if (exists && !output->is_direct) inherit_access(output, &status);
-  return TD_OK;
+  if (!isatty(output->fd)) return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT, "a terminal is no place for binary data");
 }
 
 bool td_sync_if_possible(int fd) {
@@ -133,4 +140,6 @@ void td_output_file_close(td_output_file *output) {
   td_close(output->fd);
   if (output->is_named) unlink(output->temporary);
   path_to_remove = NULL;
+  output->fd = -1;
+  output->is_named = false;
 }

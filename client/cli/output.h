@@ -23,10 +23,14 @@ typedef struct td_output_file {
 // time.
 TD_MUST_USE td_code td_output_file_open(td_output_file *output, const char *path, td_error *error);
 
+// The same, but the file replaces whatever has that path, even a link or a pipe.
+TD_MUST_USE td_code td_output_file_open_exactly(td_output_file *output, const char *path,
+                                                td_error *error);
+
 // Syncs the file, puts it in its place, and syncs its folder.
 TD_MUST_USE td_code td_output_file_commit(td_output_file *output, td_error *error);
 
-// Leaves no trace of a file that was not committed.
+// Leaves no trace of a file that was not committed. It may be called again.
 void td_output_file_close(td_output_file *output);
 
 // As fsync, but a pipe, a socket or a device has nothing to sync, and some file systems cannot sync

@@ -167,3 +167,13 @@ const char *td_short_device_name(const char *name) {
   const char *part = strstr(name, "/device:");
   return part ? part + strlen("/device:") : name;
 }
+
+td_phrase td_count_text(size_t tensor_count, size_t file_count) {
+  td_phrase phrase;
+  size_t size = (size_t)snprintf(phrase.text, sizeof phrase.text, "%zu tensor%s", tensor_count,
+                                 td_plural(tensor_count));
+  if (file_count)
+    snprintf(phrase.text + size, sizeof phrase.text - size, " and %zu file%s", file_count,
+             td_plural(file_count));
+  return phrase;
+}

@@ -80,4 +80,7 @@ static inline const char *td_plural(size_t count) {
   return count == 1 ? "" : "s";
 }
 
+// "3 tensors", or "3 tensors and 1 file".
+td_phrase td_count_text(size_t tensor_count, size_t file_count);
+
 #endif

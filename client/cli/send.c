@@ -1,9 +1,14 @@
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/numbers.h"
+#include "client/cli/attaching.h"
+#include "client/cli/attachment.h"
 #include "client/cli/base.h"
-#include "client/cli/files.h"
+#include "client/cli/hub_cache.h"
+#include "client/cli/paths.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/replacing.h"
@@ -42,21 +47,45 @@ static td_code choose_name(td_cli *cli, td_error *error) {
   if (cli->name) return td_check_bundle_name(cli->name, error);
   if (strcmp(cli->operands[0], "-") == 0)
     return td_fail(error, TD_INVALID_ARGUMENT, "standard input has no name; give one with --name");
-  cli->name = td_bundle_stem(&cli->arena, cli->operands[0], error);
+  char real[PATH_MAX];
+  if (td_is_folder(cli->operands[0]) && realpath(cli->operands[0], real))
+    TD_TRY(td_snapshot_model(&cli->arena, real, &cli->name, error));
+  if (!cli->name) cli->name = td_bundle_stem(&cli->arena, cli->operands[0], error);
   if (!cli->name) return TD_RESOURCE_EXHAUSTED;
   td_code code = td_check_bundle_name(cli->name, error);
   return code ? td_wrap(error, code, "give the bundle another name with --name") : TD_OK;
 }
 
-static void confirm(const td_cli *cli, size_t count, uint64_t size, uint64_t version) {
+static td_code complete_metadata(td_cli *cli, td_files *files, td_error *error) {
+  const char *first = cli->operands[0];
+  if (cli->no_files)
+    td_drop_attachments(files);
+  else if (cli->operand_count == 1 && td_is_folder(first) && !td_is_checkpoint_prefix(first))
+    TD_TRY(td_attach_folder(cli, files, first, error));
+  const td_metadata *pairs;
+  TD_TRY(td_cli_pairs(cli, "KEY=VALUE", &pairs, error));
+  for (size_t i = 0; i < cli->pairs.count; i++)
+    TD_TRY(td_files_set_metadata(files, pairs[i], error));
+  return TD_OK;
+}
+
+static void confirm(const td_cli *cli, const td_contents *contents, uint64_t size,
+                    uint64_t version) {
+  size_t count = contents->count;
+  size_t file_count = 0;
+  for (size_t i = 0; i < contents->metadata_count; i++) {
+    td_attachment file;
+    file_count += td_attachment_parse(contents->metadata[i], &file) && file.packed;
+  }
   if (cli->json) {
     json_t *object = td_cli_placed_json(cli, cli->name, version);
     json_object_set_new(object, "tensor_count", json_integer((json_int_t)count));
+    json_object_set_new(object, "file_count", json_integer((json_int_t)file_count));
     json_object_set_new(object, "size", json_integer((json_int_t)size));
     td_cli_add_traffic_json(cli, object);
     td_print_json(stdout, object);
   } else if (!cli->quiet) {
-    printf("sent %s: %zu tensor%s, %s, %s\n", td_quote(cli->name).text, count, td_plural(count),
+    printf("sent %s: %s, %s, %s\n", td_quote(cli->name).text, td_count_text(count, file_count).text,
            td_cli_traffic_text(cli, size).text, td_cli_placed_text(cli, version).text);
   }
 }
@@ -89,6 +118,7 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
       td_files_open(&self->files, (const char *const *)cli->operands, cli->operand_count, error));
   bool is_target_chosen = cli->name || cli->if_absent || cli->if_version || cli->update;
   TD_TRY(choose_name(cli, error));
+  TD_TRY(complete_metadata(cli, &self->files, error));
   self->piece = td_arena_allocate(&cli->arena, PIECE_SIZE, 1, error);
   if (!self->piece) return TD_RESOURCE_EXHAUSTED;
   // If the base turns out to be wrong, the files are sent again.
@@ -121,7 +151,7 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
                                   : send_unless_unlike(cli, &send, &version, error);
   td_progress_end(&self->progress);
   if (code) return code;
-  confirm(cli, contents.count, size, version);
+  confirm(cli, &contents, size, version);
   return cli->wait_for ? await_followers(cli, version, error) : TD_OK;
 }
 
@@ -145,7 +175,8 @@ const td_command td_command_send = {
         "replaces only one whose tensors have the same names. A file's content tells its format.\n"
         "FILE may be - for standard input, or a model's folder or its\n"
         "model.safetensors.index.json, for all its shards. It may also be the prefix of a\n"
-        "TensorFlow checkpoint, such as ckpt-7 for ckpt-7.index and its data files.",
+        "TensorFlow checkpoint, such as ckpt-7 for ckpt-7.index and its data files.\n"
+        "A model's folder also gives its small files, such as config.json and the tokenizer.",
     .flags =
         (const td_flag[]){
             {"name", 'n', TD_FLAG_TEXT, "NAME", "the bundle's name (the first file's stem)",
@@ -162,6 +193,10 @@ const td_command td_command_send = {
              TD_CLI_FIELD(keep), .least = 1},
             {"update", 0, TD_FLAG_SWITCH, NULL, "replace or add these tensors, and keep the others",
              TD_CLI_FIELD(update)},
+            {"metadata", 0, TD_FLAG_LIST, "KEY=VALUE", "add this entry; may be repeated",
+             TD_CLI_FIELD(pairs)},
+            {"no-files", 0, TD_FLAG_SWITCH, NULL, "leave out the files beside a model's weights",
+             TD_CLI_FIELD(no_files)},
             {"base", 0, TD_FLAG_LIST, "FILE", "send only the changes since this; may be repeated",
              TD_CLI_FIELD(base)},
             {"wait-for", 0, TD_FLAG_COUNT, "N",

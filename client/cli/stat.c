@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/units.h"
+#include "client/cli/attachment.h"
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/summary.h"
@@ -69,6 +70,21 @@ static void add_values(td_table *table, const json_t *value, bool is_list, const
   free(text);
 }
 
+static void add_metadata_rows(td_table *table, const td_bundle_info *info) {
+  td_attachment file;
+  for (size_t i = 0, shown = 0; i < info->metadata_count; i++) {
+    if (td_attachment_parse(info->metadata[i], &file)) continue;
+    td_table_add(table, shown++ == 0 ? "Metadata:" : "");
+    td_table_addf(table, "%s = %s", td_quote(info->metadata[i].key).text,
+                  td_quote(info->metadata[i].value).text);
+  }
+  for (size_t i = 0, shown = 0; i < info->metadata_count; i++) {
+    if (!td_attachment_parse(info->metadata[i], &file) || !file.packed) continue;
+    td_table_add(table, shown++ == 0 ? "Files:" : "");
+    td_table_add(table, file.path);
+  }
+}
+
 static td_code print_bundle(const td_bundle_info *info, const char *digest, td_error *error) {
   td_table table = {.alignment = "ll"};
   td_table_add(&table, "Name:");
@@ -96,11 +112,7 @@ static td_code print_bundle(const td_bundle_info *info, const char *digest, td_e
   td_table_add(&table, "Size:");
   td_table_addf(&table, "%s in %zu tensor%s", td_format_size(info->size).text, info->count,
                 td_plural(info->count));
-  for (size_t i = 0; i < info->metadata_count; i++) {
-    td_table_add(&table, i == 0 ? "Metadata:" : "");
-    td_table_addf(&table, "%s = %s", td_quote(info->metadata[i].key).text,
-                  td_quote(info->metadata[i].value).text);
-  }
+  add_metadata_rows(&table, info);
   return td_table_finish(&table, TD_OK, error);
 }
 
@@ -133,12 +145,19 @@ static td_code show(const td_cli *cli, const td_fetch *fetch, const td_bundle_in
     return info->count ? print_tensors(cli, fetch, info, tensors, error) : TD_OK;
   }
   json_t *metadata = json_object();
-  for (size_t i = 0; i < info->metadata_count; i++)
-    json_object_set_new(metadata, info->metadata[i].key, json_string(info->metadata[i].value));
+  json_t *files = json_array();
+  for (size_t i = 0; i < info->metadata_count; i++) {
+    td_attachment file;
+    if (!td_attachment_parse(info->metadata[i], &file))
+      json_object_set_new(metadata, info->metadata[i].key, json_string(info->metadata[i].value));
+    else if (file.packed)
+      json_array_append_new(files, json_string(file.path));
+  }
   json_t *bundle = td_bundle_json(info);
   json_object_set_new(bundle, "path", info->path ? json_string(info->path) : json_null());
   json_object_set_new(bundle, "digest", digest ? json_string(digest) : json_null());
   json_object_set_new(bundle, "metadata", metadata);
+  json_object_set_new(bundle, "files", files);
   json_object_set(bundle, "tensors", tensors);
   td_print_json(stdout, bundle);
   return TD_OK;

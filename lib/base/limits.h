@@ -11,7 +11,7 @@ enum {
   TD_MAX_TENSORS = 500000,      // The tensors in one bundle.
   TD_MAX_SOURCE_BUNDLES = 4096, // The bundles that a call or an import takes tensors from.
   TD_MAX_METADATA_COUNT = 1 << 16,
-  TD_MAX_METADATA_SIZE = 8 << 20,  // All of a bundle's keys and values together.
+  TD_MAX_METADATA_SIZE = 15 << 20, // All of a bundle's keys and values. Any one fits in a reply.
   TD_MAX_OP_FIELDS_SIZE = 1 << 20, // All the fields of a SendTensorOp except its tensors.
   TD_MAX_REQUEST_SIZE = 256 << 20,
   TD_MAX_REPLY_SIZE = 16 << 20,

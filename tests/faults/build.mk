@@ -10,7 +10,7 @@ $(BUILD)/tests/faults/tensorctl: $(call objects,$(call sources_in,client/cli)) $
 $(CLIENT_SWEEP): $(call objects,tests/unit/client/faults.c) $(SUPPORT) $(CLIENT) $(CORE)
 $(FALLIBLE) $(CLIENT_SWEEP): $(INJECTOR)
 	$(call say,LD) $(LINK) $(filter %.o,$^) $(filter %.a,$^) $(WRAPPED:%=-Wl,--wrap=%) -lcmocka \
-	  $(DAEMON_LIBS) $(CLIENT_LIBS) -o $@
+	  $(DAEMON_LIBS) $(CLI_LIBS) $(CLIENT_LIBS) -o $@
 
 .PHONY: test-faults soak
 test test-integration test-faults test-tensorflow: $(FALLIBLE)

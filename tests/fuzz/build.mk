@@ -11,7 +11,7 @@ $(BUILD)/lib/libfuzzing.a: $(call objects,$(filter-out %/replay.c %/mutator.c,$(
 # All but the target is in archives, so that a target can stand in for a whole object file.
 FUZZ_PARTS := $(BUILD)/obj/tests/fuzz/targets/%.o $(BUILD)/lib/libfuzzing.a $(SUPPORT) $(CLIENT) \
   $(CORE)
-FUZZ_LIBS := -lcmocka -lcrypto -lsystemd $(SERVICE_LIBS) $(CLIENT_LIBS) $(CORE_LIBS)
+FUZZ_LIBS := -lcmocka -lcrypto -lsystemd $(SERVICE_LIBS) $(CLI_LIBS) $(CLIENT_LIBS) $(CORE_LIBS)
 
 $(REPLAYS): $(BUILD)/tests/replay/%: $(BUILD)/obj/tests/fuzz/replay.o $(FUZZ_PARTS)
 	$(call say,LD) $(LINK) $^ $(FUZZ_LIBS) -o $@

@@ -97,7 +97,7 @@ td_code td_backup_file_write(const char *path, const char *name, td_sync_reader 
                              td_error *error) {
   struct writing self = {0};
   td_output_file output;
-  td_code code = td_output_file_open(&output, path, error);
+  td_code code = td_output_file_open_exactly(&output, path, error);
   if (code == TD_OK) code = make_header(&self, name, reader, error);
   if (code == TD_OK) code = write_all(&self, output.fd, reader, error);
   if (code == TD_OK) code = td_output_file_commit(&output, error);

@@ -96,7 +96,7 @@ td_code td_backup_index_write(const char *path, const char *name, td_sync_histor
                               td_error *error) {
   json_t *root = index_json(name, history);
   td_output_file output;
-  td_code code = td_output_file_open(&output, path, error);
+  td_code code = td_output_file_open_exactly(&output, path, error);
   if (code == TD_OK) code = write_json(output.fd, root, error);
   if (code == TD_OK) code = td_output_file_commit(&output, error);
   td_output_file_close(&output);

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from . import _dtypes, _metadata, _native, _ties, _torch
+from . import _dtypes, _files, _metadata, _native, _ties, _torch
 from ._cuda import GpuMemory, on_host
 from ._dlpack import DLPackTensor
 from ._dtypes import DType
+from ._folders import Folder
 from ._infos import BundleInfo, bundle_info, short_name
 from ._memory import Array
 
@@ -124,6 +127,11 @@ class Bundle(Mapping[Key, Array]):
         return self.info.metadata or {}
 
     @property
+    def files(self) -> dict[str, bytes]:
+        """The small files that were sent with the tensors, such as "config.json", by path."""
+        return _files.unpack(self._fields[6])
+
+    @property
     def gpu(self) -> int | None:
         """The CUDA device that has the tensors, as this process numbers them; None for the host."""
         return self._owner.gpu.ordinal if isinstance(self._owner, GpuMemory) else None
@@ -198,6 +206,18 @@ class Bundle(Mapping[Key, Array]):
             key: DLPackTensor(self._owner, self._contents.addresses[index], *self._describe(index))
             for key, index in self._contents.indices.items()
         }
+
+    def folder(self) -> Path:
+        """Gives a folder with the bundle's files and tensors, for from_pretrained() or PEFT.
+
+        It lasts as long as this Bundle object, so keep that in a variable. Other processes of this
+        user can read it too. The tensors of a mapped bundle are not copied, unless the daemon has
+        dropped that version already; any others are copied into the temporary folder.
+        """
+        # Of threads that come at once, each may make a folder, but all get the one that is kept.
+        folders: dict[int, Folder] = vars(self).setdefault("_folders", {})
+        pid = os.getpid()
+        return (folders.get(pid) or folders.setdefault(pid, Folder(self))).path
 
     def _modules(self) -> str | None:
         return _metadata.split(self._fields[6])[1]

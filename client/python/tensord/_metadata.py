@@ -11,13 +11,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from . import _native, _ties
+from . import _files, _native, _ties
 
 STRUCTURE = "torch.state"
 """The entry with a nested state's structure, which the caller does not see either."""
 _KEY = "torch.state_dict._metadata"
 # transformers refuses a safetensors file that has metadata but no format.
-_FORMAT = "format", "pt"
+FORMAT = "format", "pt"
 # load_state_dict(assign=True) leaves this in its argument, where it would make every load assign.
 _ASSIGN = "assign_to_params_buffers"
 
@@ -27,16 +27,18 @@ def join(entries: _native.Pairs, modules: str | None) -> _native.Pairs:
     if modules is None:
         return entries
     joined = *(entry for entry in entries if entry[0] != _KEY), (_KEY, modules)
-    return joined if "format" in dict(entries) else (*joined, _FORMAT)
+    return joined if "format" in dict(entries) else (*joined, FORMAT)
 
 
 def split(stored: _native.Pairs) -> tuple[dict[str, str], str | None]:
     """Undoes join()."""
-    entries = {key: value for key, value in stored if not _ties.parse(key, value)}
+    entries = dict(
+        entry for entry in stored if not (_ties.parse(*entry) or _files.is_entry(*entry))
+    )
     entries.pop(STRUCTURE, None)
     modules = entries.pop(_KEY, None)
     # The format is ours if it directly follows the modules. An update may have added more entries.
-    if modules is not None and ((_KEY, modules), _FORMAT) in itertools.pairwise(stored):
+    if modules is not None and ((_KEY, modules), FORMAT) in itertools.pairwise(stored):
         del entries["format"]
     return entries, modules
 

@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Self, Unpack
 
-from . import _arguments, _followers, _native, _sending, _sources
+from . import _arguments, _files, _followers, _native, _sending
 from ._errors import CancelledError
 from ._sending import SendOptions
 
@@ -25,6 +25,8 @@ class Publisher:
     """
 
     def __init__(self, store: Store, name: str, options: SendOptions) -> None:
+        if (files := options.get("files")) is not None:
+            options = options | {"files": _files.pack(files)}
         _sending.options(**options)  # A bad option is reported here, and not at the first send.
         self.name = _arguments.text("name", name)
         self._store = store
@@ -53,8 +55,7 @@ class Publisher:
     def send(self, tensors: object, **options: Unpack[SendOptions]) -> int:
         """As Store.send(). An option replaces the publisher's, for this send alone."""
         chosen, pool = _sending.options(**self._options | options), self._store._pool
-        views, ties = _sources.views(tensors)
-        send = chosen.with_metadata_of(tensors, ties)
+        views, send = chosen.prepare(tensors)
         with self._turn:
             copy = self._copy
             if self._is_closed:

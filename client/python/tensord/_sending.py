@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
-from . import _arguments, _followers, _metadata, _native, _sources
+from . import _arguments, _files, _followers, _metadata, _models, _native, _sources
 from ._bundle import Bundle
 from ._errors import Error
+from ._files import Files
 from ._pool import Pool
 from ._ties import Tie
 
@@ -25,6 +26,7 @@ class SendOptions(TypedDict, total=False):
     if_version: int | None
     keep: int | None
     wait_for: int | None
+    files: Files | None
 
 
 class Options(NamedTuple):
@@ -35,19 +37,37 @@ class Options(NamedTuple):
     ttl_ms: int
     keep: int
     wait_for: int
+    files: _native.Pairs | None
+
+    def prepare(self, tensors: object) -> tuple[tuple[_native.View, ...], _native.Send]:
+        """Gives the views and the options of a send of these tensors."""
+        if _models.is_model(tensors):
+            saved = _models.save(tensors)
+            metadata = tuple((saved.metadata | dict(self.metadata or ())).items())
+            files = *saved.files, *(self.files or ())
+            return self._replace(metadata=metadata, files=files).prepare(saved.tensors)
+        views, ties = _sources.views(tensors)
+        return views, self.with_metadata_of(tensors, ties)
 
     def with_metadata_of(self, tensors: object, ties: Sequence[Tie] = ()) -> _native.Send:
-        """Adds the ties, and the metadata that a state dict or a fetched bundle brings along."""
-        device, entries, if_absent, if_version, ttl_ms, keep, _ = self
+        """Adds the files, the ties, and what a state dict or a fetched bundle brings along.
+
+        `tensors` is None for an update.
+        """
+        device, entries, if_absent, if_version, ttl_ms, keep, _, files = self
         if type(tensors) is Bundle:
             modules = tensors._modules()
             entries = _arguments.pairs("metadata", tensors.metadata) if entries is None else entries
             if (structure := tensors._structure()) is not None:
                 entries = tuple(({_metadata.STRUCTURE: structure} | dict(entries)).items())
+            files = _files.entries_of(tensors._fields[6]) if files is None else files
         else:
             modules = _metadata.encode_modules(tensors)
-        if ties:
-            entries = tuple((dict(entries or ()) | dict(tie.entry() for tie in ties)).items())
+        if files and modules is None and tensors is not None:
+            entries = _metadata.FORMAT, *(entries or ())
+        if ties or files:
+            added = *(tie.entry() for tie in ties), *(files or ())
+            entries = tuple(dict((*(entries or ()), *added)).items())
         return device, _metadata.join(entries or (), modules), if_absent, if_version, ttl_ms, keep
 
 
@@ -59,6 +79,7 @@ def options(
     if_version: int | None = None,
     keep: int | None = None,
     wait_for: int | None = None,
+    files: Files | None = None,
 ) -> Options:
     return Options(
         None if device is None else _arguments.text("device", device),
@@ -68,6 +89,7 @@ def options(
         _arguments.milliseconds("ttl", ttl),
         0 if keep is None else _arguments.whole_number("keep", keep, least=1),
         _followers.checked_count("wait_for", wait_for),
+        None if files is None else _files.pack(files).entries,
     )
 
 
@@ -91,9 +113,7 @@ def pipeline(pool: Pool, bundles: Iterable[tuple[str, object]], send: Options) -
     with pool.lease() as connection:
         try:
             for name, tensors in bundles:
-                views, ties = _sources.views(tensors)
-                options = send.with_metadata_of(tensors, ties)
-                _native.post(connection, _arguments.text("name", name), views, options)
+                _native.post(connection, _arguments.text("name", name), *send.prepare(tensors))
                 posted.append(name)
                 collect_until(MAX_IN_FLIGHT - 1)
                 if failures:

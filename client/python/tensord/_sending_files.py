@@ -44,6 +44,8 @@ def send(pool: Pool, name: str, path: os.PathLike[str], options: Options, is_upd
 
 
 def _send_flags(options: Options) -> dict[str, object]:
+    if options.files:
+        raise TypeError("a path cannot be sent with files=; put them in the model's folder")
     entries = options.metadata or ()
     for key, _ in entries:
         if "=" in key:
@@ -55,6 +57,7 @@ def _send_flags(options: Options) -> dict[str, object]:
         "if-version": options.if_version,
         "ttl": _duration(options.ttl_ms),
         "keep": options.keep,
+        "no-files": options.files is not None,
     }
 
 
@@ -114,6 +117,9 @@ def _run(pool: Pool, arguments: list[str], descriptors: tuple[int, ...]) -> Any:
         finally:
             process.kill()
     if process.returncode == 0:
+        for line in complaints.splitlines():
+            if line.startswith(b'{"warning"'):
+                warnings.warn(json.loads(line)["warning"], stacklevel=4)
         return json.loads(output)
     try:
         failure = json.loads(complaints.splitlines()[-1])

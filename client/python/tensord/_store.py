@@ -25,6 +25,7 @@ from ._bundle import Bundle
 from ._drafts import Draft
 from ._errors import NotFoundError
 from ._fetch_calls import FetchCalls
+from ._files import Files
 from ._followers import FollowerCalls
 from ._function_calls import FunctionCalls
 from ._infos import BundleInfo, DeviceInfo, Status, Traffic, device_info, summary
@@ -91,13 +92,15 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         if_version: int | None = None,
         keep: int | None = None,
         wait_for: int | None = None,
+        files: Files | None = None,
     ) -> int:
         """Places a bundle, in place of any other of that name, and returns its version.
 
         tensors: an array, a list of them or a mapping from names to them. An array is numpy's, or
             has DLPack or the buffer protocol, or is what numpy can make one of. A pathlib.Path is a
             file or a model's folder, as for `tensorctl send`; a str is a tensor. PyTorch tensors
-            that are one memory under several names are sent once, and come back so.
+            that are one memory under several names are sent once, and come back so. A model with
+            save_pretrained() is sent as that would save it, with its files.
         device: such as "SHM:0". By default a name stays on its device, and a new one is on CPU:0.
         metadata: by default none, but a fetched bundle keeps its own. A state dict's `_metadata`
             goes along in either case.
@@ -108,23 +111,23 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
             name keeps as many as it did, and a new name keeps one.
         wait_for: return only once so many followers have the version, as wait_for_followers() does.
             If that wait fails, the version is stored, and is the error's `stored_version`.
+        files: small files for Bundle.folder(): a dict from paths to bytes, str or pathlib.Path, an
+            object with save_pretrained() such as a tokenizer, or a list of those. By default none,
+            but a fetched bundle keeps its own.
         """
         # The commonest small send has no options to check, and brings no metadata along.
-        is_plain = (
-            device is None and metadata is None and ttl is if_version is keep is wait_for is None
-        )
+        is_plain = device is None and metadata is None and files is None
+        is_plain = is_plain and ttl is if_version is keep is wait_for is None
         if is_plain and if_absent is False and type(tensors) is ndarray and type(name) is str:
             return self._pool.call(_native.send, name, (_sources.view(0, tensors),), _sending.PLAIN)
-        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for)
+        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for, files)
         name = _arguments.text("name", name)
         if isinstance(tensors, str):
             _sending_files.warn_if_path(tensors)
         if isinstance(tensors, os.PathLike):
             version = _sending_files.send(self._pool, name, tensors, options, is_update=False)
         else:
-            views, ties = _sources.views(tensors)
-            send = options.with_metadata_of(tensors, ties)
-            version = self._pool.call(_native.send, name, views, send)
+            version = self._pool.call(_native.send, name, *options.prepare(tensors))
         return _followers.spread(self._pool, name, version, options.wait_for)
 
     def publisher(self, name: str, **options: Unpack[SendOptions]) -> Publisher:
@@ -144,13 +147,14 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         if_version: int | None = None,
         keep: int | None = None,
         wait_for: int | None = None,
+        files: Files | None = None,
     ) -> int:
         """Makes a new version from the current one, and returns it. Only `tensors` are sent.
 
-        Each tensor, and each entry of `metadata`, replaces the one of its name or is added. Raises
-        NotFoundError if the name has no bundle. The other options are those of send().
+        Each tensor, and each entry of `metadata` and `files`, replaces the one of its name or is
+        added. Raises NotFoundError if the name has no bundle. The other options are as for send().
         """
-        options = _sending.options(None, metadata, ttl, False, if_version, keep, wait_for)
+        options = _sending.options(None, metadata, ttl, False, if_version, keep, wait_for, files)
         name = _arguments.text("name", name)
         if isinstance(tensors, os.PathLike):
             version = _sending_files.send(self._pool, name, tensors, options, is_update=True)
@@ -185,6 +189,7 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         if_version: int | None = None,
         keep: int | None = None,
         wait_for: int | None = None,
+        files: Files | None = None,
         lease: float | None = None,
     ) -> Draft:
         """Reserves room for a version that several writers fill. The options are those of send().
@@ -194,7 +199,7 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         wait_for: the wait() of the draft that this call gives also waits for these followers.
         lease: the daemon aborts the draft after so long with no write under way. By default 30.
         """
-        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for)
+        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for, files)
         return _drafts.open_draft(
             self,
             _arguments.text("name", name),

@@ -83,8 +83,9 @@ static void read_folder(td_span input) {
     else if (*name && *name != '.' && !strchr(name, '/') && strlen(name) <= NAME_MAX)
       fuzz_file(name, (td_span){part.bytes.data, 0});
   }
-  const char *name;
-  if (succeeded(td_find_weights(&arena, fuzz_path("").text, &name, &last_error))) {
+  td_weights_names names;
+  if (succeeded(td_find_weights(&arena, fuzz_path("").text, &names, &last_error))) {
+    const char *name = names.found;
     assert_true(td_ends_with(name, ".safetensors") || td_ends_with(name, ".json"));
     assert_false(*name == '/' || td_starts_with(name, "../") || strstr(name, "/../"));
   }
