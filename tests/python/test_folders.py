@@ -11,6 +11,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import tensord
 from checks import noise
 from harness import TENSORCTL, TIMEOUT, run
 from safetensors import safe_open
@@ -171,3 +172,19 @@ def test_damaged_files_are_refused(store):
         store.send("m", ARRAYS["odd"], metadata=metadata)
         with pytest.raises(ValueError, match=cause):
             store.fetch("m").folder()
+
+
+def test_a_follower_has_the_files_and_the_ties():
+    large = np.random.default_rng(0).bytes(10 << 20)
+    with (
+        tensord.serve(no_gpu=True) as origin,
+        tensord.serve(no_gpu=True, follow=origin.address) as follower,
+        origin.connect() as sender,
+        follower.connect() as reader,
+    ):
+        tie = {"tied:head": "3 w"}
+        sender.send("m", ARRAYS, device="SHM:0", files={"a.model": large}, metadata=tie)
+        bundle = reader.fetch("m", wait=TIMEOUT)
+        assert read_all(bundle.folder()) == {"a.model": large}
+        assert (bundle.folder() / "model.safetensors").samefile(bundle.info.path)
+        np.testing.assert_equal(bundle.numpy(), ARRAYS | {"head": ARRAYS["w"]})

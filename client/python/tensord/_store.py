@@ -120,7 +120,9 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         is_plain = is_plain and ttl is if_version is keep is wait_for is None
         if is_plain and if_absent is False and type(tensors) is ndarray and type(name) is str:
             return self._pool.call(_native.send, name, (_sources.view(0, tensors),), _sending.PLAIN)
-        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for, files)
+        options = _sending.options(
+            device, metadata, ttl, if_absent, if_version, keep, wait_for, files
+        )
         name = _arguments.text("name", name)
         if isinstance(tensors, str):
             _sending_files.warn_if_path(tensors)
@@ -199,7 +201,9 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         wait_for: the wait() of the draft that this call gives also waits for these followers.
         lease: the daemon aborts the draft after so long with no write under way. By default 30.
         """
-        options = _sending.options(device, metadata, ttl, if_absent, if_version, keep, wait_for, files)
+        options = _sending.options(
+            device, metadata, ttl, if_absent, if_version, keep, wait_for, files
+        )
         return _drafts.open_draft(
             self,
             _arguments.text("name", name),
