@@ -331,6 +331,17 @@ def test_a_reader_takes_any_bundle_a_kept_version_and_another_dtype(store, devic
     assert_same_state(state, {"m": {"w": -TABLE}, "groups": {"0": [1, 2]}})
 
 
+def test_a_save_can_wait_for_a_follower_to_load_from():
+    with (
+        tensord.serve(no_gpu=True, listen="127.0.0.1:0") as origin,
+        tensord.serve(no_gpu=True, follow=origin.addresses[1]) as follower,
+    ):
+        dcp.save({"w": TABLE, "step": 1}, storage_writer=Writer(origin.connect(), "a", wait_for=1))
+        state = {"w": TABLE * 0, "step": 0}
+        dcp.load(state, storage_reader=Reader(follower.connect(), "a"))
+    assert_same_state(state, {"w": TABLE, "step": 1})
+
+
 def test_the_cause_of_a_refusal_is_told(store):
     state = {"w": TABLE}
     failure = failures_of(dcp.load, state, storage_reader=Reader(store, "absent"))[0]
