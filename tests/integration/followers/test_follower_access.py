@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from certificates import make_certificate
+from certificates import make_authority, make_certificate
 from clients import READER, credentials
 from followers import (
     SMALL,
@@ -70,9 +70,11 @@ def test_a_client_certificate_is_enough(start):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"), [([AUTHORITY], "wants a token"), ([TOKEN], "certificate")]
+    ("flags", "cause"),
+    [([AUTHORITY], "wants a token"), ([TOKEN, "--follow-tls-ca=other.pem"], "certificate")],
 )
 def test_a_follower_that_is_not_admitted_or_does_not_trust_says_why(start, guarded, flags, cause):
+    make_authority("other")
     put(guarded, "m", b"x")
     follower = follow_over_tls(start, guarded, *flags)
     eventually(lambda: cause in state(follower).error)

@@ -83,7 +83,7 @@ def test_a_version_that_goes_during_a_cut_gives_way_to_the_next(origin, follow, 
 def test_a_restarted_follower_moves_only_what_differs(
     start, follow, line, tmpfs, device, origin_restarts
 ):
-    origin, data = start(*SMALL, "--state-dir=origin"), noise(16 * MIB)
+    origin, data = start(*SMALL, "--state-dir=origin"), noise(4 * MIB)
     way = line(origin)
     for name in "same", "other", "gone":
         put(origin, name, data)

@@ -167,7 +167,7 @@ def test_no_request_changes_a_followed_name_and_the_error_says_where_to_write(or
 
 @pytest.mark.parametrize("device", ["CPU:0", "SHM:0", "DISK:0"])
 def test_the_next_versions_travel_as_deltas(origin, follow, line, tmpfs, device):
-    way, array = line(origin), weights(8 * MIB)
+    way, array = line(origin), weights(3 * MIB)
     follower = follow(way, f"--shm-dir={tmpfs}", "--state-dir=s", f"--follow-device={device}")
     for step in range(5):
         before = way.carried
@@ -176,7 +176,7 @@ def test_the_next_versions_travel_as_deltas(origin, follow, line, tmpfs, device)
         origin.ctl("send", "m.npy")
         await_followers(origin, "m", 1)
         assert get(follower, "m")[1] == array.tobytes()
-        assert way.carried - before < (8.1 * MIB if step == 0 else 100_000)
+        assert way.carried - before < (3.1 * MIB if step == 0 else 40_000)
 
 
 def test_a_slow_follower_skips_to_the_latest_and_holds_up_no_sender(origin, follow, line):
