@@ -227,6 +227,9 @@ void td_announce_removal(td_store *store, td_note removal) {
 static void uninstall(td_claim *claim, td_change_kind kind) {
   td_store *store = claim->store;
   td_bundle *current = claim->entry->current;
+  // Followers compare the number with the origin's versions, which this store's own may far exceed.
+  uint64_t version = claim->origin_version;
+  if (!version && td_bundle_is_followed(current)) version = current->version + 1;
   td_feed_unlink(&store->feed, &claim->entry->change);
   td_deltas_forget(&store->deltas, claim->name);
   td_index_remove(&store->index, claim->entry);

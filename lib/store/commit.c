@@ -62,11 +62,11 @@ TD_NOINLINE static td_code number_as_origin(struct attempt *self, td_error *erro
 // Numbers the bundle. A move first sets numbers aside for the source's older versions.
 static td_code number(struct attempt *self, td_error *error) {
   td_bundle *bundle = self->bundle;
+  if (self->terms.expires) bundle->expires = td_min(self->terms.expires, INT64_MAX);
   if (self->terms.origin_version) return number_as_origin(self, error);
   size_t count = 1 + (self->terms.source ? td_entry_older_count(self->source.entry) : 0);
   for (size_t i = 0; i < count; i++)
     TD_TRY(td_versions_next(&self->store->versions, &bundle->version, error));
-  if (self->terms.expires) bundle->expires = td_min(self->terms.expires, INT64_MAX);
   if (self->terms.ttl_ms)
     bundle->expires =
         td_min(td_add(td_wall_now(), td_multiply(self->terms.ttl_ms, 1000)), INT64_MAX);

@@ -174,6 +174,7 @@ static td_code reserve(td_draft *self, const td_draft_plan *plan, td_error *erro
   TD_TRY(td_bundle_create(td_device_allocator(plan->device), &plan->parts, &self->bundle, error));
   td_bundle *bundle = self->bundle;
   bundle->device = plan->device;
+  if (plan->origin_device) TD_TRY(td_bundle_set_origin_device(bundle, plan->origin_device, error));
   for (size_t i = 0; i < bundle->count; i++) {
     TD_TRY(td_bundle_describe_slot(bundle, i, &plan->layouts[i], error));
     if (bundle->size > TD_MAX_OP_SIZE)

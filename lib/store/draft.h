@@ -16,6 +16,7 @@ typedef struct td_draft_plan {
   td_bundle_parts parts; // Without tensors.
   const td_view *layouts;
   td_device *device;
+  const char *origin_device; // NULL unless the version is another daemon's.
   td_terms terms;
   uint64_t id; // With 0, nobody else can find the draft, and it ends with its writer.
   uint64_t lease_ms;

@@ -59,6 +59,29 @@ td_code td_store_remove(td_store *store, const char *name, td_error *error) {
   return td_store_delete(store, name, (td_terms){.may_block = true}, error);
 }
 
+static td_code drop_history(td_claim *claim, uint64_t version, td_error *error) {
+  TD_TRY(td_claim_begin(claim, true, true));
+  for (td_entry *entry = claim->entry; entry && entry->history;) {
+    td_bundle *oldest = entry->history->bundles[0];
+    if (oldest->version >= version) break;
+    TD_TRY(td_claim_prepare_saving(claim, NULL, oldest, true, error));
+    td_deltas_forget(&claim->store->deltas, claim->name);
+    TD_TRY(td_claim_drop(claim, oldest, entry->current, error));
+  }
+  return TD_OK;
+}
+
+td_code td_store_drop_history(td_store *store, const char *name, uint64_t version,
+                              td_error *error) {
+  td_claim claim = {.store = store, .name = name};
+  pthread_mutex_lock(&store->lock);
+  td_code code = drop_history(&claim, version, error);
+  td_claim_end(&claim);
+  pthread_mutex_unlock(&store->lock);
+  td_claim_fini(&claim);
+  return code;
+}
+
 // The snapshot may have older versions of the name, which a start would serve once the current
 // one's file is gone.
 static td_code expire_name(td_claim *claim, td_error *error) {

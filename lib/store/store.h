@@ -84,6 +84,10 @@ TD_MUST_USE td_code td_store_delete_once(td_store *store, const char *name, td_t
 // store does not, which may have lost it in a restart or may never have finished receiving it.
 void td_store_pass_on_removal(td_store *store, const char *name, uint64_t origin_version);
 
+// Drops the name's older versions that are below `version`. It may block.
+TD_MUST_USE td_code td_store_drop_history(td_store *store, const char *name, uint64_t version,
+                                          td_error *error);
+
 // Keeps other takers off a version until it is removed or replaced, or the take is ended. Fails
 // with TD_NOT_FOUND if another has it, and with TD_ABORTED if it is no longer current.
 TD_MUST_USE td_code td_store_begin_take(td_store *store, const td_bundle *bundle, bool may_block,

@@ -183,6 +183,18 @@ td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error) {
   return bundle->extras;
 }
 
+td_code td_bundle_set_origin_device(td_bundle *bundle, const char *name, td_error *error) {
+  if (!*name && !bundle->extras) return TD_OK;
+  td_bundle_extras *extras = td_bundle_extend(bundle, error);
+  if (!extras) return TD_RESOURCE_EXHAUSTED;
+  size_t length = 0;
+  for (; *name && length + 1 < sizeof extras->origin_device; name++) {
+    if (*name > ' ' && *name <= '~') extras->origin_device[length++] = *name;
+  }
+  extras->origin_device[length] = '\0';
+  return TD_OK;
+}
+
 td_code td_bundle_set_supersedes(td_bundle *bundle, uint64_t version, td_error *error) {
   if (version == td_bundle_supersedes(bundle)) return TD_OK;
   td_bundle_extras *extras = td_bundle_extend(bundle, error);

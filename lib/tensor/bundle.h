@@ -26,7 +26,7 @@ enum { TD_SHORT_DEVICE_NAME_SIZE = 16 };
 typedef struct td_bundle_extras {
   uint64_t supersedes; // The version that had the same content on another device, or 0.
   // Only a version that has come from another daemon has `position` and `origin_device`.
-  uint64_t position; // Its place in this daemon's change feed.
+  uint64_t position; // Its place in this daemon's change feed, until a restart.
   char origin_device[TD_SHORT_DEVICE_NAME_SIZE];
   // The halves of the content's digest, once it is known. The low half is set last.
   atomic_uint_least64_t digest_low;
@@ -98,6 +98,20 @@ TD_MUST_USE td_code td_bundle_set_supersedes(td_bundle *bundle, uint64_t version
 static inline uint64_t td_bundle_supersedes(const td_bundle *bundle) {
   const td_bundle_extras *extras = bundle->extras;
   return extras ? extras->supersedes : 0;
+}
+
+// `name` is a device's short name, or empty for none. Anything but visible ASCII is left out.
+TD_MUST_USE td_code td_bundle_set_origin_device(td_bundle *bundle, const char *name,
+                                                td_error *error);
+
+// Gives the device that the version has at its origin, or "" if it is this daemon's own.
+static inline const char *td_bundle_origin_device(const td_bundle *bundle) {
+  const td_bundle_extras *extras = bundle->extras;
+  return extras ? extras->origin_device : "";
+}
+
+static inline bool td_bundle_is_followed(const td_bundle *bundle) {
+  return *td_bundle_origin_device(bundle);
 }
 
 // The place of the bundle's commit in the change feed.

@@ -166,7 +166,7 @@ static td_code check_placed(td_client *client, const td_sync_task *task,
 // `current` is the version that the name must be at, or 0 if it must be absent. Only the last
 // version gets its expiry, since an earlier one's would end the name before the rest had come.
 static td_code send_version(td_client *client, td_sync_task *task, td_sync_reader *reader,
-                            uint64_t current, td_error *error) {
+                            uint64_t current, bool drops_history, td_error *error) {
   const td_sync_version *version = reader->version;
   td_send send = {.struct_size = sizeof send,
                   .name = task->name,
@@ -180,7 +180,7 @@ static td_code send_version(td_client *client, td_sync_task *task, td_sync_reade
                   .source_can_restart = true,
                   .if_absent = !current,
                   .if_version = current,
-                  .keep = version->keep,
+                  .keep = drops_history ? 1 : version->keep,
                   .expires = version == td_sync_current(task->wanted) ? version->expires : 0};
   TD_TRY(td_client_send(client, &send, &task->last_placed, error));
   task->copied_count++;
@@ -188,23 +188,32 @@ static td_code send_version(td_client *client, td_sync_task *task, td_sync_reade
   return check_placed(client, task, version, error);
 }
 
+static td_code place(td_site *site, td_sync_task *task, size_t index, uint64_t current,
+                     bool drops_history, td_error *error) {
+  td_sync_reader reader;
+  td_code code =
+      td_sync_reader_open(&reader, task, task->source, &task->wanted.versions[index], error);
+  if (code == TD_OK)
+    code =
+        send_version(((struct daemon *)site)->client, task, &reader, current, drops_history, error);
+  td_sync_reader_close(&reader);
+  return reader.has_failed ? code : td_site_blame(site, code, error);
+}
+
+// A history that must go does so with the first send, so a daemon that refuses that has lost
+// nothing. Only a later send can raise `keep` again, so a lone version is then placed a second
+// time.
 static td_code write_history(td_site *site, td_sync_task *task, td_error *error) {
-  td_client *client = ((struct daemon *)site)->client;
   size_t first = td_sync_count_present(task->held, task->wanted);
   uint64_t current = task->held.count ? td_sync_current(task->held)->number : 0;
-  if (!td_sync_drops_rest(task->held, task->wanted, first)) {
-    TD_TRY(td_site_blame(site, td_client_remove(client, task->name, error), error));
-    current = 0;
-  }
-  for (size_t i = first; i < task->wanted.count; i++, current = task->last_placed) {
-    td_sync_reader reader;
-    td_code code =
-        td_sync_reader_open(&reader, task, task->source, &task->wanted.versions[i], error);
-    if (code == TD_OK) code = send_version(client, task, &reader, current, error);
-    td_sync_reader_close(&reader);
-    if (code) return reader.has_failed ? code : td_site_blame(site, code, error);
-  }
-  return TD_OK;
+  bool drops_history = !td_sync_drops_rest(task->held, task->wanted, first);
+  for (size_t i = first; i < task->wanted.count; i++, current = task->last_placed)
+    TD_TRY(place(site, task, i, current, drops_history && i == first, error));
+  if (!drops_history || task->wanted.count > 1) return TD_OK;
+  td_client *client = ((struct daemon *)site)->client;
+  TD_TRY(td_site_blame(site, td_client_remove(client, task->name, error), error));
+  task->copied_count = task->copied_size = 0;
+  return place(site, task, 0, 0, false, error);
 }
 
 // Creating

@@ -157,6 +157,12 @@ static td_code sync_all(struct syncing *self, td_error *error) {
     }
     putchar('\n');
   }
+  size_t seen = 0;
+  for (outcome each = COPIED; each < OUTCOME_COUNT; each++)
+    seen += counts[each];
+  if (code == TD_OK && seen == 0 && self->cli->from_folder && !td_is_empty(self->prefix))
+    return td_fail(error, TD_NOT_FOUND, "the backup has no name that starts with %s",
+                   td_quote(self->prefix).text);
   if (code || !self->last_failure) return td_site_blame(self->source, code, error);
   if (self->is_stopped)
     return td_fail(error, self->last_failure, "the sync has stopped; run it again to go on");

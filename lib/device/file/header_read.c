@@ -135,6 +135,7 @@ static td_code parse(json_t *tensors, json_t *metadata, const char *name, td_all
     TD_TRY(td_bundle_set_supersedes(bundle, superseded, error));
   }
   bundle->keep = (uint32_t)keep;
+  TD_TRY(td_bundle_set_origin_device(bundle, fact(metadata, "tensord.origin_device"), error));
   stored->offsets = td_arena_allocate(arena, bundle->count, sizeof(uint64_t), error);
   if (!stored->offsets) return TD_RESOURCE_EXHAUSTED;
   TD_TRY(describe_tensors(tensors, metadata, stored, error));

@@ -62,6 +62,9 @@ static td_code append_metadata(td_bytes *header, const td_bundle *bundle, const 
                                td_error *error) {
   TD_TRY(append_member(header, json_string("tensord.name"), json_string(td_bundle_name(bundle)),
                        error));
+  if (td_bundle_is_followed(bundle))
+    TD_TRY(append_member(header, json_string("tensord.origin_device"),
+                         json_string(td_bundle_origin_device(bundle)), error));
   for (size_t i = 0; i < bundle->count; i++) {
     if (!has_usable_name(&views[i]))
       TD_TRY(append_member(header, json_sprintf("tensord.name.%zu", i), json_string(views[i].name),

@@ -58,6 +58,7 @@ static td_code inspect(struct recovery *self, struct found *found, td_error *err
     bundle->keep = facts->keep;
     bundle->expires = facts->expires;
     TD_TRY(td_bundle_set_supersedes(bundle, 0, error));
+    TD_TRY(td_bundle_set_origin_device(bundle, "", error));
   }
   if (strcmp(td_file_name_of(bundle, facts->is_link).text, found->file_name) != 0)
     return td_fail(error, TD_DATA_LOSS, "its file holds another bundle than its name says");

@@ -24,20 +24,21 @@ static void list_spool(td_arrival *self, td_spool *spool) {
   td_following *following = self->source->following;
   pthread_mutex_lock(&following->lock);
   self->source->arriving = spool;
+  following->received_at = td_steady_now();
   pthread_mutex_unlock(&following->lock);
   td_following_announce(following);
 }
 
-static void end_spool(td_arrival *self, td_bundle *result) {
+static void end_spool(td_arrival *self) {
   if (!self->spool) return;
-  td_spool_end(self->spool, result);
+  td_spool_end(self->spool);
   if (self->spool->description) list_spool(self, NULL);
   td_spool_release(self->spool);
   self->spool = NULL;
 }
 
 void td_arrival_fini(td_arrival *arrival) {
-  end_spool(arrival, NULL);
+  end_spool(arrival);
   td_hasher_destroy(arrival->hasher);
   td_send_fini(&arrival->send);
   td_call_fini(&arrival->call);
@@ -75,15 +76,6 @@ static td_code read_description(td_arrival *self, const Tensord__V1__BundleInfo 
   return td_fail(&call->error, TD_INVALID_ARGUMENT, "its description does not add up");
 }
 
-static td_code set_facts(const td_arrival *self, const Tensord__V1__BundleInfo *description,
-                         td_bundle *bundle, td_error *error) {
-  td_bundle_extras *extras = td_bundle_extend(bundle, error);
-  if (!extras) return TD_RESOURCE_EXHAUSTED;
-  memcpy(extras->origin_device, self->wanted->record->device, sizeof extras->origin_device);
-  bundle->expires = description->expires;
-  return TD_OK;
-}
-
 // The draft's own bundle will not do for other threads, since its commit changes it.
 static td_code describe_for_readers(td_arrival *self, const Tensord__V1__BundleInfo *description,
                                     td_bundle **out_bundle) {
@@ -96,7 +88,8 @@ static td_code describe_for_readers(td_arrival *self, const Tensord__V1__BundleI
   bundle->device = send->device;
   bundle->version = description->version;
   bundle->keep = send->terms.keep;
-  return set_facts(self, description, bundle, error);
+  bundle->expires = description->expires;
+  return td_bundle_set_origin_device(bundle, self->wanted->record->device, error);
 }
 
 static bool may_have_readers(const td_arrival *self) {
@@ -120,10 +113,6 @@ static td_code begin_spool(td_arrival *self, const Tensord__V1__BundleInfo *desc
   return TD_OK;
 }
 
-static bool steps_back(const td_arrival *self) {
-  return self->wanted->held && self->wanted->held->version > self->version;
-}
-
 // The spool is listed before the room is reserved, which can take long. All the followers of a
 // chain then reserve theirs at the same time.
 td_code td_arrival_begin(td_arrival *arrival, const Tensord__V1__BundleInfo *description) {
@@ -134,14 +123,17 @@ td_code td_arrival_begin(td_arrival *arrival, const Tensord__V1__BundleInfo *des
   arrival->size = description->size;
   TD_TRY(read_description(arrival, description));
   send->device = choose_device(arrival);
-  send->terms = (td_terms){.keep = send->terms.keep,
-                           .origin_version = arrival->version,
-                           .if_absent = !held,
-                           .if_version = held && !steps_back(arrival) ? held->version : 0};
+  send->terms = (td_terms){
+      .keep = send->terms.keep,
+      .origin_version = arrival->version,
+      .if_absent = !held,
+      .if_version = held && !td_starts_anew(arrival->wanted, arrival->version) ? held->version : 0};
+  send->origin_device = arrival->wanted->record->device;
   TD_TRY(begin_spool(arrival, description));
   TD_TRY(td_send_begin_data(call, send));
   td_bundle *bundle = td_draft_bundle(send->writer.draft);
-  TD_TRY(set_facts(arrival, description, bundle, &call->error));
+  bundle->expires = description->expires;
+  bundle->keep = send->terms.keep;
   return td_hasher_create(bundle, td_request_allocator(call->service, 0), &arrival->hasher,
                           &call->error);
 }
@@ -170,7 +162,6 @@ td_code td_arrival_add_block(td_arrival *arrival, td_chunk *chunk) {
   return TD_OK;
 }
 
-// A name's versions must rise, so a lower number can come only after a removal.
 static td_code remove_held(td_arrival *self) {
   const td_bundle *held = self->wanted->held;
   td_terms terms = {.origin_version = held->version + 1, .may_block = true};
@@ -179,18 +170,19 @@ static td_code remove_held(td_arrival *self) {
   return code == TD_NOT_FOUND ? TD_OK : code;
 }
 
-td_code td_arrival_commit(td_arrival *arrival, ProtobufCBinaryData digest) {
+td_code td_arrival_commit(td_arrival *arrival, const Tensord__V1__Reply *fingerprint) {
   td_call *call = &arrival->call;
   td_bundle *bundle = td_draft_bundle(arrival->send.writer.draft);
-  td_digest own = td_hasher_result(arrival->hasher);
-  if (!td_digest_field_equals(digest, own))
+  td_fingerprint own = td_fingerprint_of(bundle, td_hasher_result(arrival->hasher));
+  if (!td_digest_field_equals(fingerprint->digest, own.digest) ||
+      fingerprint->description_hash != own.description_hash)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
-                   "the data of version %" PRIu64 " does not match its digest", arrival->version);
-  td_bundle_remember_digest(bundle, own);
-  if (steps_back(arrival)) TD_TRY(remove_held(arrival));
+                   "version %" PRIu64 " does not match its digest", arrival->version);
+  td_bundle_remember_digest(bundle, own.digest);
+  if (td_starts_anew(arrival->wanted, arrival->version)) TD_TRY(remove_held(arrival));
   TD_TRY(td_send_commit(call, &arrival->send, NULL));
   if (arrival->spool->description)
-    td_following_note_digest(arrival->source->following, bundle, own);
-  end_spool(arrival, bundle);
+    td_following_note_fingerprint(arrival->source->following, bundle, own);
+  end_spool(arrival);
   return TD_OK;
 }

@@ -11,9 +11,16 @@
 // What a follower is about to ask for.
 typedef struct td_wanted {
   td_record *record;
+  uint64_t size;       // What the source has told of.
   td_bundle *held;     // This daemon's current version of the name, or NULL.
   uint64_t newer_than; // Any version above this will do.
 } td_wanted;
+
+// Whether the held version and its history must go before this one is committed. A name's versions
+// must rise, and must all be from its origin.
+static inline bool td_starts_anew(const td_wanted *wanted, uint64_t version) {
+  return wanted->held && (wanted->held->version >= version || !td_bundle_is_followed(wanted->held));
+}
 
 typedef struct td_arrival {
   td_peer peer;
@@ -46,6 +53,6 @@ TD_MUST_USE td_code td_arrival_add_data(td_arrival *arrival, td_chunk *chunk, si
 TD_MUST_USE td_code td_arrival_add_block(td_arrival *arrival, td_chunk *chunk);
 
 // Call it once all the data has come. Fails with TD_ABORTED if the name has changed meanwhile.
-TD_MUST_USE td_code td_arrival_commit(td_arrival *arrival, ProtobufCBinaryData digest);
+TD_MUST_USE td_code td_arrival_commit(td_arrival *arrival, const Tensord__V1__Reply *fingerprint);
 
 #endif

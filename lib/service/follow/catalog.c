@@ -1,5 +1,6 @@
 #include "service/follow/catalog.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -36,6 +37,7 @@ static td_record *create(td_catalog *self, const char *name, td_error *error) {
 }
 
 static void destroy(td_catalog *self, td_record *record) {
+  if (self->next_in_turn == record) self->next_in_turn = RB_NEXT(td_record_tree, , record);
   pthread_mutex_lock(&self->lock);
   RB_REMOVE(td_record_tree, &self->records, record);
   pthread_mutex_unlock(&self->lock);
@@ -60,11 +62,18 @@ void td_catalog_clear(td_catalog *catalog) {
     destroy(catalog, RB_ROOT(&catalog->records));
 }
 
-static void make_pending(td_catalog *self, td_record *record) {
-  if (record->is_pending) TAILQ_REMOVE(&self->pending, record, link);
-  TAILQ_INSERT_TAIL(&self->pending, record, link);
+void td_catalog_make_pending(td_catalog *catalog, td_record *record) {
+  if (record->is_pending) TAILQ_REMOVE(&catalog->pending, record, link);
+  TAILQ_INSERT_TAIL(&catalog->pending, record, link);
   record->is_pending = true;
   record->retry_at = 0;
+}
+
+td_record *td_catalog_take_turn(td_catalog *catalog) {
+  td_record *record = catalog->next_in_turn;
+  catalog->next_in_turn =
+      record ? RB_NEXT(td_record_tree, , record) : RB_MIN(td_record_tree, &catalog->records);
+  return record;
 }
 
 static void note_removal(td_record *record, uint64_t version) {
@@ -79,23 +88,29 @@ static void note_device(td_record *record, ProtobufCBinaryData field) {
   const char *start = strstr(name.text, key);
   snprintf(record->device, sizeof record->device, "%.*s", (int)sizeof record->device - 1,
            start ? start + strlen(key) : name.text);
+  if (!isalpha((unsigned char)*record->device)) memcpy(record->device, "CPU:0", sizeof "CPU:0");
 }
 
+// A damaged version counts as small, so that only the source is asked for it, and says what is
+// wrong.
 td_code td_catalog_add(td_catalog *catalog, const char *name, const Tensord__V1__BundleInfo *change,
-                       td_error *error) {
+                       bool is_arriving, td_error *error) {
   td_record *record = find(catalog, name);
   if (!record && !(record = create(catalog, name, error))) return TD_RESOURCE_EXHAUSTED;
+  if (is_arriving && record->failures) return TD_OK;
   record->listing = catalog->listing;
-  if (change->is_damaged) return TD_OK; // This daemon's copy may be the last sound one.
+  td_catalog_make_pending(catalog, record);
   if (change->is_removed) {
     note_removal(record, change->version);
-  } else {
-    record->version = change->version;
-    record->size = change->size;
-    record->is_new = change->is_new;
-    note_device(record, change->device);
+    return TD_OK;
   }
-  make_pending(catalog, record);
+  record->size = change->is_damaged ? 0 : change->size;
+  note_device(record, change->device);
+  record->arriving = is_arriving ? change->version : 0;
+  if (is_arriving) return TD_OK;
+  record->version = change->version;
+  record->expires = change->expires;
+  record->is_new = change->is_new;
   return TD_OK;
 }
 
@@ -104,7 +119,7 @@ void td_catalog_end_listing(td_catalog *catalog, uint64_t position) {
   RB_FOREACH(record, td_record_tree, &catalog->records) {
     if (record->listing == catalog->listing) continue;
     note_removal(record, position);
-    make_pending(catalog, record);
+    td_catalog_make_pending(catalog, record);
   }
   set_complete(catalog, true);
 }
@@ -118,7 +133,8 @@ void td_catalog_settle(td_catalog *catalog, td_record *record) {
 
 bool td_catalog_lacks(td_catalog *catalog, const char *name) {
   pthread_mutex_lock(&catalog->lock);
-  bool lacks = catalog->is_complete && !find(catalog, name);
+  const td_record *record = find(catalog, name);
+  bool lacks = catalog->is_complete && (!record || record->is_outdone);
   pthread_mutex_unlock(&catalog->lock);
   return lacks;
 }

@@ -9,6 +9,7 @@ enum { BYTES_PER_MICROSECOND = 50 };
 
 struct download {
   td_arrival *arrival;
+  td_relay_route *route;
   td_blame *blame;
   td_error *error;
 };
@@ -43,7 +44,8 @@ static td_code read_pages(td_uplink *uplink, td_arena *arena, struct entries *en
   Tensord__V1__Reply *reply;
   do {
     TD_TRY(td_uplink_await_reply(uplink, arena, &reply, error));
-    if (!reply->bundle) return td_uplink_reject(uplink, "its answer has no description", error);
+    if (!reply->bundle)
+      return td_failure(td_uplink_reject(uplink, "its answer has no description", error));
     TD_TRY(add_page(entries, reply->bundle, error));
   } while (reply->continued);
   Tensord__V1__BundleInfo *whole = *out_description = reply->bundle;
@@ -89,19 +91,28 @@ static td_code check_same_version(const struct download *self, td_uplink *uplink
 
 // The data
 
+// `offset` is the arrival's before it was given more.
+static td_code note_added(const struct download *self, uint64_t offset, td_code code) {
+  const td_arrival *arrival = self->arrival;
+  if (self->route)
+    td_relay_route_count(self->route, arrival->offset - offset, arrival->size - arrival->offset);
+  return blame_arrival(self, code);
+}
+
 // Whatever has come is passed on at once, so that a chain adds little delay at each relay.
 static td_code fill_with_data(const struct download *self, td_uplink *uplink, td_chunk *chunk) {
   for (size_t filled = 0, size; filled < chunk->capacity; filled += size) {
     TD_TRY(td_uplink_read_some(uplink, chunk->bytes + filled, chunk->capacity - filled, &size,
                                self->error));
-    TD_TRY(blame_arrival(self, td_arrival_add_data(self->arrival, chunk, size)));
+    TD_TRY(
+        note_added(self, chunk->offset + filled, td_arrival_add_data(self->arrival, chunk, size)));
   }
   return TD_OK;
 }
 
 static td_code fill_with_block(const struct download *self, td_uplink *uplink, td_chunk *chunk) {
   TD_TRY(td_uplink_read(uplink, chunk->bytes, chunk->capacity, self->error));
-  return blame_arrival(self, td_arrival_add_block(self->arrival, chunk));
+  return note_added(self, chunk->offset, td_arrival_add_block(self->arrival, chunk));
 }
 
 static td_code read_chunk(const struct download *self, td_uplink *uplink, size_t size,
@@ -114,7 +125,7 @@ static td_code read_chunk(const struct download *self, td_uplink *uplink, size_t
   return code;
 }
 
-static td_code read_frame(const struct download *self, td_uplink *uplink, td_relay_route *route) {
+static td_code read_frame(const struct download *self, td_uplink *uplink) {
   const td_arrival *arrival = self->arrival;
   td_frame frame;
   TD_TRY(td_uplink_await_data(uplink, &frame, self->error));
@@ -123,7 +134,6 @@ static td_code read_frame(const struct download *self, td_uplink *uplink, td_rel
     return td_uplink_reject(uplink, "it sent more data than it had described", self->error);
   for (uint64_t left = frame.size, size; left > 0; left -= size) {
     size = is_block ? left : td_min(left, TD_DELTA_BLOCK_SIZE);
-    if (route) route->left = arrival->size - arrival->offset;
     TD_TRY(read_chunk(self, uplink, size, is_block));
   }
   return TD_OK;
@@ -131,21 +141,19 @@ static td_code read_frame(const struct download *self, td_uplink *uplink, td_rel
 
 td_code td_download_data(const td_download_plan *plan, td_blame *out_blame, td_error *error) {
   td_arrival *arrival = plan->arrival;
-  struct download self = {arrival, out_blame, error};
+  struct download self = {arrival, plan->route, out_blame, error};
   *out_blame = TD_BLAME_PEER;
   for (td_uplink *stripe = plan->stripes; stripe < plan->stripes + plan->stripe_count; stripe++)
     TD_TRY((arrival->version ? check_same_version : begin_arrival)(&self, stripe));
   while (arrival->offset < arrival->size) {
     size_t stripe = td_stripe_at(td_hasher_next_block(arrival->hasher).start, plan->stripe_count);
-    TD_TRY(read_frame(&self, &plan->stripes[stripe], plan->route));
+    TD_TRY(read_frame(&self, &plan->stripes[stripe]));
   }
-  if (plan->route) plan->route->left = 0;
   return TD_OK;
 }
 
 td_code td_download_digest(td_arrival *arrival, td_uplink *uplink, td_blame *out_blame,
                            td_error *error) {
-  *out_blame = TD_BLAME_PEER;
   uint64_t patience = uplink->patience;
   uplink->patience += arrival->size / BYTES_PER_MICROSECOND;
   Tensord__V1__Reply *reply;
@@ -153,8 +161,8 @@ td_code td_download_digest(td_arrival *arrival, td_uplink *uplink, td_blame *out
   td_code code = td_uplink_await_reply(uplink, &arena, &reply, error);
   uplink->patience = patience;
   if (code == TD_OK)
-    code = blame_arrival(&(struct download){arrival, out_blame, error},
-                         td_arrival_commit(arrival, reply->digest));
+    code = blame_arrival(&(struct download){arrival, NULL, out_blame, error},
+                         td_arrival_commit(arrival, reply));
   td_arena_fini(&arena);
   return code;
 }

@@ -2,6 +2,7 @@
 #ifndef TD_SERVICE_FOLLOW_INTERNAL_H
 #define TD_SERVICE_FOLLOW_INTERNAL_H
 
+#include "base/hash.h"
 #include "delta/digest.h"
 #include "service/follow/catalog.h"
 #include "service/follow/route.h"
@@ -29,6 +30,7 @@ typedef struct td_follow_source {
   uint64_t watching; // The opening of `control` that has the feed's watch.
   td_mark told;      // How far the source has told of its changes.
   uint64_t warned_at;
+  uint64_t audited_at;
   bool is_listing;
   bool is_source_ready;
   td_follow_progress upstream; // The source's own, when it last had no more to tell.
@@ -55,13 +57,25 @@ struct td_following {
   td_follow_settings settings;
   td_follow_source *sources;
   td_roster roster;
-  struct td_recent *digests; // Both are made on first use.
+  struct td_recent *fingerprints; // Both are made on first use.
   struct td_recent *removals;
 };
 
 // The bound leaves the store's counter room to go on from any version that it is given.
 static inline bool td_is_followable_version(uint64_t version) {
   return version > 0 && version < INT64_MAX / 2;
+}
+
+// All by which a copy is known to be the version that its source has.
+typedef struct td_fingerprint {
+  td_digest digest;
+  uint64_t description_hash; // See Reply in tensord.proto.
+} td_fingerprint;
+
+static inline td_fingerprint td_fingerprint_of(const td_bundle *bundle, td_digest digest) {
+  td_span texts = td_bundle_texts(bundle);
+  uint64_t seed = bundle->expires + ((uint64_t)bundle->keep << 52);
+  return (td_fingerprint){digest, td_hash(texts.data, texts.size, seed)};
 }
 
 // following.c
@@ -84,9 +98,10 @@ void td_following_pause(td_following *following, uint64_t microseconds);
 
 // A referred follower asks for a digest that its source gave out a moment ago. The version may have
 // been replaced by then.
-void td_following_note_digest(td_following *following, const td_bundle *bundle, td_digest digest);
-bool td_following_recall_digest(td_following *following, const char *name, uint64_t version,
-                                td_digest *out_digest);
+void td_following_note_fingerprint(td_following *following, const td_bundle *bundle,
+                                   td_fingerprint fingerprint);
+bool td_following_recall_fingerprint(td_following *following, const char *name, uint64_t version,
+                                     td_fingerprint *out_fingerprint);
 
 // Of two sources, the slower may still offer a version whose removal the other has told of.
 void td_following_note_removal(td_following *following, const char *name, uint64_t version);
@@ -107,6 +122,10 @@ void td_source_note_failure(td_follow_source *source, const td_error *cause, boo
 // Reports the source's state, and the followers that have changed since `inout_since`.
 TD_MUST_USE td_code td_source_send_report(td_follow_source *source, td_uplink *uplink,
                                           uint64_t *inout_since, td_error *error);
+
+// Makes records pending again whose copies have been damaged, lost or removed here. Each call looks
+// at the next few thousand.
+void td_source_audit(td_follow_source *source);
 
 // Tries once to act on each pending record that is due. It fails only if the source is lost.
 TD_MUST_USE td_code td_source_apply(td_follow_source *source, td_error *error);

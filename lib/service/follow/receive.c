@@ -73,7 +73,6 @@ struct receipt {
   size_t most_stripes;
   bool is_direct;
   bool was_idle;      // The attempt began on a connection that may have ended unnoticed.
-  bool has_all_data;  // The attempt failed only over the digest.
   uint64_t lost_at;   // When the source was lost, unless data has come since.
   uint64_t lost_with; // The arrival's offset at that time.
 };
@@ -128,8 +127,7 @@ static td_code attempt(struct receipt *self, td_blame *out_blame, td_error *erro
   td_relay_route *route = &self->source->route;
   td_arrival *arrival = &self->arrival;
   *out_blame = TD_BLAME_PEER;
-  self->has_all_data = false;
-  route->left = arrival->version ? arrival->size - arrival->offset : self->wanted->record->size;
+  route->left = arrival->version ? arrival->size - arrival->offset : self->wanted->size;
   uint64_t openings = route->stripes[0].openings;
   td_code code = td_relay_route_connect(route, self->most_stripes, error);
   self->was_idle = code == TD_OK && route->stripes[0].openings == openings;
@@ -137,9 +135,9 @@ static td_code attempt(struct receipt *self, td_blame *out_blame, td_error *erro
   TD_TRY(ask_stripes(self, error));
   td_download_plan plan = {arrival, route->stripes, route->stripe_count, route};
   TD_TRY(td_download_data(&plan, out_blame, error));
-  self->has_all_data = true;
   if (!td_relay_route_relay(route))
     return td_download_digest(arrival, route->stripes, out_blame, error);
+  *out_blame = TD_BLAME_SOURCE;
   TD_TRY(ask_source_for_digest(self, error));
   return td_download_digest(arrival, &self->source->control, out_blame, error);
 }
@@ -153,12 +151,15 @@ static void leave_relay(struct receipt *self, bool is_at_fault, td_error *cause)
 
 // The functions below decide what follows a failed attempt, and return whether to make another.
 
+// A version that does not fit may only have been described as too large.
 static bool recover_from_arrival(struct receipt *self, td_code code, td_error *error) {
+  bool is_at_relay = td_relay_route_relay(&self->source->route);
   if (code == TD_FAILED_PRECONDITION && self->reliance != ON_NOTHING)
     rely_on(self, self->reliance + 1);
-  else if (td_relay_route_relay(&self->source->route) &&
-           (code == TD_INVALID_ARGUMENT || code == TD_FAILED_PRECONDITION))
+  else if (is_at_relay && (code == TD_INVALID_ARGUMENT || code == TD_FAILED_PRECONDITION))
     leave_relay(self, true, error);
+  else if (is_at_relay && self->arrival.size > self->wanted->size)
+    leave_relay(self, false, error);
   else
     return false;
   start_over(self);
@@ -185,10 +186,17 @@ static bool recover_from_peer(struct receipt *self, td_code code, td_error *erro
     rely_on(self, BY_DIGESTS);
     return true;
   }
-  if (!td_relay_route_relay(route) || (self->has_all_data && code == TD_UNAVAILABLE))
-    return code == TD_UNAVAILABLE && await_source(self, error);
-  leave_relay(self, self->has_all_data || (code != TD_NOT_FOUND && code != TD_ABORTED), error);
-  if (self->has_all_data) start_over(self);
+  if (!td_relay_route_relay(route)) return code == TD_UNAVAILABLE && await_source(self, error);
+  leave_relay(self, code != TD_NOT_FOUND && code != TD_ABORTED, error);
+  return true;
+}
+
+// The relay is at fault only if the source has never come as far as its version. Otherwise the
+// source may have replaced that too soon to know its digest.
+static bool recover_from_source(struct receipt *self, td_code code, td_error *error) {
+  if (code == TD_UNAVAILABLE) return await_source(self, error);
+  leave_relay(self, code == TD_OUT_OF_RANGE, error);
+  start_over(self);
   return true;
 }
 
@@ -196,6 +204,7 @@ static bool recover(struct receipt *self, td_code code, td_blame blame, td_error
   td_relay_route_hang_up(&self->source->route);
   if (self->source->following->is_stopping) return false;
   if (blame == TD_BLAME_ARRIVAL) return recover_from_arrival(self, code, error);
+  if (blame == TD_BLAME_SOURCE) return recover_from_source(self, code, error);
   if (blame == TD_BLAME_PEER || self->most_stripes == 1)
     return recover_from_peer(self, code, error);
   self->most_stripes = 1;
@@ -226,7 +235,7 @@ static void release_name(td_follow_source *source, td_code code) {
 
 static td_code check_unchanged(const td_follow_source *source, const td_wanted *wanted,
                                td_error *error) {
-  td_terms terms = {.origin_version = wanted->record->version,
+  td_terms terms = {.origin_version = wanted->newer_than + 1,
                     .if_absent = !wanted->held,
                     .if_version = wanted->held ? wanted->held->version : 0};
   return td_store_check_terms(source->following->service->store, wanted->record->name, terms,
@@ -241,9 +250,9 @@ td_code td_source_receive_large(td_follow_source *source, const td_wanted *wante
                          .fetch = fetch_request_for(wanted),
                          .arena.allocator = td_pool_allocator(source->following->service->pool),
                          .most_stripes = TD_MAX_STRIPES,
-                         .is_direct = wanted->held && wanted->held->version > record->version};
+                         .is_direct = wanted->held && wanted->held->version > wanted->newer_than};
   bool may_compress =
-      record->size / LEAST_COMPRESSED_SIZE_PER_RELAY >= source->route.referrals.relay_count;
+      wanted->size / LEAST_COMPRESSED_SIZE_PER_RELAY >= source->route.referrals.relay_count;
   self.fetch.encoding =
       may_compress ? TENSORD__V1__ENCODING__ENCODING_AUTO : TENSORD__V1__ENCODING__ENCODING_DELTA;
   rely_on(&self, BY_VERSION);

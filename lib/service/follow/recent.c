@@ -9,7 +9,7 @@ enum { SLOTS = 4096 };
 struct td_recent {
   uint64_t key;
   uint64_t version;
-  td_digest digest;
+  td_fingerprint fingerprint;
 };
 
 static void put(td_following *following, struct td_recent **table, struct td_recent entry) {
@@ -32,15 +32,16 @@ static uint64_t key_of(const char *name, uint64_t version) {
   return td_hash(name, strlen(name), version);
 }
 
-void td_following_note_digest(td_following *following, const td_bundle *bundle, td_digest digest) {
+void td_following_note_fingerprint(td_following *following, const td_bundle *bundle,
+                                   td_fingerprint fingerprint) {
   uint64_t key = key_of(td_bundle_name(bundle), bundle->version);
-  put(following, &following->digests, (struct td_recent){key, bundle->version, digest});
+  put(following, &following->fingerprints, (struct td_recent){key, bundle->version, fingerprint});
 }
 
-bool td_following_recall_digest(td_following *following, const char *name, uint64_t version,
-                                td_digest *out_digest) {
-  struct td_recent entry = get(following, &following->digests, key_of(name, version));
-  *out_digest = entry.digest;
+bool td_following_recall_fingerprint(td_following *following, const char *name, uint64_t version,
+                                     td_fingerprint *out_fingerprint) {
+  struct td_recent entry = get(following, &following->fingerprints, key_of(name, version));
+  *out_fingerprint = entry.fingerprint;
   return entry.version;
 }
 
@@ -54,6 +55,6 @@ bool td_following_has_removed(td_following *following, const char *name, uint64_
 }
 
 void td_following_forget_recent(td_following *following) {
-  td_deallocate(NULL, following->digests, SLOTS * sizeof *following->digests);
+  td_deallocate(NULL, following->fingerprints, SLOTS * sizeof *following->fingerprints);
   td_deallocate(NULL, following->removals, SLOTS * sizeof *following->removals);
 }

@@ -37,18 +37,23 @@ struct relay {
   td_hasher *hasher; // For a committed version whose digest is not known yet.
 };
 
-static step find_version, describe_spooled, forward, send_committed, send_digest;
+static step find_version, describe_spooled, forward, send_committed, send_digest, find_digest;
 
 static td_code go_to(struct relay *self, step *next) {
   self->next = next;
   return TD_HAS_MORE;
 }
 
+static bool is_starved(const struct relay *self) {
+  return self->following->received_at + STARVED_MICROSECONDS < td_steady_now();
+}
+
 static td_code wait_for_news(struct relay *self, td_call *call, td_outbox *outbox) {
   static const Tensord__V1__Reply heartbeat = TENSORD__V1__REPLY__INIT;
   uint64_t now = td_steady_now();
-  if (now - td_min(now, td_max(self->began, self->following->received_at)) > STARVED_MICROSECONDS)
-    return td_fail(&call->error, TD_UNAVAILABLE, "it has had no data from its own source for %d s",
+  if (now - self->began > STARVED_MICROSECONDS && is_starved(self))
+    return td_fail(&call->error, TD_DEADLINE_EXCEEDED,
+                   "it has had no data from its own source for %d s",
                    STARVED_MICROSECONDS / 1000000);
   if (now - self->spoke_at >= HEARTBEAT_MICROSECONDS) {
     TD_TRY(td_outbox_add_message(outbox, &heartbeat.base, &call->error));
@@ -109,6 +114,15 @@ static bool sends_digest(const struct relay *self) {
   return !self->request->referred_at && self->stripe.number == 0;
 }
 
+static td_fingerprint note_fingerprint(const struct relay *self, td_digest digest) {
+  td_bundle *bundle = self->answer.bundle;
+  td_fingerprint fingerprint = td_fingerprint_of(bundle, digest);
+  td_bundle_remember_digest(bundle, digest);
+  if (bundle->size >= TD_DELTA_LEAST_TRANSFER_SIZE)
+    td_following_note_fingerprint(self->following, bundle, fingerprint);
+  return fingerprint;
+}
+
 // Takes over the bundle. The data passes through a hasher, if all of it is to pass.
 static td_code begin_committed(struct relay *self, td_call *call, td_bundle *bundle) {
   td_description described = self->answer.description;
@@ -117,8 +131,10 @@ static td_code begin_committed(struct relay *self, td_call *call, td_bundle *bun
   answer->description = described;
   TD_TRY(td_answer_begin(answer, call, bundle, &self->fetch, TD_WITH_DATA));
   td_answer_keep_to_stripe(answer, self->stripe);
-  if (sends_digest(self) && self->stripe.count == 1 && self->fetch.offset == 0 &&
-      !td_bundle_recall_digest(bundle, &(td_digest){0}))
+  td_digest digest;
+  if (td_bundle_recall_digest(bundle, &digest))
+    note_fingerprint(self, digest);
+  else if (sends_digest(self) && self->stripe.count == 1 && self->fetch.offset == 0)
     TD_TRY(td_hasher_create(bundle, td_request_allocator(call->service, 0), &self->hasher,
                             &call->error));
   answer->hasher = self->hasher;
@@ -129,6 +145,7 @@ static td_code begin_committed(struct relay *self, td_call *call, td_bundle *bun
 static td_code begin_spooled(struct relay *self, td_call *call, td_spool *spool) {
   self->spool = spool;
   td_bundle *description = spool->description;
+  self->fetch.if_version = description->version;
   td_slices_init(&self->blocks, description, td_boxes_all(description), 0);
   TD_TRY(td_answer_begin(&self->answer, call, td_bundle_retain(description), &self->fetch,
                          TD_NO_EXTRA));
@@ -144,7 +161,7 @@ static td_code find_version(struct relay *self, td_call *call, const td_framing 
   bool may_come;
   td_spool *spool = find_spool(self, &may_come);
   uint64_t base_version = self->fetch.base_version;
-  if (spool && (!base_version || base_version == spool->base_version))
+  if (spool && !is_starved(self) && (!base_version || base_version == spool->base_version))
     return begin_spooled(self, call, spool);
   may_come |= spool != NULL;
   td_spool_release(spool);
@@ -176,12 +193,11 @@ static uint64_t find_own_part(struct relay *self) {
 }
 
 static td_code go_on_from_commit(struct relay *self, td_call *call, td_outbox *outbox) {
+  if (!td_spool_has_ended(self->spool)) return wait_for_news(self, call, outbox);
   td_bundle *bundle;
-  td_code code = td_spool_result(self->spool, &bundle);
-  if (code == TD_WOULD_WAIT) return wait_for_news(self, call, outbox);
-  if (code) return td_fail(&call->error, code, "it has given up the version itself");
   self->fetch.needs_deltas = false;
-  return begin_committed(self, call, td_bundle_retain(bundle));
+  TD_TRY(find_committed(self, call, &bundle));
+  return begin_committed(self, call, bundle);
 }
 
 static bool suits(const struct relay *self, td_spooled piece) {
@@ -195,7 +211,7 @@ static td_code forward(struct relay *self, td_call *call, const td_framing *fram
   td_chunk_release(self->lent);
   self->lent = NULL;
   uint64_t limit = td_min(find_own_part(self), LARGEST_PIECE);
-  if (limit == 0) return sends_digest(self) ? go_on_from_commit(self, call, outbox) : TD_OK;
+  if (limit == 0) return sends_digest(self) ? go_to(self, find_digest) : TD_OK;
   td_spooled piece;
   td_code code = td_spool_read(self->spool, self->fetch.offset, limit, &piece);
   if (code == TD_WOULD_WAIT) return wait_for_news(self, call, outbox);
@@ -212,28 +228,40 @@ static td_code forward(struct relay *self, td_call *call, const td_framing *fram
 
 // Sending a committed version, and the digest
 
+// The digest is noted before the last of the data leaves, and so before anyone can ask for it.
 static td_code send_committed(struct relay *self, td_call *call, const td_framing *framing,
                               td_outbox *outbox) {
-  TD_TRY(td_answer_pump(&self->answer, call, framing, outbox));
-  if (self->hasher) td_bundle_remember_digest(self->answer.bundle, td_hasher_result(self->hasher));
-  return sends_digest(self) ? go_to(self, send_digest) : TD_OK;
+  td_answer *answer = &self->answer;
+  td_code code = td_answer_pump(answer, call, framing, outbox);
+  if (answer->hasher && td_cursor_left(&answer->cursor) == 0) {
+    note_fingerprint(self, td_hasher_result(answer->hasher));
+    answer->hasher = NULL;
+  }
+  return code || !sends_digest(self) ? code : go_to(self, send_digest);
 }
 
-static td_code add_digest(td_call *call, td_digest digest, td_outbox *outbox) {
+static td_code add_fingerprint(td_call *call, td_fingerprint fingerprint, td_outbox *outbox) {
   Tensord__V1__Reply reply = TENSORD__V1__REPLY__INIT;
-  TD_TRY(td_call_digest_field(call, digest, &reply.digest));
+  reply.description_hash = fingerprint.description_hash;
+  TD_TRY(td_call_digest_field(call, fingerprint.digest, &reply.digest));
   return td_outbox_add_message(outbox, &reply.base, &call->error);
 }
 
 static td_code send_digest(struct relay *self, td_call *call, const td_framing *framing,
                            td_outbox *outbox) {
   (void)framing;
-  td_bundle *bundle = self->answer.bundle;
   td_digest digest;
-  TD_TRY(td_call_digest(call, bundle, &digest));
-  if (bundle->size >= TD_DELTA_LEAST_TRANSFER_SIZE)
-    td_following_note_digest(self->following, bundle, digest);
-  return add_digest(call, digest, outbox);
+  TD_TRY(td_call_digest(call, self->answer.bundle, &digest));
+  return add_fingerprint(call, note_fingerprint(self, digest), outbox);
+}
+
+// Tells a version that has been replaced from one that has never been here.
+static td_code explain_absence(const struct relay *self, td_call *call, td_code code) {
+  td_bundle *current;
+  if (td_store_find(call->service->store, self->name, 0, &current, NULL)) return code;
+  if (current->version < self->fetch.if_version) code = TD_OUT_OF_RANGE;
+  td_bundle_release(current);
+  return code;
 }
 
 static td_code find_digest(struct relay *self, td_call *call, const td_framing *framing,
@@ -242,12 +270,14 @@ static td_code find_digest(struct relay *self, td_call *call, const td_framing *
   td_spool *spool = find_spool(self, &(bool){0});
   bool is_arriving = spool;
   td_spool_release(spool);
-  td_digest digest;
-  if (td_following_recall_digest(self->following, self->name, self->fetch.if_version, &digest))
-    return add_digest(call, digest, outbox);
+  td_fingerprint known;
+  if (td_following_recall_fingerprint(self->following, self->name, self->fetch.if_version, &known))
+    return add_fingerprint(call, known, outbox);
   if (is_arriving) return wait_for_news(self, call, outbox);
   td_bundle *bundle;
-  TD_TRY(find_committed(self, call, &bundle));
+  td_code code = find_committed(self, call, &bundle);
+  if (code) return self->request->is_for_digest ? explain_absence(self, call, code) : code;
+  td_answer_fini(&self->answer);
   TD_TRY(td_answer_begin(&self->answer, call, bundle, &self->fetch, TD_NO_EXTRA));
   return go_to(self, send_digest);
 }

@@ -8,6 +8,8 @@
 #include "service/store/listing.h"
 #include "tensor/names.h"
 
+enum { FEW_FOLLOWERS = 16 }; // A report of more is too slow for an event loop.
+
 // The caller holds the following's lock.
 static td_code refuse_loop(td_call *call, uint64_t follower) {
   const td_following *following = call->service->following;
@@ -23,31 +25,34 @@ static td_code refuse_loop(td_call *call, uint64_t follower) {
 
 // Reports
 
-static td_code take_report(td_call *call, const Tensord__V1__ReportRequest *request) {
-  td_roster *roster = &call->service->following->roster;
-  TD_TRY(refuse_loop(call, request->followers[0]->life));
-  for (size_t i = 0; i < request->n_followers; i++) {
-    td_follower follower;
-    TD_TRY(td_follower_read(request->followers[i], &follower, &call->error));
-    if (i == 0) follower.source_life = roster->life;
-    if (follower.life != roster->life) TD_TRY(td_roster_update(roster, &follower, &call->error));
-  }
-  return TD_OK;
+// A follower for which the roster has no room can still follow, but is neither referred nor
+// counted.
+static td_code take_follower(td_call *call, const Tensord__V1__Follower *message, bool is_sender) {
+  td_following *following = call->service->following;
+  td_follower follower;
+  TD_TRY(td_follower_read(message, &follower, &call->error));
+  if (is_sender) follower.source_life = following->roster.life;
+  pthread_mutex_lock(&following->lock);
+  td_code code = is_sender ? refuse_loop(call, follower.life) : TD_OK;
+  bool is_left_out = code == TD_OK && follower.life != following->roster.life &&
+                     td_roster_update(&following->roster, &follower, &call->error);
+  pthread_cond_broadcast(&following->has_changed);
+  pthread_mutex_unlock(&following->lock);
+  if (is_left_out) call->service->warn(call->service->logger, call->error.message);
+  return code;
 }
 
 td_code td_handle_report(td_call *call, const void *message, td_answer *answer) {
   (void)answer;
   const Tensord__V1__ReportRequest *request = message;
-  td_following *following = call->service->following;
-  if (request->n_followers == 0 || request->n_followers > TD_MAX_FOLLOWERS)
+  if (request->n_followers == 0 || request->n_followers > TD_MAX_FOLLOWERS + 1)
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "a report needs from 1 to %d followers",
-                   TD_MAX_FOLLOWERS);
-  pthread_mutex_lock(&following->lock);
-  td_code code = take_report(call, request);
-  pthread_cond_broadcast(&following->has_changed);
-  pthread_mutex_unlock(&following->lock);
+                   TD_MAX_FOLLOWERS + 1);
+  if (request->n_followers > FEW_FOLLOWERS && !call->may_block) return TD_WOULD_BLOCK;
+  for (size_t i = 0; i < request->n_followers; i++)
+    TD_TRY(take_follower(call, request->followers[i], i == 0));
   td_store_wake(call->service->store, TD_NEWS_OF_REPORTS);
-  return code;
+  return TD_OK;
 }
 
 // The feed

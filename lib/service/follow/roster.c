@@ -90,7 +90,8 @@ static void make_way(td_roster *self, const td_follower *newcomer) {
 static struct td_member *add(td_roster *self, const td_follower *follower, td_error *error) {
   make_way(self, follower);
   if (self->count == TD_MAX_FOLLOWERS) {
-    td_error_set(error, "a daemon can have at most %d followers, direct or not", TD_MAX_FOLLOWERS);
+    td_error_set(error, "a follower is left out: a daemon keeps track of at most %d",
+                 TD_MAX_FOLLOWERS);
     return NULL;
   }
   struct td_member *member = td_allocate(self->allocator, sizeof *member, error);

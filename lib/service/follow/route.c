@@ -10,7 +10,8 @@
 
 enum {
   SECOND = 1000000,
-  RELAY_PATIENCE = 3 * SECOND, // A relay that waits says so every second.
+  RELAY_PATIENCE = 3 * SECOND,     // A relay that waits says so every second.
+  LONGEST_IDLE_TIME = 30 * SECOND, // For a relay that says so and sends nothing else.
   SHUNNED_TIME = 30 * SECOND,
   WINDOW_TIME = 2 * SECOND,
   TRIAL_TIME = SECOND,
@@ -59,7 +60,7 @@ static void choose_from(td_relay_route *self, size_t first) {
   for (self->choice = first;
        td_relay_route_relay(self) && is_shunned(self, td_relay_route_relay(self));)
     self->choice++;
-  self->window_size = self->window_time = 0;
+  self->window_size = self->window_time = self->idle_time = 0;
   self->is_on_trial = false;
 }
 
@@ -97,13 +98,16 @@ static void end_trial(td_relay_route *self, uint64_t rate) {
     shun(self, self->choice_before_trial);
 }
 
-static td_code observe(void *route, uint64_t size, uint64_t microseconds, td_error *error) {
+static td_code observe(void *route, uint64_t microseconds, td_error *error) {
   td_relay_route *self = route;
-  self->window_size += size;
   self->window_time += microseconds;
   if (self->window_time < (self->is_on_trial ? TRIAL_TIME : WINDOW_TIME)) return TD_OK;
   uint64_t rate = td_multiply(self->window_size, 1000) / (self->window_time / 1000);
+  self->idle_time = self->window_size ? 0 : self->idle_time + self->window_time;
   self->window_size = self->window_time = 0;
+  if (td_relay_route_relay(self) && self->idle_time >= LONGEST_IDLE_TIME)
+    return td_fail(error, TD_UNAVAILABLE, "it has sent no data for %d s",
+                   LONGEST_IDLE_TIME / SECOND);
   if (self->is_on_trial)
     end_trial(self, rate);
   else if (is_worth_a_trial(self, rate))

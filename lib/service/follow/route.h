@@ -23,10 +23,11 @@ typedef struct td_relay_route {
   td_uplink stripes[TD_MAX_STRIPES];
   size_t stripe_count; // Those in use.
 
-  // The rate is what has been read, over the time spent waiting for it.
-  uint64_t left; // The data still to come. The route's user keeps it up to date.
+  // The rate is the data that has arrived, over the time spent waiting for it.
+  uint64_t left; // The data still to come. The route's user sets it before it connects.
   uint64_t window_size;
   uint64_t window_time;
+  uint64_t idle_time;  // Of the latest windows in which nothing arrived.
   uint64_t usual_rate; // The best since the last trial that failed; 0 before the first trial.
   bool is_on_trial;
   size_t choice_before_trial;
@@ -45,6 +46,12 @@ void td_relay_route_start(td_relay_route *route, bool is_direct);
 
 // Chooses the next place, after a relay has failed. One that `is_at_fault` is shunned for a while.
 void td_relay_route_go_on(td_relay_route *route, bool is_at_fault);
+
+// Says that `size` more bytes of the version's data have arrived, and how many are still to come.
+static inline void td_relay_route_count(td_relay_route *route, uint64_t size, uint64_t left) {
+  route->window_size += size;
+  route->left = left;
+}
 
 // Returns NULL if the choice is the source.
 const char *td_relay_route_relay(const td_relay_route *route);

@@ -1,5 +1,7 @@
 // Following one source, in rounds. A round reads the source's next changes into the catalog, acts
 // on them, and then lets the rest of the daemon know how far it has come.
+#include <stdio.h>
+
 #include "base/numbers.h"
 #include "base/text.h"
 #include "service/follow/internal.h"
@@ -12,6 +14,7 @@ enum {
   FIRST_PAUSE = 20000, // In microseconds. The pauses between attempts to connect double.
   LONGEST_PAUSE = 1000000,
   REMINDER_MICROSECONDS = 60000000, // A follower that keeps failing logs that so often.
+  AUDIT_MICROSECONDS = 1000000,
   STRAYS_PAGE = 256,
 };
 
@@ -102,7 +105,7 @@ static td_code ask_for_changes(td_follow_source *self, td_error *error) {
 }
 
 static td_code add_changes(td_follow_source *self, Tensord__V1__BundleInfo *const *changes,
-                           size_t count, td_error *error) {
+                           size_t count, bool are_arriving, td_error *error) {
   const td_follow_settings *settings = &self->following->settings;
   for (size_t i = 0; i < count; i++) {
     const char *name;
@@ -110,7 +113,7 @@ static td_code add_changes(td_follow_source *self, Tensord__V1__BundleInfo *cons
         !td_has_any_prefix(name, settings->prefixes, settings->prefix_count) ||
         !td_is_followable_version(changes[i]->version))
       return td_uplink_reject(&self->control, "it told of a change that cannot be", error);
-    TD_TRY(td_catalog_add(&self->catalog, name, changes[i], error));
+    TD_TRY(td_catalog_add(&self->catalog, name, changes[i], are_arriving, error));
   }
   return TD_OK;
 }
@@ -123,7 +126,7 @@ static void warn_of_strays(td_follow_source *self) {
   td_bundle *page[STRAYS_PAGE];
   for (size_t count;
        (count = td_store_list(self->following->service->store, "", after, page, STRAYS_PAGE));) {
-    strcpy(after, td_bundle_name(page[count - 1]));
+    snprintf(after, sizeof after, "%s", td_bundle_name(page[count - 1]));
     for (size_t i = 0; i < count; td_bundle_release(page[i++])) {
       const char *name = td_bundle_name(page[i]);
       if (td_has_any_prefix(name, settings->prefixes, settings->prefix_count) &&
@@ -133,7 +136,7 @@ static void warn_of_strays(td_follow_source *self) {
   }
   td_error warning;
   td_error_set(&warning,
-               "it lacks %zu of the bundles here, such as %s, and has not told of their removal; "
+               "it lacks %zu of the bundles here, such as %s, or has only lower versions of them; "
                "they are kept, and can be removed here",
                strays, example.text);
   if (strays > 0) warn(self, &warning);
@@ -151,8 +154,9 @@ static td_code take_changes(td_follow_source *self, const Tensord__V1__Reply *re
   }
   self->catalog.listing += reply->reset != 0;
   self->is_listing |= reply->reset != 0;
-  TD_TRY(add_changes(self, reply->bundles, reply->n_bundles, error));
-  TD_TRY(add_changes(self, reply->source->arriving, reply->source->n_arriving, error));
+  TD_TRY(add_changes(self, reply->bundles, reply->n_bundles, false, error));
+  if (reply->source->is_drained)
+    TD_TRY(add_changes(self, reply->source->arriving, reply->source->n_arriving, true, error));
   self->told.position = reply->position;
   if (!self->is_listing || reply->more_bundles) return TD_OK;
   if (!td_is_followable_version(reply->position))
@@ -270,6 +274,10 @@ static td_code do_round(td_follow_source *self, td_error *error) {
   TD_TRY(connect_control(self, error));
   TD_TRY(read_feed(self, error));
   uint64_t began = td_steady_now();
+  if (began - self->audited_at >= AUDIT_MICROSECONDS) {
+    td_source_audit(self);
+    self->audited_at = began;
+  }
   TD_TRY(td_source_apply(self, error));
   bool has_listed =
       self->catalog.is_complete && (!was_complete || listing != self->catalog.listing);

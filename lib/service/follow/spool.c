@@ -55,7 +55,6 @@ void td_spool_release(td_spool *spool) {
   if (!spool || --spool->references > 0) return;
   trim(spool, 0, 0);
   td_bundle_release(spool->description);
-  td_bundle_release(spool->result);
   td_deallocate(td_pool_overdraft_allocator(spool->pool), spool, sizeof *spool);
 }
 
@@ -90,11 +89,11 @@ void td_spool_extend(td_spool *spool, td_chunk *chunk, uint64_t size) {
   pthread_mutex_unlock(&spool->lock);
 }
 
-void td_spool_end(td_spool *spool, td_bundle *result) {
+void td_spool_end(td_spool *spool) {
   pthread_mutex_lock(&spool->lock);
   spool->has_ended = true;
-  spool->result = td_bundle_retain(result);
   pthread_mutex_unlock(&spool->lock);
+  trim(spool, 0, 0);
 }
 
 static td_chunk *find(td_spool *self, uint64_t offset) {
@@ -123,10 +122,9 @@ td_code td_spool_read(td_spool *spool, uint64_t offset, uint64_t limit, td_spool
   return code;
 }
 
-td_code td_spool_result(td_spool *spool, td_bundle **out_bundle) {
+bool td_spool_has_ended(td_spool *spool) {
   pthread_mutex_lock(&spool->lock);
-  *out_bundle = spool->result;
-  td_code code = spool->result ? TD_OK : spool->has_ended ? TD_ABORTED : TD_WOULD_WAIT;
+  bool has_ended = spool->has_ended;
   pthread_mutex_unlock(&spool->lock);
-  return code;
+  return has_ended;
 }

@@ -32,7 +32,6 @@ typedef struct td_spool {
   uint64_t memory;
   uint64_t end; // How much of the data has arrived.
   bool has_ended;
-  td_bundle *result; // The committed version, if the spool has ended well.
 } td_spool;
 
 // Retains the description. Returns NULL if memory is short.
@@ -53,8 +52,9 @@ td_chunk *td_spool_create_chunk(td_spool *spool, size_t capacity, bool is_block,
 // Lets readers have `size` more bytes of the version's data, for which the chunk now stands.
 void td_spool_extend(td_spool *spool, td_chunk *chunk, uint64_t size);
 
-// Retains `result`, which is NULL if the version will not be committed.
-void td_spool_end(td_spool *spool, td_bundle *result);
+// Call it once the version has been committed or given up. It drops the data, so that a reader
+// which stalls holds none.
+void td_spool_end(td_spool *spool);
 
 // Reading
 
@@ -69,8 +69,6 @@ typedef struct td_spooled {
 TD_MUST_USE td_code td_spool_read(td_spool *spool, uint64_t offset, uint64_t limit,
                                   td_spooled *out_piece);
 
-// Gives the committed version, which the spool lends. Returns TD_WOULD_WAIT until the spool has
-// ended, and TD_ABORTED if it has ended with none.
-TD_MUST_USE td_code td_spool_result(td_spool *spool, td_bundle **out_bundle);
+bool td_spool_has_ended(td_spool *spool);
 
 #endif

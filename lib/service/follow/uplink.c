@@ -79,8 +79,7 @@ static td_code receive(td_uplink *self, void *data, size_t capacity, size_t *out
     TD_TRY(check_patience(self, began, error));
     TD_TRY(self->connector->read(self->stream, data, capacity, out_size, error));
     td_count(&self->service->metrics->meters->bytes_received, *out_size);
-    if (self->observe)
-      TD_TRY(self->observe(self->context, *out_size, td_steady_now() - asked, error));
+    if (self->observe) TD_TRY(self->observe(self->context, td_steady_now() - asked, error));
   }
   return TD_OK;
 }

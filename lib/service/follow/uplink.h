@@ -16,8 +16,8 @@ typedef struct td_uplink {
   td_connector *connector;
   const atomic_bool *is_stopping;
   uint64_t patience; // The longest that the peer may be silent, in microseconds.
-  // Optional: hears of every read, and of the time that it took. A failure ends the read.
-  td_code (*observe)(void *context, uint64_t size, uint64_t microseconds, td_error *error);
+  // Optional: hears of the time that each read took. A failure ends the read.
+  td_code (*observe)(void *context, uint64_t microseconds, td_error *error);
   void *context;
 
   td_uplink_stream *stream; // NULL while closed.

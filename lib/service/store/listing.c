@@ -22,9 +22,8 @@ static Tensord__V1__BundleInfo *next_summary(td_call *call) {
 td_code td_call_summarize(td_call *call, const td_bundle *bundle, bool is_for_follower,
                           Tensord__V1__BundleInfo *out_info) {
   *out_info = td_bundle_summary(bundle);
-  const td_bundle_extras *extras = bundle->extras;
-  if (is_for_follower && extras && *extras->origin_device)
-    TD_TRY(td_call_copy_text(call, extras->origin_device, &out_info->device));
+  if (is_for_follower && td_bundle_is_followed(bundle))
+    TD_TRY(td_call_copy_text(call, td_bundle_origin_device(bundle), &out_info->device));
   else if (is_for_follower)
     out_info->is_new = td_store_has_made(call->service->store, bundle);
   return td_call_copy_text(call, td_bundle_name(bundle), &out_info->name);

@@ -39,6 +39,7 @@ td_code td_send_open_draft(td_call *call, td_send_state *send, uint64_t id, td_d
                    "the header needs a name, and each tensor's dtype, shape and size");
   td_draft_plan plan = {.parts = send->parts,
                         .layouts = send->announced.tensors,
+                        .origin_device = send->origin_device,
                         .terms = send->terms,
                         .id = id,
                         .lease_ms = send->header ? send->header->lease_ms : 0};

@@ -14,6 +14,7 @@ typedef struct td_send_state {
   const Tensord__V1__SendHeader *header; // NULL if the header had no more than a name.
   td_bundle_parts parts;                 // Lacks the tensors.
   td_device *device;                     // NULL if the header chose none.
+  const char *origin_device;             // Only a follower sets this; see td_draft_plan.
   td_terms terms;
   td_announcement announced;
   bool is_large; // The transport sets this if the header is too large for an event loop.

@@ -129,7 +129,9 @@ static td_code parse_description(struct reader *self) {
   self->bundle->version = record->version;
   self->bundle->expires = record->expires;
   self->bundle->keep = record->older + 1;
-  return TD_OK;
+  const char *origin_device;
+  if (!take_text(&rest, &origin_device)) return TD_OK;
+  return td_bundle_set_origin_device(self->bundle, origin_device, self->error);
 }
 
 // The data

@@ -21,6 +21,7 @@ static uint64_t padded(uint64_t size) {
 
 static uint64_t description_size(const td_bundle *bundle) {
   uint64_t size = sizeof(td_snapshot_record) + td_bundle_texts(bundle).size;
+  if (td_bundle_is_followed(bundle)) size += strlen(td_bundle_origin_device(bundle)) + 1;
   for (size_t i = 0; i < bundle->count; i++)
     size += sizeof(td_snapshot_tensor) + td_bundle_view(bundle, i).rank * sizeof(int64_t);
   return padded(size);
@@ -90,7 +91,8 @@ static void describe(td_snapshot_writer *writer, const td_bundle *bundle,
     at = mempcpy(at, td_bundle_view(bundle, i).dims, entry.rank * sizeof(int64_t));
   }
   td_span texts = td_bundle_texts(bundle);
-  memcpy(at, texts.data, texts.size);
+  at = mempcpy(at, texts.data, texts.size);
+  memcpy(at, td_bundle_origin_device(bundle), strlen(td_bundle_origin_device(bundle)));
   record->size = padded(end) - record->offset;
   record->checksum = td_snapshot_record_checksum(record);
 }

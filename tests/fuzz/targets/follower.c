@@ -68,7 +68,7 @@ static void close_stream(td_uplink_stream *stream) {
   td_deallocate(NULL, stream, sizeof *stream);
 }
 
-static void check_bundle(const td_bundle *bundle) {
+static void check_bundle(const td_bundle *bundle, td_span input) {
   td_hasher *hasher;
   assert_ok(td_hasher_create(bundle, NULL, &hasher, &last_error));
   for (size_t i = 0; i < bundle->count; i++) {
@@ -76,9 +76,11 @@ static void check_bundle(const td_bundle *bundle) {
     assert_sound(bundle->slots[i].tensor);
     td_hasher_add(hasher, (td_span){tensor.data, tensor.size});
   }
-  td_digest told;
-  assert_true(td_bundle_recall_digest(bundle, &told));
-  assert_true(td_digest_equals(td_hasher_result(hasher), told));
+  td_digest digest = td_hasher_result(hasher);
+  uint8_t bytes[sizeof digest];
+  td_store_big_endian(bytes, sizeof digest.high, digest.high);
+  td_store_big_endian(bytes + sizeof digest.high, sizeof digest.low, digest.low);
+  assert_non_null(memmem(input.data, input.size, bytes, sizeof bytes));
   td_hasher_destroy(hasher);
 }
 
@@ -110,7 +112,7 @@ void fuzz(td_span input) {
   td_bundle *bundles[MOST_BUNDLES];
   for (size_t left = td_store_list(daemon.service.store, "f", NULL, bundles, MOST_BUNDLES);
        left-- > 0;) {
-    check_bundle(bundles[left]);
+    check_bundle(bundles[left], input);
     td_bundle_release(bundles[left]);
   }
   conversation_fini(&daemon);

@@ -91,11 +91,12 @@ def state(daemon):
     def describe(name, version):
         bundle, data = peer.fetch(name, version=version)
         metadata = [(entry.key, entry.value) for entry in bundle.metadata]
-        return data, list(bundle.tensors), metadata, bundle.device.split("device:")[1], bundle.keep
+        return data, list(bundle.tensors), metadata, bundle.device.split("device:")[1]
 
     def history(name):
         kept = peer.ask(request(history={"name": name})).bundles
-        return [describe(name, bundle.version) for bundle in reversed(kept)], kept[0].expires
+        versions = [describe(name, bundle.version) for bundle in reversed(kept)]
+        return versions, kept[0].expires, kept[0].keep
 
     with Peer(daemon.address) as peer:
         return {name: history(name) for name in daemon.names()}
@@ -177,7 +178,7 @@ def test_the_first_format_of_backups_restores(old, new):
     assert state(new) == {name: state(old)[name] for name in ("../up", "dtypes", "empty", "kept")}
 
 
-@pytest.mark.parametrize("prefix", ["a", "é", "..", "n" * 1023 + "1", "none"], ids=lambda p: p[:4])
+@pytest.mark.parametrize("prefix", ["a", "é", "..", "n" * 1023 + "1"], ids=lambda p: p[:4])
 def test_a_prefix_chooses_the_names(old, new, sync, prefix):
     for name in NAMES:
         put(old, name, b"x")
@@ -455,3 +456,26 @@ def test_the_guide(old, fresh):
     run("sh", "-ec", script, env=os.environ | settings)
     kept = run(TENSORCTL, "-s", second.addresses[1], "--token-file=reader", "history", "policy")
     assert len(kept.stdout.splitlines()) - 1 == len(old.json("history", "policy")) == 2
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_force_costs_a_full_daemon_nothing(old, start, count):
+    full = start("--no-gpu", "--memory-limit=4M")
+    put(full, "a", b"1", b"2", b"3", keep=9)
+    put(old, "a", *[bytes(8 * MIB)] * count, keep=9)
+    result = old.ctl("sync", "--to-server", full.address, "--force", status=None)
+    assert "memory limit" in result.stderr
+    assert sorted(contents(full, "a")) == [b"1", b"2", b"3"]
+
+
+def test_force_replaces_a_history_with_a_lone_version(old, new):
+    put(old, "a", b"x", keep=9)
+    put(new, "a", b"1", b"2", keep=9)
+    old.ctl("sync", "--to-server", new.address, "--force")
+    assert state(new) == state(old)
+
+
+def test_a_prefix_that_the_backup_lacks_is_an_error(old):
+    put(old, "a", b"1")
+    old.ctl("sync", "--to-folder=backup")
+    assert "no name that starts" in old.ctl("sync", "b", "--from-folder=backup", status=3).stderr

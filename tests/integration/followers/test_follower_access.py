@@ -3,12 +3,12 @@
 import signal
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 from certificates import make_authority, make_certificate
-from clients import READER, credentials
+from clients import READER, credentials, scripted
 from followers import (
     SMALL,
     ask,
@@ -21,10 +21,22 @@ from followers import (
     put,
     state,
     status,
+    version_of,
 )
 from harness import MIB, eventually
 from hosts import Host
-from wire import INVALID_ARGUMENT, PERMISSION_DENIED, UNAUTHENTICATED, Peer, request
+from wire import (
+    DATA,
+    INVALID_ARGUMENT,
+    MESSAGE,
+    PERMISSION_DENIED,
+    UINT8,
+    UNAUTHENTICATED,
+    Peer,
+    Reply,
+    frame,
+    request,
+)
 
 TOKEN, AUTHORITY = "--follow-token-file=reader", "--follow-tls-ca=ca.pem"
 
@@ -182,3 +194,45 @@ def test_what_a_follower_reports_stays_text_and_within_limits(origin):
     ask(origin, INVALID_ARGUMENT, report={"followers": [{"life": 2, "progress": {"marks": marks}}]})
     ask(origin, INVALID_ARGUMENT, report={})
     ask(origin, INVALID_ARGUMENT, relay={"fetch": {"name": "m"}, "stripes": 17})
+
+
+@pytest.mark.parametrize(
+    "forgery",
+    [
+        {"expires": 1},
+        {"keep": 9},
+        {"metadata": [{"key": "forged"}]},
+        {"size": 1 << 40, "tensors": [{"dtype": UINT8, "shape": [1 << 40], "size": 1 << 40}]},
+        None,
+    ],
+)
+def test_a_relay_can_neither_change_a_description_nor_stall_a_follower(origin, follow, forgery):
+    data = noise(MIB)
+
+    def serve(connection):
+        with suppress(OSError):
+            while b"model" not in connection.recv(4096):
+                connection.sendall(frame(MESSAGE, b""))
+            while not forgery:
+                connection.sendall(frame(MESSAGE, b"") * 1000)
+            described = {"name": "model", "version": version_of(origin, "model"), "keep": 1}
+            described |= {"size": MIB, "tensors": [{"dtype": UINT8, "shape": [MIB], "size": MIB}]}
+            connection.sendall(
+                frame(MESSAGE, Reply(bundle=described | forgery)) + frame(DATA, data)
+            )
+            connection.recv(1)
+
+    follower = follow(origin)
+    with scripted(serve) as address:
+        offer_relay(origin, address)
+        await_version(follower, "model", put(origin, "model", data))
+    assert (
+        ask(follower, stat={"name": "model"}).bundle == ask(origin, stat={"name": "model"}).bundle
+    )
+
+
+def test_a_full_roster_keeps_nobody_from_following(origin, follow):
+    crowd = [{"life": life, "name": str(life), "is_connected": True} for life in range(1, 4097)]
+    ask(origin, report={"followers": crowd})
+    version = put(origin, "m", b"x")
+    assert get(follow(origin), "m") == (version, b"x")

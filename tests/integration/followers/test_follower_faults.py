@@ -21,7 +21,7 @@ from followers import (
     version_of,
 )
 from harness import MIB, eventually
-from wire import DEADLINE_EXCEEDED, PERMISSION_DENIED, Peer, blob, request, send
+from wire import DATA_LOSS, DEADLINE_EXCEEDED, PERMISSION_DENIED, Peer, blob, request, send
 
 
 def replace(way, daemon):
@@ -232,3 +232,113 @@ def test_a_follower_stops_cleanly_in_the_middle_of_a_transfer(origin, follow, li
     follower.stop()
     further.stop()
     assert not [path for path in Path("state/disk").iterdir() if path.is_file()]
+
+
+@pytest.mark.parametrize("device", ["CPU:0", "DISK:0"])
+def test_a_daemons_own_bundle_gives_way_whatever_its_number(start, origin, follow, device):
+    version = put(origin, "m", b"the origin's", keep=3)
+    middle = follow(origin)
+    alone = start(*SMALL, "--state-dir=state")
+    assert put(alone, "m", b"its own", device, keep=3) > version
+    alone.stop()
+    follower = follow(middle, "--state-dir=state")
+    assert get(follower, "m") == (version, b"the origin's")
+    assert len(ask(follower, history={"name": "m"}).bundles) == 1
+
+
+@pytest.mark.parametrize("device", ["CPU:0", "DISK:0"])
+def test_a_copy_is_still_known_as_one_after_a_restart(start, follow, device):
+    other = start(*SMALL)
+    origin = start(*SMALL, "--cpu-devices=2")
+    put(origin, "m", b"x", "CPU:1")
+    flags = "--state-dir=state", f"--follow-device={device}"
+    follow(origin, *flags).stop()
+    follower = follow(other, *flags)
+    further = follow(follower, "--cpu-devices=2")
+    assert ask(further, stat={"name": "m"}).bundle.device.endswith("CPU:1")
+
+
+def test_a_copy_that_outdoes_its_source_is_named_and_can_be_removed(start, follow):
+    other = start(*SMALL)
+    low = put(other, "m", b"low")
+    origin = start(*SMALL)
+    put(origin, "m", b"high")
+    follow(origin, "--state-dir=state").stop()
+    follower = follow(follow(other), "--state-dir=state", waits=False)
+    eventually(lambda: is_ready(follower))
+    assert get(follower, "m")[1] == b"high"
+    ask(follower, remove={"name": "m"})
+    await_version(follower, "m", low)
+    follower.stop()
+    assert "has only lower versions" in follower.log
+
+
+def test_a_name_that_has_expired_at_two_sources_comes_back(origin, follow):
+    sources = follow(origin), follow(origin)
+    follower = follow(sources[0], f"--follow={sources[1].address}")
+    for _ in range(2):
+        put(origin, "m", b"brief", ttl_ms=300)
+        await_version(origin, "m", None)
+        await_version(follower, "other", put(origin, "other", b""))
+        await_version(follower, "m", put(origin, "m", b"lasting"))
+
+
+def test_a_version_that_never_arrives_does_not_hide_the_one_before(start, origin, follow, line):
+    way = line(origin)
+    version = put(origin, "m", noise(MIB))
+    middle = follow(way, f"--advertise={line().address}")
+    way.stop_after(MIB)
+    put(origin, "m", noise(8 * MIB, 1))
+    eventually(lambda: way.carried >= way.stops_at)
+    way.go_down()
+    last = follow(middle, waits=False)
+    eventually(lambda: metric(last, "tensord_received_bytes_total") > MIB // 2)
+    way.daemon = start(*SMALL)
+    way.go_on()
+    await_version(last, "m", version)
+
+
+def test_a_removal_that_is_heard_of_late_still_takes_the_history(origin, follow, line):
+    way = line(origin)
+    put(origin, "m", b"secret", keep=3)
+    follower = follow(way)
+    way.go_down()
+    put(origin, "large", noise(8 * MIB))
+    put(origin, "m", b"second")
+    way.set(is_down=False, stops_at=way.carried + MIB)
+    eventually(lambda: way.carried >= way.stops_at)
+    ask(origin, remove={"name": "m"})
+    version = put(origin, "m", b"new", keep=3)
+    way.go_on()
+    await_version(follower, "last", put(origin, "last", b""))
+    assert [each.version for each in ask(follower, history={"name": "m"}).bundles] == [version]
+
+
+def damage(daemon, name):
+    path = Path(ask(daemon, stat={"name": name}).bundle.path)
+    path.write_bytes(changed(path.read_bytes(), -1))
+    ask(daemon, DATA_LOSS, verify={"name": name})
+
+
+def test_a_copy_that_is_found_damaged_is_got_again(origin, follow):
+    version = put(origin, "m", noise(MIB))
+    follower = follow(origin, "--state-dir=state", "--follow-device=DISK:0")
+    damage(follower, "m")
+    eventually(lambda: [each.is_damaged for each in ask(follower, list={}).bundles] == [False])
+    assert get(follower, "m") == (version, noise(MIB))
+
+
+def test_a_version_that_is_damaged_at_the_origin_is_lacked_and_replaces_nothing(
+    start, follow, line
+):
+    origin = start(*SMALL, "--state-dir=state")
+    way = line(origin)
+    old = put(origin, "m", noise(MIB), "DISK:0")
+    follower = follow(way)
+    way.go_down()
+    put(origin, "m", noise(MIB, 1))
+    damage(origin, "m")
+    way.go_on()
+    eventually(lambda: "is damaged" in state(follower).error)
+    await_followers(origin, "m", 1, DEADLINE_EXCEEDED, wait_ms=200)
+    assert get(follower, "m") == (old, noise(MIB))
