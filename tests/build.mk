@@ -1,4 +1,5 @@
 export TENSORD_BUILD := $(abspath $(BUILD))
+export TSAN_OPTIONS += suppressions=$(abspath tests/support/tsan.supp)
 
 VENV := build/venv
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/*.c))

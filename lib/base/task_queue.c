@@ -95,12 +95,15 @@ static void *work(void *argument) {
   return NULL;
 }
 
-// The queue's threads block every signal, so that the program's own threads receive them.
+// The queue's threads block signals, so that the program's own threads receive them. But SIGBUS
+// goes to the thread that has touched a lost page, and would kill the program if it were blocked
+// there.
 static bool add_thread(td_task_queue *queue) {
   TD_ASSERT(td_is_locked(&queue->lock) && queue->count < queue->limit);
   sigset_t all;
   sigset_t usual;
   sigfillset(&all);
+  sigdelset(&all, SIGBUS);
   sigdelset(&all, SIGBUS); // A fault whose signal is blocked ends the process, past any handler.
   pthread_sigmask(SIG_SETMASK, &all, &usual);
   bool is_added = pthread_create(&queue->threads[queue->count], NULL, work, queue) == 0;

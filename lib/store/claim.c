@@ -234,9 +234,8 @@ static void uninstall(td_claim *claim, td_change_kind kind) {
   td_deltas_forget(&store->deltas, claim->name);
   td_index_remove(&store->index, claim->entry);
   claim->entry = NULL;
-  td_announce_removal(store, (td_note){.change.kind = (uint8_t)kind,
-                                       .name = claim->name,
-                                       .version = claim->origin_version});
+  td_announce_removal(
+      store, (td_note){.change.kind = (uint8_t)kind, .name = claim->name, .version = version});
   count_out(store, current);
   count_as_current(current, false);
   release_later(claim, current);
