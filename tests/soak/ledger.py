@@ -55,6 +55,7 @@ class Writer:
         self.numbers = np.random.default_rng(chance.getrandbits(64))
         self.weights = {}  # What was last sent under each name.
         self.last_sent = {}  # How often the origin had restarted by each name's last send.
+        self.latest = {}  # Each name's last version, or None if its last change had no answer.
 
     def close(self):
         self.store.close()
@@ -62,7 +63,10 @@ class Writer:
     def commit(self, serial, change):
         was_in_doubt = serial in self.ledger.in_doubt
         self.ledger.in_doubt.add(serial)
-        self.ledger.record(change(), serial)
+        name, _ = self.ledger.contents[serial]
+        self.latest[name] = None
+        self.latest[name] = change()
+        self.ledger.record(self.latest[name], serial)
         if not was_in_doubt:
             self.ledger.in_doubt.remove(serial)
 
@@ -111,14 +115,17 @@ class Writer:
             return "lost"
         return action.__name__
 
-    def remove_forgotten(self):
-        """A follower rightly keeps a name that its origin lacks after a restart.
+    def make_up_for_losses(self):
+        """A follower rightly keeps a version that its origin has lost in a restart.
 
-        So each such name is sent and removed again.
+        So a name that has gone back is sent again, and one that has gone is also removed again.
         """
-        for name in self.weights.keys() - {info.name for info in self.store.list()}:
-            if self.last_sent.get(name) != self.origin.restarts:
-                self.publish(name, {"w": np.zeros(1)})
+        found = {info.name: info.version for info in self.store.list()}
+        for name, latest in self.latest.copy().items():
+            if name in found and found[name] != latest:
+                self.step(name)
+            elif name not in found and self.last_sent.get(name) != self.origin.restarts:
+                self.step(name)
                 self.remove(name)
 
 

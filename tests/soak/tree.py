@@ -180,7 +180,7 @@ class Tree:
                     node.heal()
         for job in jobs:
             self.tally += job.result()
-        self.writer.remove_forgotten()
+        self.writer.make_up_for_losses()
         self.check_equal()
 
     def check_equal(self, patience=TIMEOUT / 2):
