@@ -1,5 +1,7 @@
 #include "service/follow/spool.h"
 
+#include <math.h>
+
 #include "base/interim.h"
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
@@ -7,6 +9,7 @@
 enum {
   // A follower that has lost its relay needs this long to notice, and to ask another.
   KEPT_MICROSECONDS = 4000000,
+  LEAST_KEPT_MICROSECONDS = 100000,
   SHARE_OF_POOL = 4, // A spool takes at most a quarter of the pool.
 };
 
@@ -22,11 +25,22 @@ void td_chunk_release(td_chunk *chunk) {
     td_deallocate(chunk->allocator, chunk, sizeof *chunk + chunk->capacity);
 }
 
-// Drops the oldest chunks until the rest take at most `memory`, and none is from before `time`.
-static void trim(td_spool *self, uint64_t memory, uint64_t time) {
+// New memory costs more than the copy that fills it, so what has been passed on goes early, to be
+// reused. A reader that then comes for it waits for the commit, which costs little near the end.
+static uint64_t time_to_keep(const td_spool *self, const td_chunk *chunk, uint64_t now) {
+  if (chunk->offset + chunk->covered > self->passed) return KEPT_MICROSECONDS;
+  uint64_t left = self->description->size - self->end;
+  double time_left = (double)(now - self->began) * (double)left / (double)self->end;
+  return (uint64_t)fmin(fmax(time_left / 4, LEAST_KEPT_MICROSECONDS), KEPT_MICROSECONDS);
+}
+
+// Drops the oldest chunks until the rest take at most `memory`, and are all still wanted.
+static void trim(td_spool *self, uint64_t memory) {
+  uint64_t now = td_steady_now();
   pthread_mutex_lock(&self->lock);
-  for (td_chunk *oldest; (oldest = RB_MIN(td_chunk_tree, &self->chunks)) &&
-                         (self->memory > memory || oldest->made_at < time);) {
+  for (td_chunk *oldest;
+       (oldest = RB_MIN(td_chunk_tree, &self->chunks)) &&
+       (self->memory > memory || now - oldest->made_at > time_to_keep(self, oldest, now));) {
     RB_REMOVE(td_chunk_tree, &self->chunks, oldest);
     self->memory -= sizeof *oldest + oldest->capacity;
     td_chunk_release(oldest);
@@ -42,6 +56,7 @@ td_spool *td_spool_create(td_pool *pool, td_bundle *description, uint64_t base_v
                         .pool = pool,
                         .description = td_bundle_retain(description),
                         .base_version = base_version,
+                        .began = td_steady_now(),
                         .lock = PTHREAD_MUTEX_INITIALIZER};
   return spool;
 }
@@ -53,24 +68,23 @@ td_spool *td_spool_retain(td_spool *spool) {
 
 void td_spool_release(td_spool *spool) {
   if (!spool || --spool->references > 0) return;
-  trim(spool, 0, 0);
+  trim(spool, 0);
   td_bundle_release(spool->description);
   td_deallocate(td_pool_overdraft_allocator(spool->pool), spool, sizeof *spool);
 }
 
 // A full pool leaves the spool one chunk at a time, from the overdraft.
 td_chunk *td_spool_create_chunk(td_spool *spool, size_t capacity, bool is_block, td_error *error) {
-  uint64_t now = td_steady_now();
   size_t limit = td_pool_limit(spool->pool);
   size_t size = sizeof(td_chunk) + capacity;
   bool has_room = spool->description && td_pool_used(spool->pool) + size < limit - limit / 16;
-  trim(spool, has_room ? limit / SHARE_OF_POOL : 0, now - td_min(now, KEPT_MICROSECONDS));
+  trim(spool, has_room ? limit / SHARE_OF_POOL : 0);
   td_allocator *allocator = td_pool_overdraft_allocator(spool->pool);
   td_chunk *chunk = td_allocate(allocator, size, error);
   if (chunk)
     *chunk = (td_chunk){.references = 1,
                         .allocator = allocator,
-                        .made_at = now,
+                        .made_at = td_steady_now(),
                         .offset = spool->end,
                         .is_block = is_block,
                         .capacity = capacity};
@@ -93,7 +107,7 @@ void td_spool_end(td_spool *spool) {
   pthread_mutex_lock(&spool->lock);
   spool->has_ended = true;
   pthread_mutex_unlock(&spool->lock);
-  trim(spool, 0, 0);
+  trim(spool, 0);
 }
 
 static td_chunk *find(td_spool *self, uint64_t offset) {
@@ -109,6 +123,7 @@ static td_code read_piece(td_spool *self, uint64_t offset, uint64_t limit, td_sp
   if (!chunk || (chunk->is_block && offset > chunk->offset)) return TD_NOT_FOUND;
   uint64_t skipped = offset - chunk->offset;
   uint64_t covered = chunk->is_block ? chunk->covered : td_min(chunk->covered - skipped, limit);
+  self->passed = td_max(self->passed, offset + covered);
   chunk->references++;
   *out_piece = (td_spooled){
       chunk, {chunk->bytes + skipped, chunk->is_block ? chunk->capacity : covered}, covered};

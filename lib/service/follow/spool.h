@@ -27,10 +27,12 @@ typedef struct td_spool {
   td_pool *pool;
   td_bundle *description; // It has no data. NULL if nobody is to read the spool.
   uint64_t base_version;  // The version that the patches apply to, or 0.
-  pthread_mutex_t lock;   // Guards the members below, and each chunk's `covered`.
+  uint64_t began;
+  pthread_mutex_t lock; // Guards the members below, and each chunk's `covered`.
   RB_HEAD(td_chunk_tree, td_chunk) chunks;
   uint64_t memory;
-  uint64_t end; // How much of the data has arrived.
+  uint64_t end;    // How much of the data has arrived.
+  uint64_t passed; // How much of it the foremost reader has had.
   bool has_ended;
 } td_spool;
 
