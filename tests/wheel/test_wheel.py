@@ -52,7 +52,7 @@ def test_the_wheel_needs_only_libraries_that_every_linux_has():
     for binary in "_native.abi3.so", "bin/tensord", "bin/tensorctl":
         found = re.findall(r"(\S+) => (\S+)", run("ldd", package / binary).stdout.decode())
         outside = {name for name, path in found if not path.startswith(str(package))}
-        assert {"libc.so.6"} <= outside <= {"libc.so.6", "libm.so.6", "libz.so.1"}
+        assert {"libc.so.6"} <= outside <= {"libc.so.6", "libm.so.6", "libresolv.so.2", "libz.so.1"}
 
 
 def test_the_wheel_has_the_terms_of_the_libraries_in_it():

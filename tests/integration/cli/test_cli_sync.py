@@ -349,7 +349,9 @@ def test_an_interrupted_sync_goes_on(old, new, side):
     ends = (relay.address, new.address) if side == "source" else (old.address, relay.address)
     command = TENSORCTL, "sync", "-s", ends[0], "--to-server", ends[1], "--json"
     relay.cut_after(7 * MIB)
-    assert f"the {side}" in run(*command, "--reconnect=0", status=4).stderr
+    result = run(*command, "--reconnect=0", status=None)
+    # The outcome of a send is unknown if the sockets' buffers took the rest of it.
+    assert result.returncode in (4, 10) and f"the {side}" in result.stderr
     assert len(contents(new, "a")) == 1
     relay.cut_after(7 * MIB)
     assert copied(run(*command)) == {"a": 2}
