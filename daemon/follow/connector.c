@@ -12,6 +12,10 @@
 #include "client/lib/tls.h"
 #include "daemon/access/secret.h"
 #include "net/owner.h"
+#include "net/tcp.h"
+
+// Stripes are read in turn, and each must gather speed while it waits for its turn.
+enum { RECEIVE_BUFFER_SIZE = 3 << 20 };
 
 struct td_uplink_stream {
   int socket;
@@ -92,6 +96,7 @@ static td_code dial_one(struct opening *self, const struct addrinfo *found, td_e
   getnameinfo(found->ai_addr, found->ai_addrlen, numeric.host, sizeof numeric.host, NULL, 0,
               NI_NUMERICHOST);
   TD_TRY(dial(self, &numeric, error));
+  td_tcp_grow_receive_buffer(self->stream->socket, RECEIVE_BUFFER_SIZE);
   return check_owner(self, ip, error);
 }
 

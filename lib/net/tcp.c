@@ -50,3 +50,10 @@ bool td_tcp_grow_send_buffer(int socket) {
   if (largest_send_buffer() > size) td_socket_set(socket, SOL_SOCKET, SO_SNDBUF, INT_MAX);
   return true;
 }
+
+// Linux grows the buffer only as it is read, and SO_RCVBUF is capped at a far smaller size. But it
+// also grows the buffer to hold the low-water mark, and does not shrink it when that is lowered.
+void td_tcp_grow_receive_buffer(int socket, uint64_t size) {
+  td_socket_set(socket, SOL_SOCKET, SO_RCVLOWAT, size);
+  td_socket_set(socket, SOL_SOCKET, SO_RCVLOWAT, 1);
+}

@@ -17,4 +17,8 @@ void td_tcp_set_congestion_control(int socket, td_ip ip);
 // it returns true.
 bool td_tcp_grow_send_buffer(int socket);
 
+// Lets a connection take in about `size` bytes before any is read, as far as net.ipv4.tcp_rmem
+// allows.
+void td_tcp_grow_receive_buffer(int socket, uint64_t size);
+
 #endif

@@ -120,13 +120,15 @@ static td_code lay_out(td_file *file, const td_bundle *bundle, td_error *error) 
   return TD_OK;
 }
 
-// Gives a large file on a tmpfs its size and its huge pages, where it had `old_size` before.
+// Gives a large file on a tmpfs its size, where it had `old_size` before. Making huge pages takes
+// as long as filling them, so all but the first are made as their data comes.
 static td_code resize(td_file *file, uint64_t old_size, td_error *error) {
   int fd;
   TD_TRY(td_file_open_partial(file, &fd, error));
   td_code code =
       ftruncate(fd, (off_t)file->size) == 0 ? TD_OK : td_fail_errno(error, errno, "cannot resize");
-  if (code == TD_OK) td_file_make_huge(fd, old_size, file->size);
+  file->small_from = td_round_up(old_size + 1, TD_HUGE_PAGE_SIZE);
+  if (code == TD_OK) td_file_make_huge(fd, old_size, td_min(file->small_from, file->size));
   if (fd != file->fd) close(fd);
   if (code) return td_file_blame(file, code, error);
   file->placement.device->used -= file->placement.room - file->size;
@@ -160,10 +162,23 @@ static td_code reserve(td_bundle *bundle, td_error *error) {
   return is_paged && file->size != old_size ? resize(file, old_size, error) : TD_OK;
 }
 
+void td_file_make_all_huge(td_file *file, int fd) {
+  if (file->small_from) td_file_make_huge(fd, file->small_from, file->size);
+  file->small_from = 0;
+}
+
+// A page becomes huge when its first byte is about to be written.
+static void make_huge_ahead(const td_file *file, int fd, td_device_run run) {
+  uint64_t start = td_max(td_round_up(run.place, TD_HUGE_PAGE_SIZE), file->small_from);
+  uint64_t end = td_min(td_round_up(run.place + run.size, TD_HUGE_PAGE_SIZE), file->size);
+  if (file->small_from) td_file_make_huge(fd, start, end);
+}
+
 static td_code write_runs(const td_file *file, int fd, uint64_t offset, td_span data,
                           td_error *error) {
   while (data.size > 0) {
     td_device_run run = td_placement_run(&file->placement, offset, data.size);
+    make_huge_ahead(file, fd, run);
     TD_TRY(td_write_fully(fd, run.place, td_span_take(&data, run.size).data, run.size, error));
     // The disk can start on this run while the rest is still arriving.
     if (td_file_device_of(file)->is_durable && run.size >= TD_BLOCK_SIZE)

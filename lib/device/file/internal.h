@@ -64,6 +64,8 @@ typedef struct td_file {
   td_old_file *spare;    // What the file was before, if it is reused and not yet committed.
   td_old_file *retired;  // What it is to become, if it is erased and can be reused.
   uint8_t *mapping;      // Of a reused file, until the commit.
+  uint64_t
+      small_from; // From here on the file has yet to be given huge pages; 0 if it is not to be.
   bool is_lent;
   bool is_lent_blank;
   size_t checksum_count;
@@ -77,6 +79,9 @@ static inline td_file *td_file_of(const td_bundle *bundle) {
 static inline td_file_device *td_file_device_of(const td_file *file) {
   return (td_file_device *)file->placement.device;
 }
+
+// Gives huge pages to all of a file that is about to be filled through a mapping.
+void td_file_make_all_huge(td_file *file, int fd);
 
 // Gives the bundle a placement with no file. NULL means TD_RESOURCE_EXHAUSTED.
 td_file *td_file_create(td_bundle *bundle, size_t checksum_count, td_error *error);

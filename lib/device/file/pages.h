@@ -15,8 +15,8 @@ typedef enum td_lease {
 // nobody has it so for writing. Until the lease ends, with F_UNLCK or a close, any such open waits.
 td_lease td_file_lease(int fd, int type);
 
-// Gives the part of the file from `start` on huge pages, as far as the kernel allows. They are
-// quicker to allocate and to write, and far quicker to map.
+// Gives the part of the file from `start` up to `size` huge pages, as far as the kernel allows.
+// They are quicker to allocate and to write, and far quicker to map.
 void td_file_make_huge(int fd, uint64_t start, uint64_t size);
 
 // Allocates all of the file's pages, and maps them. Returns NULL on failure.

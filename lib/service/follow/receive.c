@@ -128,6 +128,8 @@ static td_code attempt(struct receipt *self, td_blame *out_blame, td_error *erro
   td_arrival *arrival = &self->arrival;
   *out_blame = TD_BLAME_PEER;
   route->left = arrival->version ? arrival->size - arrival->offset : self->wanted->size;
+  route->offset = arrival->offset;
+  route->fetch = &self->fetch;
   uint64_t openings = route->stripes[0].openings;
   td_code code = td_relay_route_connect(route, self->most_stripes, error);
   self->was_idle = code == TD_OK && route->stripes[0].openings == openings;

@@ -282,6 +282,24 @@ static td_code find_digest(struct relay *self, td_call *call, const td_framing *
   return go_to(self, send_digest);
 }
 
+static td_code answer_probe(struct relay *self, td_call *call, const td_framing *framing,
+                            td_outbox *outbox) {
+  (void)framing;
+  Tensord__V1__DraftInfo progress = TENSORD__V1__DRAFT_INFO__INIT;
+  td_spool *spool = find_spool(self, &(bool){0});
+  td_bundle *bundle;
+  if (find_committed(self, call, &bundle) == TD_OK) {
+    progress.covered = bundle->size;
+    td_bundle_release(bundle);
+  } else if (spool) {
+    progress.covered = td_spool_covered(spool);
+  }
+  td_spool_release(spool);
+  Tensord__V1__Reply reply = TENSORD__V1__REPLY__INIT;
+  reply.draft = &progress;
+  return td_outbox_add_message(outbox, &reply.base, &call->error);
+}
+
 // The driver
 
 static td_code pump(td_answer *answer, td_call *call, const td_framing *framing,
@@ -325,7 +343,9 @@ td_code td_handle_relay(td_call *call, const void *message, td_answer *answer) {
                          .request = request,
                          .fetch = *request->fetch,
                          .stripe = {request->stripe, td_max(request->stripes, 1)},
-                         .next = request->is_for_digest ? find_digest : find_version,
+                         .next = request->is_probe        ? answer_probe
+                                 : request->is_for_digest ? find_digest
+                                                          : find_version,
                          .began = td_steady_now()};
   self->spoke_at = self->began;
   answer->driver = &self->driver;

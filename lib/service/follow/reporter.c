@@ -62,10 +62,7 @@ static void await_news(td_follow_source *source, uint64_t *inout_state_changes, 
 // The thread that follows meets the same failures, and records them.
 void *td_source_report(void *source) {
   td_follow_source *self = source;
-  td_uplink uplink = {.service = self->following->service,
-                      .connector = self->control.connector,
-                      .is_stopping = &self->following->is_stopping,
-                      .patience = TD_CONTROL_PATIENCE};
+  td_uplink uplink = td_uplink_like(&self->control, TD_CONTROL_PATIENCE);
   uint64_t state_changes = 0;
   uint64_t since = 0;
   for (td_error error; await_news(self, &state_changes, since), !self->following->is_stopping;) {

@@ -25,11 +25,10 @@ enum {
 
 void td_relay_route_init(td_relay_route *route, const td_uplink *control, const char *source) {
   *route = (td_relay_route){.control = control, .source = source};
-  for (size_t i = 0; i < TD_MAX_STRIPES; i++)
-    route->stripes[i] = (td_uplink){.service = control->service,
-                                    .connector = control->connector,
-                                    .is_stopping = control->is_stopping,
-                                    .context = route};
+  for (size_t i = 0; i < TD_MAX_STRIPES; i++) {
+    route->stripes[i] = td_uplink_like(control, RELAY_PATIENCE);
+    route->stripes[i].context = route;
+  }
 }
 
 void td_relay_route_hang_up(td_relay_route *route) {
@@ -56,10 +55,14 @@ static void shun(td_relay_route *self, size_t choice) {
       (struct td_shunned){self->referrals.addresses[choice], td_steady_now() + SHUNNED_TIME};
 }
 
+static size_t next_unshunned(const td_relay_route *self, size_t choice) {
+  while (choice < self->referrals.count && is_shunned(self, self->referrals.addresses[choice].text))
+    choice++;
+  return choice;
+}
+
 static void choose_from(td_relay_route *self, size_t first) {
-  for (self->choice = first;
-       td_relay_route_relay(self) && is_shunned(self, td_relay_route_relay(self));)
-    self->choice++;
+  self->choice = next_unshunned(self, first);
   self->window_size = self->window_time = self->idle_time = 0;
   self->is_on_trial = false;
 }
@@ -75,10 +78,38 @@ void td_relay_route_go_on(td_relay_route *route, bool is_at_fault) {
 
 // Trials. A slow rate alone does not show that the relay is to blame, since the origin or this
 // host's own link may be the limit. So the route tries the next place for a moment, and compares.
+// That takes a share of the place's link, and so is done only if the place has more to give.
 
-static bool is_worth_a_trial(const td_relay_route *self, uint64_t rate) {
+static bool is_suspect(const td_relay_route *self, uint64_t rate) {
   return td_relay_route_relay(self) && self->left > td_multiply(rate, LEAST_SECONDS_LEFT) &&
          (!self->usual_rate || rate < self->usual_rate / CRAWL_FACTOR);
+}
+
+// Returns how much of the version the relay has, or 0 if it does not say.
+static uint64_t probe(const td_relay_route *self, const char *relay) {
+  Tensord__V1__FetchRequest fetch = *self->fetch;
+  fetch.n_base_tensors = 0;
+  Tensord__V1__RelayRequest request = TENSORD__V1__RELAY_REQUEST__INIT;
+  request.fetch = &fetch;
+  request.is_probe = true;
+  td_uplink uplink = td_uplink_like(self->control, RELAY_PATIENCE);
+  td_arena arena = {0};
+  Tensord__V1__Reply *reply;
+  td_error error;
+  bool has_failed = td_uplink_open(&uplink, relay, self->control, &error) ||
+                    td_uplink_ask(&uplink, TENSORD__V1__REQUEST__KIND_RELAY, &request, &error) ||
+                    td_uplink_read_reply(&uplink, &arena, &reply, &error);
+  uint64_t covered = has_failed || !reply->draft ? 0 : reply->draft->covered;
+  td_arena_fini(&arena);
+  td_uplink_close(&uplink);
+  return covered;
+}
+
+// Whether the next place has at least a second's more data. The source has all of it.
+static bool is_next_ahead(const td_relay_route *self, uint64_t rate) {
+  size_t next = next_unshunned(self, self->choice + 1);
+  return next == self->referrals.count ||
+         probe(self, self->referrals.addresses[next].text) > td_add(self->offset, rate);
 }
 
 static void begin_trial(td_relay_route *self, uint64_t rate) {
@@ -110,7 +141,7 @@ static td_code observe(void *route, uint64_t microseconds, td_error *error) {
                    LONGEST_IDLE_TIME / SECOND);
   if (self->is_on_trial)
     end_trial(self, rate);
-  else if (is_worth_a_trial(self, rate))
+  else if (is_suspect(self, rate) && is_next_ahead(self, rate))
     begin_trial(self, rate);
   else if (self->usual_rate)
     self->usual_rate = td_max(self->usual_rate, rate);

@@ -25,6 +25,8 @@ typedef struct td_relay_route {
 
   // The rate is the data that has arrived, over the time spent waiting for it.
   uint64_t left; // The data still to come. The route's user sets it before it connects.
+  const Tensord__V1__FetchRequest *fetch; // What is being asked for. The user sets this too.
+  uint64_t offset;                        // How much of it has arrived.
   uint64_t window_size;
   uint64_t window_time;
   uint64_t idle_time;  // Of the latest windows in which nothing arrived.
@@ -50,6 +52,7 @@ void td_relay_route_go_on(td_relay_route *route, bool is_at_fault);
 // Says that `size` more bytes of the version's data have arrived, and how many are still to come.
 static inline void td_relay_route_count(td_relay_route *route, uint64_t size, uint64_t left) {
   route->window_size += size;
+  route->offset += size;
   route->left = left;
 }
 

@@ -143,3 +143,10 @@ bool td_spool_has_ended(td_spool *spool) {
   pthread_mutex_unlock(&spool->lock);
   return has_ended;
 }
+
+uint64_t td_spool_covered(td_spool *spool) {
+  pthread_mutex_lock(&spool->lock);
+  uint64_t covered = spool->end;
+  pthread_mutex_unlock(&spool->lock);
+  return covered;
+}

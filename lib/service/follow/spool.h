@@ -73,4 +73,7 @@ TD_MUST_USE td_code td_spool_read(td_spool *spool, uint64_t offset, uint64_t lim
 
 bool td_spool_has_ended(td_spool *spool);
 
+// Returns how much of the data has arrived.
+uint64_t td_spool_covered(td_spool *spool);
+
 #endif

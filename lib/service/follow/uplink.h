@@ -29,6 +29,14 @@ typedef struct td_uplink {
   size_t input_taken;
 } td_uplink;
 
+// Gives a closed uplink with the same way out. It reads only what never changes in `model`.
+static inline td_uplink td_uplink_like(const td_uplink *model, uint64_t patience) {
+  return (td_uplink){.service = model->service,
+                     .connector = model->connector,
+                     .is_stopping = model->is_stopping,
+                     .patience = patience};
+}
+
 // Connects and presents the token, unless the uplink is open and the access settings have not been
 // reloaded since. `referrer` is NULL, or else the open uplink to the source that gave the address.
 TD_MUST_USE td_code td_uplink_open(td_uplink *uplink, const char *address,

@@ -163,10 +163,11 @@ def measure_many() -> None:
 
 
 def measure_far() -> None:
+    """The link's share is of the time after the trainer's call, before which the link is idle."""
     assert FAR.bits_a_second
     versions = noise(LARGE_SIZE)
     turn = first_turn(versions, 1, FAR)
     least_seconds = 8 * versions.size / FAR.bits_a_second
-    result = figure([100 * least_seconds / turn.seconds], least=80)
+    result = figure([100 * least_seconds / (turn.seconds - turn.call_seconds)], least=80)
     case = f"first version, 1 host, {LARGE_SIZE // MIB} MiB, {FAR.title}"
     row(case, [turn], versions.size, ("the link's rate", least_seconds), f"{result}% of it", "80%")

@@ -159,3 +159,20 @@ def test_followers_are_referred_only_to_relays_of_the_same_names(origin, relay, 
     put(origin, "m", noise(MIB))
     await_followers(origin, "m", 2)
     assert (state(wide).relay, narrow.line.connections) == ("", 0)
+
+
+def test_a_follower_does_not_try_a_relay_that_is_no_further_on(origin, relay, follow, line):
+    ways = line(origin), line(origin)
+    first = relay(ways[0])
+    second = relay(ways[1])
+    last = follow(origin)
+    await_tree(origin, 3)
+    for way in ways:
+        way.set(rate=MIB)
+    version = put(origin, "m", noise(32 * MIB))
+    eventually(lambda: metric(last, "tensord_received_bytes_total") > 3 * MIB)
+    for way in ways:
+        way.set(rate=float("inf"))
+    await_version(last, "m", version)
+    assert second.line.connections == 1
+    assert first.line.connections >= 2
