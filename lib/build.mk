@@ -23,4 +23,4 @@ $(BUILD)/obj/lib/runtime/kernels/%.o: TD_CFLAGS += -fopenmp-simd -fno-math-errno
   $(if $(findstring clang,$(CC)),-Wno-pass-failed)
 
 # The coder marks its loops in the same way.
-$(BUILD)/obj/lib/delta/%.o: TD_CFLAGS += -fopenmp-simd
+$(BUILD)/obj/lib/delta/%.o: TD_CFLAGS += -fopenmp-simd $(if $(findstring clang,$(CC)),-Wno-pass-failed)
