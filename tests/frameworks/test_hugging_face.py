@@ -1,5 +1,6 @@
 """Models of transformers and PEFT, made from small configurations, through each kind of folder."""
 
+import copy
 import os
 from pathlib import Path
 
@@ -84,6 +85,29 @@ def test_a_model_loads_from_each_kind_of_folder(daemon, store, kind, way):
     store.remove("m")
     for folder in mapped.folder(), copied.folder(), "out":
         assert_loads(folder, model)
+
+
+@pytest.mark.parametrize("shared", ["head", "layer"])
+def test_a_tie_that_transformers_would_not_make_loses_no_name(store, shared):
+    config = transformers.LlamaConfig(**LLAMA, tie_word_embeddings=shared != "head")
+    model = transformers.LlamaForCausalLM(config).eval()
+    if shared == "head":
+        model.lm_head.weight = model.model.embed_tokens.weight
+    else:
+        model.model.layers[0].mlp.up_proj = model.model.layers[0].mlp.gate_proj
+    store.send("m", model.state_dict(), files=config, device="SHM:0")
+    bundle = store.fetch("m", mode="in_place")
+    assert torch.equal(logits(AutoModelForCausalLM.from_pretrained(bundle.folder())), logits(model))
+
+
+def test_a_tied_adapter_loses_no_name(store):
+    base = build()
+    config = peft.LoraConfig(modules_to_save=["embed_tokens", "lm_head"], ensure_weight_tying=True)
+    tuned = peft.get_peft_model(copy.deepcopy(base), config).eval()
+    store.send("lora", peft.get_peft_model_state_dict(tuned), files=config, device="SHM:0")
+    bundle = store.fetch("lora", mode="in_place")
+    assert bundle.info.ties
+    assert torch.equal(logits(peft.PeftModel.from_pretrained(base, bundle.folder())), logits(tuned))
 
 
 def test_a_loaded_model_outlasts_its_bundle(store):

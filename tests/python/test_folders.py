@@ -186,5 +186,6 @@ def test_a_follower_has_the_files_and_the_ties():
         sender.send("m", ARRAYS, device="SHM:0", files={"a.model": large}, metadata=tie)
         bundle = reader.fetch("m", wait=TIMEOUT)
         assert read_all(bundle.folder()) == {"a.model": large}
-        assert (bundle.folder() / "model.safetensors").samefile(bundle.info.path)
-        np.testing.assert_equal(bundle.numpy(), ARRAYS | {"head": ARRAYS["w"]})
+        assert bundle.is_in_place
+        for found in bundle.numpy(), load_file(bundle.folder() / "model.safetensors"):
+            np.testing.assert_equal(found, ARRAYS | {"head": ARRAYS["w"]})

@@ -212,7 +212,8 @@ class Bundle(Mapping[Key, Array]):
 
         It lasts as long as this Bundle object, so keep that in a variable. Other processes of this
         user can read it too. The tensors of a mapped bundle are not copied, unless the daemon has
-        dropped that version already; any others are copied into the temporary folder.
+        dropped that version already or a loader would miss one of its tied names; any others are
+        copied into the temporary folder.
         """
         # Of threads that come at once, each may make a folder, but all get the one that is kept.
         folders: dict[int, Folder] = vars(self).setdefault("_folders", {})

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -35,6 +36,8 @@ _DTYPES = {
 """The names that safetensors has for dtypes."""
 _LENGTH_SIZE = 8
 _ALIGNMENT = 64
+_HEAD_OR_EMBEDDING = re.compile(r"(.+\.)?(lm_head|embed_tokens|decoder)\.(weight|bias)")
+_FORBIDS_TIES = re.compile(rb'"tie_word_embeddings"\s*:\s*false')
 
 
 class Folder:
@@ -46,7 +49,7 @@ class Folder:
                 raise TypeError(f"tensor {tensor.name!r}: safetensors has no {tensor.dtype}")
         files, weights = bundle.files, _files.path_for_tensors(bundle._fields[6])
         with contextlib.ExitStack() as parts:
-            if file := _open_stored(bundle):
+            if _loader_restores_ties(bundle, files, weights) and (file := _open_stored(bundle)):
                 parts.enter_context(file)
             else:
                 file = parts.enter_context(tempfile.TemporaryFile())
@@ -67,6 +70,20 @@ class Folder:
 def _remove(path: Path, pid: int) -> None:
     if os.getpid() == pid:  # A forked child leaves its parent's folder alone.
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _loader_restores_ties(bundle: Bundle, files: dict[str, bytes], weights: str) -> bool:
+    """The daemon's file has a tied tensor under one name, and a loader knows nothing of our ties.
+
+    transformers ties a model's head and embeddings by itself. It would give any other missing name
+    random values, so the answer is no wherever there is doubt.
+    """
+    if not bundle.info.ties:
+        return True
+    config = files.get("config.json", b"")
+    is_for_transformers = weights == "model.safetensors" and b'"model_type"' in config
+    are_usual = all(map(_HEAD_OR_EMBEDDING.fullmatch, bundle.info.ties))
+    return is_for_transformers and are_usual and not _FORBIDS_TIES.search(config)
 
 
 def _open_stored(bundle: Bundle) -> BinaryIO | None:
