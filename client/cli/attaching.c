@@ -14,6 +14,8 @@
 #include "client/cli/model_folder.h"
 #include "client/cli/paths.h"
 
+#define BLOBS "blobs/"
+
 enum { LARGEST_OTHER_FILE = 1 << 20 };
 
 // Weights in any format, their indexes, and a trainer's pickles.
@@ -29,8 +31,9 @@ struct attaching {
   const td_cli *cli;
   td_files *files;
   const char *folder;
-  char boundary[PATH_MAX]; // No link may lead out of this folder.
-  uint64_t size;           // Of the files so far.
+  char boundary[PATH_MAX];  // No link may lead out of this folder,
+  const char *shared_blobs; // except into this one, unless it is NULL.
+  uint64_t size;            // Of the files so far.
   size_t packed_size;
   td_bytes content;
 };
@@ -64,12 +67,19 @@ static bool is_opened(const td_files *files, const char *path) {
   return false;
 }
 
+// `folder` ends with a slash. A hidden file, such as .git/config, may hold a password.
+static bool is_visible_in(const char *folder, const char *real_path) {
+  return folder && td_starts_with(real_path, folder) &&
+         !strstr(real_path + strlen(folder) - 1, "/.");
+}
+
 // Returns NULL if there is none.
 static const char *reason_to_leave_out(const struct attaching *self, const char *name,
                                        const char *path, const struct stat *status) {
   char real[PATH_MAX];
-  if (!realpath(path, real) || !td_starts_with(real, self->boundary))
-    return "it is a link that leads out of the folder";
+  if (!realpath(path, real) ||
+      !(is_visible_in(self->boundary, real) || is_visible_in(self->shared_blobs, real)))
+    return "it is a link that leads out of the folder, or to a hidden file";
   if (td_attachment_check_path(name, NULL)) return "its name cannot be printed";
   bool is_needed = ends_with_any(name, needed_endings, TD_COUNT_OF(needed_endings));
   return is_needed || status->st_size <= LARGEST_OTHER_FILE ? NULL : "it has more than 1 MiB";
@@ -169,13 +179,21 @@ static td_code attach_index(struct attaching *self, const td_weights_names *name
   return code;
 }
 
-// Each file of a snapshot in Hugging Face's cache is a link to a blob elsewhere in the cache.
+// Each file of a snapshot in Hugging Face's cache is a link to a blob of its repository, or to one
+// that the cache's repositories share. The cache may be any folder, so the rest of it is private.
 static td_code find_boundary(struct attaching *self, td_error *error) {
   char *boundary = self->boundary;
   if (!realpath(self->folder, boundary)) return td_fail_errno(error, errno, "cannot open");
   td_span repository = td_cached_repository(boundary);
-  size_t size = repository.size ? (size_t)((const char *)repository.data - boundary) - 1
-                                : td_min(strlen(boundary), PATH_MAX - 2);
+  size_t size = td_min(strlen(boundary), PATH_MAX - 2);
+  if (repository.size) {
+    size_t cache_size = (size_t)((const char *)repository.data - boundary);
+    char *blobs = td_arena_allocate(&self->files->arena, cache_size + sizeof BLOBS, 1, error);
+    if (!blobs) return TD_RESOURCE_EXHAUSTED;
+    stpcpy(mempcpy(blobs, boundary, cache_size), BLOBS);
+    self->shared_blobs = blobs;
+    size = cache_size + repository.size;
+  }
   memcpy(boundary + (size > 1 ? size : 0), "/", sizeof "/");
   return TD_OK;
 }

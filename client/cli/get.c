@@ -9,6 +9,7 @@
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/ties.h"
+#include "tensor/ties.h"
 #include "tensord/format.h"
 
 enum { MAX_ATTEMPTS = 10 }; // Of a get whose version goes while the connection is down.
@@ -73,15 +74,27 @@ static bool keeps_metadata(td_format format) {
   return format == TD_FORMAT_SAFETENSORS;
 }
 
+// In a file of chosen tensors, a tie would give a later send a name that nobody chose.
+static td_code drop_ties(td_arena *arena, td_contents *contents, td_error *error) {
+  td_metadata *kept = td_arena_allocate(arena, contents->metadata_count, sizeof *kept, error);
+  if (!kept) return TD_RESOURCE_EXHAUSTED;
+  size_t count = 0;
+  for (size_t i = 0; i < contents->metadata_count; i++) {
+    if (!td_tie_parse(contents->metadata[i], &(td_tie){0})) kept[count++] = contents->metadata[i];
+  }
+  contents->metadata = kept;
+  contents->metadata_count = count;
+  return TD_OK;
+}
+
 // A tensor that has no name, and was chosen by its index, is written under that index.
 static td_code describe_file(td_cli *cli, struct getting *self, const td_fetch *fetch,
                              td_format *format, td_contents *out_contents, td_error *error) {
   const td_bundle_info *info = self->info;
-  bool is_whole = fetch->tensor_count + fetch->box_count == 0;
-  td_contents stored = {info->tensors, info->count, info->metadata,
-                        is_whole ? info->metadata_count : 0};
+  td_contents stored = {info->tensors, info->count, info->metadata, info->metadata_count};
+  if (fetch->tensor_count + fetch->box_count > 0) TD_TRY(drop_ties(&cli->arena, &stored, error));
   TD_TRY(td_untying_init(&self->untying, &stored, pull, self, &cli->arena, error));
-  size_t metadata_count = cli->no_metadata ? 0 : info->metadata_count;
+  size_t metadata_count = cli->no_metadata ? 0 : stored.metadata_count;
   bool is_bare_array = info->count == 1 && !*info->tensors[0].name && metadata_count == 0;
   if (!*format) *format = is_bare_array ? TD_FORMAT_NPY : TD_FORMAT_SAFETENSORS;
   if (fetch->take && metadata_count > 0 && !keeps_metadata(*format))

@@ -175,6 +175,16 @@ def test_changes_travel_once_to_a_tied_reader_and_rightly_to_any(link):
                 assert_same(found, state)
 
 
+def test_a_file_of_chosen_tensors_brings_no_other_name():
+    with tensord.serve(no_gpu=True) as daemon, daemon.connect() as store:
+        store.send("tied", dict.fromkeys("ab", torch.ones(1)), metadata={"step": "1"})
+        store.send("apart", {"a": torch.zeros(1), "b": torch.zeros(1)})
+        run(TENSORCTL, "-s", daemon.address, "get", "tied:a", "-o", "a.safetensors")
+        run(TENSORCTL, "-s", daemon.address, "send", "a.safetensors", "--name=apart", "--update")
+        found = store.fetch("apart")
+    assert (found["a"], found["b"], found.metadata) == (1, 0, {"step": "1"})
+
+
 def test_tensorctl_writes_every_name():
     model = network()
     with tensord.serve(no_gpu=True) as daemon, daemon.connect() as store:

@@ -101,6 +101,18 @@ def test_what_is_left_out_gets_a_warning(daemon):
     assert daemon.json("stat", "my.model")["files"] == ["config.json", "in.txt", "real.txt"]
 
 
+@pytest.mark.parametrize("place", ["clone", "models--a--b/snapshots/0123abcd"])
+def test_a_link_brings_no_private_file(daemon, place):
+    lay_out({"key": "secret", "blobs/ab/abcd": "shared"}, ".home")
+    folder = Path(lay_out(MODEL | {".git/config": "secret"}, f".home/{place}"))
+    links = {"a.txt": folder / ".git/config", "1_Git": folder / ".git", "b.txt": ".home/key"}
+    for name, target in (links | {"vocab.txt": ".home/blobs/ab/abcd"}).items():
+        (folder / name).symlink_to(os.path.relpath(target, folder))
+    assert "hidden file" in daemon.ctl("send", folder, "--name=m").stderr
+    expected = ["config.json"] if place == "clone" else ["config.json", "vocab.txt"]
+    assert daemon.json("stat", "m")["files"] == expected
+
+
 def test_the_limit_on_files(start):
     daemon = start("--state-dir=state", "--no-gpu")
     path = Path(lay_out(MODEL), "tokenizer.json")
