@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -16,16 +17,21 @@
 
 #define BLOBS "blobs/"
 
-enum { LARGEST_OTHER_FILE = 1 << 20 };
-
 // Weights in any format, their indexes, and a trainer's pickles.
-static const char *const weights_endings[] = {
-    ".safetensors", ".bin", ".pt",   ".pth",    ".ckpt", ".pkl", ".h5", ".keras",    ".msgpack",
-    ".onnx",        ".ot",  ".gguf", ".tflite", ".npz",  ".npy", ".pb", ".onnx_data"};
+static const char *const weights_patterns[] = {
+    "*.safetensors", "*.bin",   "*.pt",      "*.pth",  "*.ckpt",      "*.pkl",
+    "*.h5",          "*.keras", "*.msgpack", "*.onnx", "*.ot",        "*.gguf",
+    "*.tflite",      "*.npz",   "*.npy",     "*.pb",   "*.onnx_data", "*.index.*json"};
 
-// What a loader may need, and is therefore attached whatever its size.
-static const char *const needed_endings[] = {".json", ".txt",      ".model",       ".jinja",
-                                             ".py",   ".tiktoken", ".safetensors", ".spm"};
+// What a loader reads, and a model's card and licence. Any other file may be private, as id_rsa is.
+static const char *const model_patterns[] = {
+    "*.json",  "*.yaml",          "*.yml",      "*.txt", "*.jinja", "*.py",        "*.safetensors",
+    "*.model", "*.model.v[0-9]*", "*.tiktoken", "*.spm", "*.codes", "*.tokenizer", "*.vocab",
+    "*.md",    "LICEN[CS]E*",     "NOTICE*"};
+
+// Such as hf_token.txt and credentials.json, but not added_tokens.json.
+static const char *const secret_patterns[] = {"*secret*", "*credential*", "*passw*",
+                                              "*token.*", "*key.*",       "*keys.*"};
 
 struct attaching {
   const td_cli *cli;
@@ -38,9 +44,9 @@ struct attaching {
   td_bytes content;
 };
 
-static bool ends_with_any(const char *name, const char *const *endings, size_t count) {
+static bool matches_any(const char *name, const char *const *patterns, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    if (td_ends_with(name, endings[i])) return true;
+    if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0) return true;
   }
   return false;
 }
@@ -48,8 +54,7 @@ static bool ends_with_any(const char *name, const char *const *endings, size_t c
 // The weights in a subfolder belong to a small module, and are a file like any other.
 static bool is_of_weights(const char *name) {
   if (strchr(name, '/') && td_ends_with(name, ".safetensors")) return false;
-  return ends_with_any(name, weights_endings, TD_COUNT_OF(weights_endings)) ||
-         (strstr(name, ".index.") && td_ends_with(name, ".json"));
+  return matches_any(name, weights_patterns, TD_COUNT_OF(weights_patterns));
 }
 
 // transformers reads the first kind, and sentence-transformers has modules such as 1_Pooling. Other
@@ -75,14 +80,17 @@ static bool is_visible_in(const char *folder, const char *real_path) {
 
 // Returns NULL if there is none.
 static const char *reason_to_leave_out(const struct attaching *self, const char *name,
-                                       const char *path, const struct stat *status) {
+                                       const char *path) {
   char real[PATH_MAX];
   if (!realpath(path, real) ||
       !(is_visible_in(self->boundary, real) || is_visible_in(self->shared_blobs, real)))
     return "it is a link that leads out of the folder, or to a hidden file";
   if (td_attachment_check_path(name, NULL)) return "its name cannot be printed";
-  bool is_needed = ends_with_any(name, needed_endings, TD_COUNT_OF(needed_endings));
-  return is_needed || status->st_size <= LARGEST_OTHER_FILE ? NULL : "it has more than 1 MiB";
+  if (!matches_any(name, model_patterns, TD_COUNT_OF(model_patterns)))
+    return "it is of no kind that a model's loader reads";
+  if (matches_any(name, secret_patterns, TD_COUNT_OF(secret_patterns)))
+    return "its name suggests a secret";
+  return NULL;
 }
 
 static td_code fail_too_large(td_error *error) {
@@ -130,7 +138,7 @@ static td_code consider(struct attaching *self, const char *name, td_error *erro
   if (S_ISDIR(status.st_mode))
     return is_wanted_subfolder(name) ? attach_subfolder(self, name, error) : TD_OK;
   if (code == TD_OK && (is_broken_link || S_ISREG(status.st_mode))) {
-    const char *reason = reason_to_leave_out(self, name, path, &status);
+    const char *reason = reason_to_leave_out(self, name, path);
     if (reason)
       td_cli_warn(self->cli, "%s was left out, since %s", td_quote(name).text, reason);
     else

@@ -41,7 +41,7 @@ def put(peer, metadata, content=None):
 
 
 def test_a_folder_keeps_its_small_files_apart_from_the_tensors(daemon, peer):
-    kept = ["README.md", "empty", "é \\=.py", "1_Pooling/config.json", "2_Dense/model.safetensors"]
+    kept = ["README.md", "a.txt", "é \\=.py", "1_Pooling/config.json", "2_Dense/model.safetensors"]
     kept += ["additional_chat_templates/tools.jinja"]
     dropped = [".env", ".git/config", "optimizer.pt", "training_args.bin", "onnx/config.json"]
     dropped += ["checkpoint-5/config.json", "1_Pooling/2_Deep/a.json", "ema.safetensors"]
@@ -91,7 +91,7 @@ def test_a_folder_that_is_no_models_gives_only_its_tensors(daemon):
 
 
 def test_what_is_left_out_gets_a_warning(daemon):
-    folder = Path(lay_out(MODEL | {"demo.mp4": "x" * (MIB + 1), "a\nb": "", "real.txt": "1"}))
+    folder = Path(lay_out(MODEL | {"demo.mp4": "x", "a\nb": "", "real.txt": "1"}))
     Path("my.model.key").write_text("secret")
     for name, target in {"out.txt": "../my.model.key", "in.txt": "real.txt", "gone": "no"}.items():
         (folder / name).symlink_to(target)
@@ -99,6 +99,15 @@ def test_what_is_left_out_gets_a_warning(daemon):
     named = [json.loads(line)["warning"].split('"')[1] for line in warnings]
     assert named == ["a\\x0ab", "demo.mp4", "gone", "out.txt"]
     assert daemon.json("stat", "my.model")["files"] == ["config.json", "in.txt", "real.txt"]
+
+
+def test_a_key_beside_the_weights_is_not_sent(daemon):
+    private = ["API_KEY.txt", "credentials.json", "hf_token.txt", "id_rsa", "prod.env", "tls.pem"]
+    public = ["LICENSE", "added_tokens.json", "bpe.codes", "merges.txt", "tokenizer.model.v3"]
+    folder = lay_out(MODEL | dict.fromkeys(private + public, "{}"))
+    warnings = daemon.ctl("send", folder, "--json").stderr.splitlines()
+    assert sorted(json.loads(line)["warning"].split('"')[1] for line in warnings) == private
+    assert sorted(daemon.json("stat", "my.model")["files"]) == sorted([*public, "config.json"])
 
 
 @pytest.mark.parametrize("place", ["clone", "models--a--b/snapshots/0123abcd"])
