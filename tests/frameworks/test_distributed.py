@@ -115,6 +115,16 @@ def test_two_ranks_into_one_and_into_three(store, written, wanted, device):
     run_ranks(3, read, store, wanted, device)
 
 
+def test_a_key_whose_type_is_lost_is_refused_by_load_and_found_by_a_reader(store):
+    saved = {"state": {0: {"moment": torch.ones(2)}}, "milestones": {30: 1}}
+    dcp.save(saved, storage_writer=Writer(store, "run"), no_dist=True)
+    with pytest.raises(ValueError, match=r"'state\.0\.moment'.*dcp\.load"):
+        load(store, "run")
+    state = {"state": {0: {"moment": torch.zeros(2)}}, "milestones": {30: 0}}
+    dcp.load(state, storage_reader=Reader(store, "run"), no_dist=True)
+    assert_close(state["state"], saved["state"])
+
+
 def own_state(rank, scale):
     values = np.full(3, rank * scale), torch.full((2,), scale), b"x" * rank * scale
     return {
@@ -169,7 +179,7 @@ def test_tied_weights_are_written_once(store):
 
 def test_a_large_state_is_written_in_batches(store, monkeypatch):
     monkeypatch.setattr(tensord._checkpoint_writer, "_BATCH_SIZE", 2 * TABLE.nbytes)
-    state = {str(number): TABLE + number for number in range(5)}
+    state = {f"table{number}": TABLE + number for number in range(5)}
     dcp.save(state, storage_writer=Writer(store, "run"))
     assert store.status().requests["send", "OK"] == 3
     assert_same_state(load(store, "run"), state)

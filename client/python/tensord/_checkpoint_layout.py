@@ -66,7 +66,8 @@ def describe(
     state: dict[str, Any] = {}
     manifest = {}
     for name, place in _places(plans, nodes).items():
-        _put(state, place, _state.Encoded(nodes[name]))
+        node = {_state.NUMBERED: [name, nodes[name]]} if _has_number(place) else nodes[name]
+        _put(state, place, _state.Encoded(node))
         if name in tensors:
             manifest[name] = tensors[name].properties.dtype, tensors[name].size
     for name, (dtype, shape) in (pair for each in reports for pair in each["arrays"].items()):
@@ -97,6 +98,11 @@ def _places(plans: list[Any], names: dict[str, Any]) -> dict[str, _state.Place]:
         if isinstance(plan.planner_data, dict):
             places |= {name: place for name, place in plan.planner_data.items() if name in names}
     return places | {name: (name,) for name in names if name not in places}
+
+
+def _has_number(place: _state.Place) -> bool:
+    """The planner turns each key of a dict into a str, so "0" may have been 0."""
+    return any(isinstance(key, str) and key.removeprefix("-").isdecimal() for key in place)
 
 
 def _put(container: Any, place: _state.Place, leaf: object) -> None:

@@ -118,7 +118,7 @@ class _Source:
 
     def _flatten(self, tensor: Any, array: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Gives the state's leaves and their places, by the names that PyTorch gives them."""
-        state = _state.decode(self._structure, tensor, array)
+        state = _state.decode(self._structure, tensor, array, to_flatten=True)
         if not isinstance(state, dict):
             raise TypeError(f"{self._name!r} holds a {type(state).__name__}, and no dict")
         planner = dcp.DefaultSavePlanner(flatten_sharded_tensors=False)

@@ -132,14 +132,34 @@ def as_state_dict(arrays: Mapping[str, Any], state: object = None) -> Mapping[st
     return marked
 
 
-def decode(text: str, tensor: Callable[[str], Any], array: Callable[[str], Any]) -> Any:
-    """Builds a state. The functions give a stored tensor, for PyTorch and for numpy."""
+NUMBERED = "numbered"
+"""The kind of a sharded save's leaf that lies under a key such as "0", whose type is lost."""
+
+
+def decode(
+    text: str,
+    tensor: Callable[[str], Any],
+    array: Callable[[str], Any],
+    *,
+    to_flatten: bool = False,
+) -> Any:
+    """Builds a state. The functions give a stored tensor, for PyTorch and for numpy.
+
+    The types of the keys do not matter to a caller that is going `to_flatten` the state.
+    """
+    decoder = _Decoder(tensor, array)
     try:
-        return _Decoder(tensor, array).value(json.loads(text))
+        state = decoder.value(json.loads(text))
     except (TypeError, ValueError, LookupError, RuntimeError, OverflowError) as error:
         raise ValueError(
             f"the metadata entry {_metadata.STRUCTURE!r} does not describe this bundle: {error!r}"
         ) from error
+    if decoder.numbered and not to_flatten:
+        raise ValueError(
+            f"dcp.save made a str of the number in {decoder.numbered[0]!r}, which may have been an "
+            "int; read this state with dcp.load and a Reader, or its tensors with Bundle.torch()"
+        )
+    return state
 
 
 class _Decoder:
@@ -156,6 +176,7 @@ class _Decoder:
             "device": torch.device,
         }
         self._array = array
+        self.numbered: list[str] = []
 
     def value(self, node: Node) -> Any:
         if isinstance(node, list):
@@ -171,6 +192,9 @@ class _Decoder:
             return _BUFFERS[kind](self._array(content).tobytes())
         if kind == "state_dict":
             return self._state_dict(*content)
+        if kind == NUMBERED:
+            self.numbered.append(content[0])
+            return self.value(content[1])
         if kind not in self._makers:
             raise ValueError(f"this release knows no value of the kind {kind!r}")
         return self._makers[kind](content)
