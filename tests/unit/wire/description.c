@@ -63,7 +63,8 @@ static void test_a_description_is_what_protobuf_c_would_write(void **state) {
     }
     Tensord__V1__BundleInfo bundle = TENSORD__V1__BUNDLE_INFO__INIT;
     fill_single_fields(&bundle.base, &seed);
-    bundle.is_removed = bundle.has_expired = false; // Only a watch sets them.
+    bundle.is_removed = bundle.has_expired = bundle.is_new = false; // Only a watch sets these.
+    bundle.position = 0;
     bundle.tensors = tensor_pointers;
     bundle.n_tensors = round % (MOST_ENTRIES + 1);
     bundle.metadata = entry_pointers;
