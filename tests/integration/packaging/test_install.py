@@ -81,9 +81,10 @@ def declared_in(headers):
 @plain_build_only
 def test_each_library_exports_what_its_headers_declare_and_no_more(prefix):
     headers = {path.stem: path for path in (prefix / "include" / "tensord").iterdir()}
+    clients = {name for name in headers if name.startswith("client")} | {"encoder"}
     for library, names in [
-        ("libtensord-client.so", {"status", "view", "encoder", "client"}),
-        ("libtensord.so", headers.keys() - {"encoder", "client"}),
+        ("libtensord-client.so", clients | {"status", "view"}),
+        ("libtensord.so", headers.keys() - clients),
     ]:
         exported = run("nm", "-Dj", "--defined-only", prefix / "lib" / library).stdout.decode()
         assert set(exported.split()) == declared_in(headers[name] for name in names)
