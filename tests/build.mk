@@ -29,7 +29,8 @@ $(VENV)/bin/pip: | packages
 	$(call say,VENV) python3 -m venv $(VENV)
 
 RUN_UNIT_TESTS = status=0; for test in $(UNIT_TESTS); do $$test || status=1; done; exit $$status
-RUN_INTEGRATION_TESTS = SANITIZE=$(SANITIZE) $(VENV)/bin/python -B -m pytest $(PYTEST_FLAGS)
+RUN_INTEGRATION_TESTS = SANITIZE=$(SANITIZE) $(VENV)/bin/python -B -m pytest $(PYTEST_FLAGS) \
+  $(if $(ONE_CASE),--one-case)
 # Most of these tests wait more than they work.
 test test-integration: PYTEST_FLAGS ?= --numprocesses=4 --dist=loadfile
 

@@ -19,6 +19,19 @@ from wire import Peer  # noqa: E402
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--one-case", action="store_true", help="run one case of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    """--one-case prefers the case on DISK, which uses the daemon's threads the most."""
+    if config.getoption("--one-case"):
+        chosen = {}
+        for item in sorted(items, key=lambda item: "disk" not in item.name.lower()):
+            chosen.setdefault((item.path, item.originalname), item)
+        items[:] = [item for item in items if chosen[item.path, item.originalname] is item]
+
+
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

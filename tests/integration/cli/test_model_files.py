@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import MIB
+from harness import MIB, SANITIZED
 from safetensors import safe_open
 from safetensors.numpy import load_file
 from test_model_folders import (
@@ -122,6 +122,7 @@ def test_a_link_brings_no_private_file(daemon, place):
     assert daemon.json("stat", "m")["files"] == expected
 
 
+@pytest.mark.skipif(SANITIZED, reason="packing that much is slow under a sanitizer")
 def test_the_limit_on_files(start):
     daemon = start("--state-dir=state", "--no-gpu")
     path = Path(lay_out(MODEL), "tokenizer.json")
