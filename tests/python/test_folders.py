@@ -18,7 +18,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 ARRAYS = {"odd": noise("i1", 3), "w": noise("f4", 600, 500), "none": noise("f8", 0, 2)}
-FILES = {"config.json": b"{}", "sub/é.model": bytes(range(256)), "empty": b""}
+FILES = {"config.json": b"{}", "sub/é.model": bytes(range(256)), "empty.md": b""}
 
 
 def read_all(folder):
@@ -72,7 +72,7 @@ def test_python_and_tensorctl_read_each_others_files(daemon, store):
     with pytest.warns(UserWarning, match="video"):
         store.send("again", Path("out"), metadata={"step": "1"})
     bundle = store.fetch("again")
-    assert bundle.files == {"adapter_config.json": b"{}", "config.json": b"{}", "empty": b""}
+    assert bundle.files == {"adapter_config.json": b"{}", "config.json": b"{}", "empty.md": b""}
     assert bundle.metadata == {"format": "pt", "step": "1"}
     np.testing.assert_equal(load_file(bundle.folder() / "adapter_model.safetensors"), ARRAYS)
     store.send("again", Path("out"), files={})
