@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "client/cli/cli.h"
 #include "client/cli/print.h"
+#include "device/name.h"
 
 struct bundles {
   td_listing listing;

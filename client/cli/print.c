@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "device/name.h"
 
 enum { JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY };
 
@@ -161,11 +162,6 @@ void td_table_add_device(td_table *table, const td_device_info *info) {
   td_table_add(table, td_format_size(info->held).text);
   td_table_add(table, td_format_size(info->limit).text);
   td_table_add(table, info->name);
-}
-
-const char *td_short_device_name(const char *name) {
-  const char *part = strstr(name, "/device:");
-  return part ? part + strlen("/device:") : name;
 }
 
 td_phrase td_count_text(size_t tensor_count, size_t file_count) {

@@ -72,9 +72,6 @@ json_t *td_device_json(const td_device_info *info);
 td_table td_device_table(void);
 void td_table_add_device(td_table *table, const td_device_info *info);
 
-// "CPU:0" from a full name.
-const char *td_short_device_name(const char *name);
-
 // "1 tensor", "2 tensors": gives the ending.
 static inline const char *td_plural(size_t count) {
   return count == 1 ? "" : "s";

@@ -1,5 +1,6 @@
 #include "client/cli/cli.h"
 #include "client/cli/print.h"
+#include "device/name.h"
 
 struct verifying {
   const td_cli *cli;

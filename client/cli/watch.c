@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "client/cli/cli.h"
 #include "client/cli/print.h"
+#include "device/name.h"
 
 // The life is a string, since JSON's readers would round so large a number.
 static json_t *change_json(const td_bundle_info *info) {

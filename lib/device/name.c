@@ -92,3 +92,8 @@ td_code td_check_job_name(const char *job, td_error *error) {
       "and underscores",
       td_quote(job).text, TD_MAX_JOB_SIZE);
 }
+
+const char *td_short_device_name(const char *name) {
+  const char *part = strstr(name, "/device:");
+  return part ? part + strlen("/device:") : name;
+}

@@ -26,6 +26,9 @@ bool td_device_spec_parse(const char *name, td_device_spec *out_spec);
 // Returns whether `full` is one of the devices that `spec` could mean.
 bool td_device_spec_matches(const td_device_spec *spec, const td_device_spec *full);
 
+// "CPU:0" from a full name.
+const char *td_short_device_name(const char *name);
+
 // Fails with TD_INVALID_ARGUMENT unless TensorFlow could parse a device name with this job.
 TD_MUST_USE td_code td_check_job_name(const char *job, td_error *error);
 

@@ -6,6 +6,7 @@
 
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
+#include "device/name.h"
 #include "service/follow/follower.h"
 
 static int compare(const td_record *a, const td_record *b) {
@@ -81,13 +82,10 @@ static void note_removal(td_record *record, uint64_t version) {
   if (record->version < version) record->version = 0;
 }
 
-// A device's short name is the end of its full one, such as "SHM:0".
 static void note_device(td_record *record, ProtobufCBinaryData field) {
-  static const char key[] = "/device:";
   td_address_text name = td_address_text_of(field);
-  const char *start = strstr(name.text, key);
   snprintf(record->device, sizeof record->device, "%.*s", (int)sizeof record->device - 1,
-           start ? start + strlen(key) : name.text);
+           td_short_device_name(name.text));
   if (!isalpha((unsigned char)*record->device)) memcpy(record->device, "CPU:0", sizeof "CPU:0");
 }
 
