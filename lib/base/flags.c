@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -54,8 +55,8 @@ td_code td_flag_set(const td_flag *flag, const char *value, void *settings, td_e
   td_flag_list *list = field;
   switch (flag->kind) {
   case TD_FLAG_SWITCH:
-    *(bool *)field = strcmp(value, "true") == 0;
-    if (*(bool *)field || strcmp(value, "false") == 0) return TD_OK;
+    *(bool *)field = strcasecmp(value, "true") == 0;
+    if (*(bool *)field || strcasecmp(value, "false") == 0) return TD_OK;
     return td_fail(error, TD_INVALID_ARGUMENT, "%s is neither true nor false",
                    td_quote(value).text);
   case TD_FLAG_TEXT:

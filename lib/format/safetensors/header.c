@@ -55,6 +55,10 @@ void td_safetensors_lay_out(const td_view *tensors, size_t count, uint64_t *out_
   }
 }
 
+bool td_safetensors_holds_as_is(const td_view *view) {
+  return td_dtype_info_of(view->dtype)->safetensors;
+}
+
 json_t *td_safetensors_entry(const td_view *view, uint64_t offset) {
   json_t *shape = json_array();
   for (size_t i = 0; i < view->rank; i++) {

@@ -19,6 +19,9 @@ TD_MUST_USE td_code td_safetensors_parse_entry(json_t *entry, td_view *view,
                                                int64_t dims[TD_MAX_RANK], uint64_t *out_offset,
                                                td_error *error);
 
+// Returns whether an entry can give the view's dtype and shape, with its data as it is.
+bool td_safetensors_holds_as_is(const td_view *view);
+
 // The format must have the view's dtype. Returns NULL for lack of memory.
 json_t *td_safetensors_entry(const td_view *view, uint64_t offset);
 
