@@ -131,7 +131,7 @@ static bool put_metadata(pb_ostream_t *stream, const void *subject) {
 }
 
 static bool has_terms(const td_send *send) {
-  return send->if_absent || send->is_update ||
+  return send->if_absent || send->is_update || send->evictable ||
          (send->if_version | send->ttl_ms | send->expires | send->keep);
 }
 
@@ -153,7 +153,8 @@ static bool put_send_header(pb_ostream_t *stream, const void *subject) {
          td_put_number(stream, tensord_v1_SendHeader_ttl_ms_tag, send->ttl_ms) &&
          td_put_number(stream, tensord_v1_SendHeader_expires_tag, send->expires) &&
          td_put_number(stream, tensord_v1_SendHeader_keep_tag, send->keep) &&
-         td_put_number(stream, tensord_v1_SendHeader_is_update_tag, send->is_update);
+         td_put_number(stream, tensord_v1_SendHeader_is_update_tag, send->is_update) &&
+         td_put_number(stream, tensord_v1_SendHeader_evictable_tag, send->evictable);
 }
 
 static bool put_shape(struct encoding *self, const td_view *view) {

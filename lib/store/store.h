@@ -12,6 +12,7 @@ typedef struct td_terms {
   bool keeps_device; // The caller chose no device, so a name that exists stays on its own.
   bool is_update;    // The new version also has the current one's other tensors and metadata.
   bool supersedes;   // The new version has the same content, so the current one is not kept.
+  bool evictable;    // The store may remove the new version when it needs the room.
   bool may_block;
   uint32_t keep;
   uint64_t if_version;

@@ -22,7 +22,7 @@ static bool read_tensors(struct sending *self, PyObject *tuple) {
 // Reads the settings of a new version, which are a `Send` tuple.
 static bool read_settings(struct sending *self, PyObject *settings) {
   td_send *send = &self->send;
-  enum { DEVICE, METADATA, IF_ABSENT, IF_VERSION, TTL_MS, KEEP, COUNT };
+  enum { DEVICE, METADATA, IF_ABSENT, IF_VERSION, TTL_MS, KEEP, EVICTABLE, COUNT };
   PyObject *items[COUNT];
   if (!td_py_unpack(settings, COUNT, items)) return false;
   send->metadata = td_py_to_pairs(&self->arena, items[METADATA], &send->metadata_count);
@@ -30,7 +30,8 @@ static bool read_settings(struct sending *self, PyObject *settings) {
          td_py_to_bool(items[IF_ABSENT], &send->if_absent) &&
          td_py_to_unsigned(items[IF_VERSION], &send->if_version) &&
          td_py_to_unsigned(items[TTL_MS], &send->ttl_ms) &&
-         td_py_to_unsigned(items[KEEP], &send->keep);
+         td_py_to_unsigned(items[KEEP], &send->keep) &&
+         td_py_to_bool(items[EVICTABLE], &send->evictable);
 }
 
 static bool sending_init(struct sending *self, PyObject *args) {

@@ -22,8 +22,8 @@ View: TypeAlias = tuple[Text, int, Dims, object]
 Layout: TypeAlias = tuple[Text, int, Dims, int]
 # Where a box begins and where it ends, on each of the first axes.
 Box: TypeAlias = tuple[Dims, Dims]
-# Device, metadata, if_absent, if_version, ttl_ms, keep.
-Send: TypeAlias = tuple[Text, Pairs, bool, int, int, int]
+# Device, metadata, if_absent, if_version, ttl_ms, keep, evictable.
+Send: TypeAlias = tuple[Text, Pairs, bool, int, int, int, bool]
 # Name, tensors, a box for each tensor, rows, version, newer_than, wait_ms, if_version, base,
 # base_version, with_digest.
 Fetch: TypeAlias = tuple[

@@ -27,6 +27,7 @@ class SendOptions(TypedDict, total=False):
     keep: int | None
     wait_for: int | None
     files: Files | None
+    evictable: bool
 
 
 class Options(NamedTuple):
@@ -38,6 +39,7 @@ class Options(NamedTuple):
     keep: int
     wait_for: int
     files: _native.Pairs | None
+    evictable: bool
 
     def prepare(self, tensors: object) -> tuple[tuple[_native.View, ...], _native.Send]:
         """Gives the views and the options of a send of these tensors."""
@@ -54,7 +56,7 @@ class Options(NamedTuple):
 
         `tensors` is None for an update.
         """
-        device, entries, if_absent, if_version, ttl_ms, keep, _, files = self
+        device, entries, if_absent, if_version, ttl_ms, keep, _, files, evictable = self
         if type(tensors) is Bundle:
             modules = tensors._modules()
             entries = _arguments.pairs("metadata", tensors.metadata) if entries is None else entries
@@ -68,7 +70,8 @@ class Options(NamedTuple):
         if ties or files:
             added = *(tie.entry() for tie in ties), *(files or ())
             entries = tuple(dict((*(entries or ()), *added)).items())
-        return device, _metadata.join(entries or (), modules), if_absent, if_version, ttl_ms, keep
+        entries = _metadata.join(entries or (), modules)
+        return device, entries, if_absent, if_version, ttl_ms, keep, evictable
 
 
 def options(
@@ -80,6 +83,7 @@ def options(
     keep: int | None = None,
     wait_for: int | None = None,
     files: Files | None = None,
+    evictable: bool = False,
 ) -> Options:
     return Options(
         None if device is None else _arguments.text("device", device),
@@ -90,6 +94,7 @@ def options(
         0 if keep is None else _arguments.whole_number("keep", keep, least=1),
         _followers.checked_count("wait_for", wait_for),
         None if files is None else _files.pack(files).entries,
+        evictable,
     )
 
 

@@ -57,6 +57,7 @@ def _send_flags(options: Options) -> dict[str, object]:
         "if-version": options.if_version,
         "ttl": _duration(options.ttl_ms),
         "keep": options.keep,
+        "evictable": options.evictable,
         "no-files": options.files is not None,
     }
 

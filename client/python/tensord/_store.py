@@ -93,6 +93,7 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         keep: int | None = None,
         wait_for: int | None = None,
         files: Files | None = None,
+        evictable: bool = False,
     ) -> int:
         """Places a bundle, in place of any other of that name, and returns its version.
 
@@ -114,14 +115,16 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         files: small files for Bundle.folder(): a dict from paths to bytes, str or pathlib.Path, an
             object with save_pretrained() such as a tokenizer, or a list of those. By default none,
             but a fetched bundle keeps its own.
+        evictable: the daemon may remove the bundle when a send needs its room, least recently used
+            first.
         """
         # The commonest small send has no options to check, and brings no metadata along.
-        is_plain = device is None and metadata is None and files is None
+        is_plain = device is None and metadata is None and files is None and evictable is False
         is_plain = is_plain and ttl is if_version is keep is wait_for is None
         if is_plain and if_absent is False and type(tensors) is ndarray and type(name) is str:
             return self._pool.call(_native.send, name, (_sources.view(0, tensors),), _sending.PLAIN)
         options = _sending.options(
-            device, metadata, ttl, if_absent, if_version, keep, wait_for, files
+            device, metadata, ttl, if_absent, if_version, keep, wait_for, files, evictable
         )
         name = _arguments.text("name", name)
         if isinstance(tensors, str):
@@ -150,13 +153,16 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         keep: int | None = None,
         wait_for: int | None = None,
         files: Files | None = None,
+        evictable: bool = False,
     ) -> int:
         """Makes a new version from the current one, and returns it. Only `tensors` are sent.
 
         Each tensor, and each entry of `metadata` and `files`, replaces the one of its name or is
         added. Raises NotFoundError if the name has no bundle. The other options are as for send().
         """
-        options = _sending.options(None, metadata, ttl, False, if_version, keep, wait_for, files)
+        options = _sending.options(
+            None, metadata, ttl, False, if_version, keep, wait_for, files, evictable
+        )
         name = _arguments.text("name", name)
         if isinstance(tensors, os.PathLike):
             version = _sending_files.send(self._pool, name, tensors, options, is_update=True)
@@ -192,6 +198,7 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         keep: int | None = None,
         wait_for: int | None = None,
         files: Files | None = None,
+        evictable: bool = False,
         lease: float | None = None,
     ) -> Draft:
         """Reserves room for a version that several writers fill. The options are those of send().
@@ -202,7 +209,7 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         lease: the daemon aborts the draft after so long with no write under way. By default 30.
         """
         options = _sending.options(
-            device, metadata, ttl, if_absent, if_version, keep, wait_for, files
+            device, metadata, ttl, if_absent, if_version, keep, wait_for, files, evictable
         )
         return _drafts.open_draft(
             self,
@@ -226,13 +233,16 @@ class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
         ttl: float | None = None,
         if_absent: bool = False,
         keep: int | None = None,
+        evictable: bool = False,
     ) -> builtins.list[int]:
         """Sends bundles with many in flight, and returns their versions.
 
         Each is placed or refused by itself. The first failure is raised: those ahead of it were
         placed, and up to 63 behind it may have been.
         """
-        options = _sending.options(device, metadata, ttl, if_absent, None, keep)
+        options = _sending.options(
+            device, metadata, ttl, if_absent, None, keep, evictable=evictable
+        )
         named = bundles.items() if isinstance(bundles, Mapping) else bundles
         return _sending.pipeline(self._pool, named, options)
 

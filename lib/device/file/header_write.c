@@ -69,7 +69,7 @@ static td_code append_metadata(td_bytes *header, const td_bundle *bundle, const 
     if (!has_usable_name(&views[i]))
       TD_TRY(append_member(header, json_sprintf("tensord.name.%zu", i), json_string(views[i].name),
                            error));
-    if (!td_dtype_info_of(views[i].dtype)->safetensors)
+    if (!td_safetensors_holds_as_is(&views[i]))
       TD_TRY(append_member(header, json_sprintf("tensord.type.%zu", i), type_of(&views[i]), error));
   }
   size_t count;
@@ -90,7 +90,7 @@ static td_code append_tensors(td_bytes *header, const td_bundle *bundle, const t
                      .rank = 1,
                      .dims = (int64_t[]){(int64_t)views[i].size},
                      .size = views[i].size};
-    const td_view *shown = td_dtype_info_of(views[i].dtype)->safetensors ? &views[i] : &bytes;
+    const td_view *shown = td_safetensors_holds_as_is(&views[i]) ? &views[i] : &bytes;
     TD_TRY(append_member(header, key_of(bundle, &views[i], i),
                          td_safetensors_entry(shown, offsets[i]), error));
   }

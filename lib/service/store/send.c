@@ -82,7 +82,8 @@ static td_code join_draft(td_call *call, const Tensord__V1__SendHeader *header,
                           td_send_state *send) {
   TD_TRY(td_call_check_known(call, &header->base));
   if (header->n_metadata || header->device.len || header->if_absent || header->if_version ||
-      header->ttl_ms || header->expires || header->keep || header->is_update || header->lease_ms)
+      header->ttl_ms || header->expires || header->keep || header->is_update || header->evictable ||
+      header->lease_ms)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
                    "a header with a draft and no name can have only boxes, tensors, a part and an "
                    "offset");

@@ -75,6 +75,7 @@ td_code td_send_read_header(td_call *call, const Tensord__V1__SendHeader *header
   send->terms = (td_terms){.if_absent = header->if_absent,
                            .keeps_device = !send->device,
                            .is_update = header->is_update,
+                           .evictable = header->evictable,
                            .keep = header->keep,
                            .if_version = header->if_version,
                            .ttl_ms = header->ttl_ms,

@@ -75,6 +75,9 @@ typedef struct td_send {
 
   // In place of `ttl_ms`, and unless 0: when the bundle expires, in microseconds since 1970.
   uint64_t expires;
+
+  // The daemon may remove the bundle when a send needs its room, least recently used first.
+  bool evictable;
 } td_send;
 
 // Writes the frames of one send. Tensor data goes to `sink` straight from where it lies.
