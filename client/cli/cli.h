@@ -75,6 +75,11 @@ typedef struct td_cli {
   td_cli_server to_server;
   const char *to_folder;
   const char *from_folder;
+  uint64_t max_length;
+  uint64_t max_size;
+  bool drop_oldest;
+  uint64_t lease;
+  bool evictable;
 
   char **operands;
   size_t operand_count;
