@@ -14,6 +14,9 @@ static td_code policy_load(td_access_policy *policy, const td_config *config, td
   policy->allowed_count = config->allow.count;
   policy->needs_credentials = config->tokens || config->tls_client_ca;
   if (config->tokens) TD_TRY(td_tokens_load(&policy->tokens, config->tokens, logger, error));
+  if (policy->tokens.has_subjects && !config->tls_client_ca)
+    td_log(logger, TD_LOG_WARNING, "the subjects in %s admit nobody without tls-client-ca",
+           td_quote(config->tokens).text);
   return td_tls_load(config, logger, &policy->tls, error);
 }
 
@@ -48,6 +51,8 @@ td_code td_gate_load(td_gate *gate, const td_config *config, const td_endpoint *
   if (code == TD_OK && gate->policy.needs_credentials && !policy.needs_credentials)
     code = td_fail(error, TD_INVALID_ARGUMENT,
                    "to do without both tokens and tls-client-ca needs a restart");
+  policy.has_had_subjects = policy.tokens.has_subjects || gate->policy.has_had_subjects;
+  policy.has_had_options = policy.tokens.has_options || gate->policy.has_had_options;
   for (size_t i = 0; i < endpoint_count && code == TD_OK; i++)
     code = check_guarded(&policy, &endpoints[i], error);
   if (code == TD_OK) {
@@ -81,13 +86,14 @@ static bool goes_by_user(const td_access_policy *policy, td_ip ip) {
   return td_ip_is_loopback(ip) && !policy->needs_credentials;
 }
 
+// Returns whether the peer's address, or its user, admits it.
 static bool is_trusted(const td_access_policy *policy, const td_link *link) {
+  if (link->ip.size == 0)
+    return !link->is_public || !policy->needs_credentials || td_owner_is_trusted(link->owner);
   bool is_listed = false;
   for (size_t i = 0; i < policy->allowed_count; i++)
     is_listed |= td_network_has(&policy->allowed[i], link->ip);
-  return link->ip.size == 0 || is_listed ||
-         (goes_by_user(policy, link->ip) && td_owner_is_trusted(link->owner)) ||
-         td_tls_trusts(policy->tls, link->tls);
+  return is_listed || (goes_by_user(policy, link->ip) && td_owner_is_trusted(link->owner));
 }
 
 static const char *loopback_network(td_ip ip) {
@@ -98,15 +104,27 @@ static td_code refuse(const char *cause, td_error *error) {
   return td_fail(error, TD_UNAUTHENTICATED, "%s", cause);
 }
 
-static td_code authenticate(const td_access_policy *policy, const td_link *link,
-                            td_credentials *credentials, td_error *error) {
-  credentials->rights = TD_NO_RIGHTS;
-  if (link->needs_tls && !link->tls)
-    return refuse("this port takes only TLS; write its address as tls:HOST:PORT", error);
-  if (is_trusted(policy, link)) {
-    credentials->rights = TD_READ_WRITE;
-    return TD_OK;
-  }
+static bool keeps_secrets(const td_link *link) {
+  return link->tls || link->ip.size == 0 || td_ip_is_loopback(link->ip);
+}
+
+static const td_principal *principal_of(const td_token *token) {
+  return token ? token->principal : NULL;
+}
+
+static const td_principal *find_by_subject(const td_access_policy *policy, const td_link *link) {
+  BIO *text = td_tls_subject(link->tls);
+  if (!text) return NULL;
+  char *subject;
+  size_t size = (size_t)BIO_get_mem_data(text, &subject);
+  const td_token *token =
+      td_tokens_find_subject(&policy->tokens, (td_span){(const uint8_t *)subject, size});
+  BIO_free(text);
+  return principal_of(token);
+}
+
+static td_code explain_refusal(const td_access_policy *policy, const td_link *link,
+                               const td_credentials *credentials, td_error *error) {
   if (goes_by_user(policy, link->ip))
     return td_fail(error,
                    td_owner_is_worth_retrying(link->owner) ? TD_UNAVAILABLE : TD_UNAUTHENTICATED,
@@ -115,14 +133,38 @@ static td_code authenticate(const td_access_policy *policy, const td_link *link,
                    td_owner_describe(link->owner).text, loopback_network(link->ip));
   if (!policy->needs_credentials)
     return refuse("the peer's address is not on the daemon's --allow list", error);
-  if (!link->tls && !td_ip_is_loopback(link->ip))
+  if (!keeps_secrets(link))
     return refuse("a peer on another host must use TLS (tls:HOST:PORT), or be on the daemon's "
                   "--allow list",
                   error);
-  if (!credentials->has_token)
-    return refuse("the daemon wants a token or a client certificate", error);
-  credentials->rights = td_tokens_rights(&policy->tokens, credentials);
-  return credentials->rights ? TD_OK : refuse("the token is not valid", error);
+  if (credentials->has_token) return refuse("the token is not valid", error);
+  if (td_tls_trusts(policy->tls, link->tls))
+    return refuse("no line of the daemon's tokens file has the certificate's subject", error);
+  return refuse("the daemon wants a token or a client certificate", error);
+}
+
+// The order is that of the table in docs/security.md. A token that limits its holder does so
+// wherever the holder comes from, and so its holder gains nothing when the token is revoked.
+static const td_principal *identify(const td_access_policy *policy, const td_link *link,
+                                    const td_credentials *credentials) {
+  const td_token *token = keeps_secrets(link) ? td_tokens_find(&policy->tokens, credentials) : NULL;
+  if (token ? token->has_options : credentials->has_token && policy->has_had_options)
+    return principal_of(token);
+  bool is_certified = td_tls_trusts(policy->tls, link->tls);
+  const td_principal *subject = is_certified ? find_by_subject(policy, link) : NULL;
+  if (subject) return subject;
+  if (is_trusted(policy, link) || (is_certified && !policy->has_had_subjects))
+    return &td_trusted_peer;
+  return principal_of(token);
+}
+
+static td_code authenticate(const td_access_policy *policy, const td_link *link,
+                            td_credentials *credentials, td_error *error) {
+  td_credentials_fini(credentials);
+  if (link->needs_tls && !link->tls)
+    return refuse("this port takes only TLS; write its address as tls:HOST:PORT", error);
+  credentials->principal = td_principal_retain(identify(policy, link, credentials));
+  return credentials->principal ? TD_OK : explain_refusal(policy, link, credentials, error);
 }
 
 td_code td_gate_authenticate(td_gate *gate, const td_link *link, td_credentials *credentials,

@@ -14,6 +14,10 @@ typedef struct td_access_policy {
   size_t allowed_count;
   bool needs_credentials; // Tokens or client certificates are configured, even if none is valid.
   td_tokens tokens;
+  // Whether the tokens have had these since the start. To remove the last such line must not give
+  // its holder more rights.
+  bool has_had_subjects;
+  bool has_had_options;
   SSL_CTX *tls;
 } td_access_policy;
 
@@ -38,7 +42,7 @@ bool td_gate_offers_tls(td_gate *gate);
 // Returns NULL if there is no certificate, or no memory.
 SSL *td_gate_new_tls(td_gate *gate);
 
-// Sets the rights of the credentials. If they have none, fails with TD_UNAUTHENTICATED, or with
+// Sets the principal of the credentials. If they have none, fails with TD_UNAUTHENTICATED, or with
 // TD_UNAVAILABLE if the peer's user could not be determined this time.
 TD_MUST_USE td_code td_gate_authenticate(td_gate *gate, const td_link *link,
                                          td_credentials *credentials, td_error *error);
@@ -48,7 +52,7 @@ TD_MUST_USE td_code td_gate_authenticate(td_gate *gate, const td_link *link,
 TD_MUST_USE td_code td_gate_check_callee(td_gate *gate, td_ip ip, td_owner owner, td_error *error);
 
 static inline bool td_gate_is_current(const td_gate *gate, const td_credentials *credentials) {
-  return credentials->rights && credentials->generation == gate->generation;
+  return credentials->principal && credentials->generation == gate->generation;
 }
 
 #endif

@@ -106,3 +106,12 @@ bool td_tls_trusts(SSL_CTX *context, const SSL *tls) {
   ERR_clear_error();
   return is_trusted;
 }
+
+BIO *td_tls_subject(const SSL *tls) {
+  const X509_NAME *subject = X509_get_subject_name(SSL_get0_peer_certificate(tls));
+  BIO *text = BIO_new(BIO_s_mem());
+  if (text && X509_NAME_print_ex(text, subject, 0, XN_FLAG_RFC2253) >= 0) return text;
+  BIO_free(text);
+  ERR_clear_error();
+  return NULL;
+}

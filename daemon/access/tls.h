@@ -14,4 +14,8 @@ TD_MUST_USE td_code td_tls_load(const td_config *config, td_logger *logger, SSL_
 // have used an older context.
 bool td_tls_trusts(SSL_CTX *context, const SSL *tls);
 
+// Returns the subject of the peer's certificate, as RFC 2253 writes it, in a memory BIO that the
+// caller frees. NULL means that there is no memory.
+BIO *td_tls_subject(const SSL *tls);
+
 #endif

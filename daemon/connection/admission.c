@@ -29,19 +29,26 @@ static td_code take_place(td_connection *self, td_error *error) {
   return TD_OK;
 }
 
+static void copy_verdict(td_credentials *to, const td_credentials *from) {
+  td_credentials_fini(to);
+  to->generation = from->generation;
+  to->principal = td_principal_retain(from->principal);
+}
+
 // Each gRPC call brings its token again. That token is nearly always the connection's last one,
-// whose rights are known.
+// whose principal is known.
 static td_code authenticate(td_connection *self, td_credentials *credentials, td_error *error) {
   td_gate *gate = &self->group->daemon->gate;
-  const td_credentials *last = &self->credentials;
+  td_credentials *last = &self->credentials;
   if (td_gate_is_current(gate, last) &&
       memcmp(last->digest, credentials->digest, TD_DIGEST_SIZE) == 0) {
-    credentials->generation = last->generation;
-    credentials->rights = last->rights;
+    copy_verdict(credentials, last);
     return TD_OK;
   }
   TD_TRY(td_gate_authenticate(gate, &self->link, credentials, error));
-  self->credentials = *credentials;
+  last->has_token = credentials->has_token;
+  memcpy(last->digest, credentials->digest, TD_DIGEST_SIZE);
+  copy_verdict(last, credentials);
   return TD_OK;
 }
 
@@ -51,7 +58,7 @@ td_code td_connection_admit(td_peer *peer, td_credentials *credentials, td_error
     return TD_OK;
   td_code code = authenticate(self, credentials, error);
   if (code) {
-    td_connection_report(self, TD_DROP_UNAUTHENTICATED, error);
+    if (!credentials->is_optional) td_connection_report(self, TD_DROP_UNAUTHENTICATED, error);
     return code;
   }
   code = take_place(self, error);
@@ -62,9 +69,10 @@ td_code td_connection_admit(td_peer *peer, td_credentials *credentials, td_error
 
 void td_connection_review(td_connection *connection) {
   td_credentials credentials = connection->credentials;
-  if (authenticate(connection, &credentials, NULL) == TD_OK &&
-      take_place(connection, NULL) == TD_OK)
-    return;
+  credentials.principal = NULL;
+  td_code code = authenticate(connection, &credentials, NULL);
+  td_credentials_fini(&credentials);
+  if (code == TD_OK && take_place(connection, NULL) == TD_OK) return;
   if (connection->is_admitted) td_connection_dismiss(connection);
   td_lobby_enter(&connection->group->lobby, &connection->guest);
 }
@@ -73,6 +81,7 @@ void td_connection_dismiss(td_connection *connection) {
   td_lobby_leave(&connection->group->lobby, &connection->guest);
   if (connection->is_admitted) connection->group->daemon->metrics.connections--;
   connection->is_admitted = false;
+  td_credentials_fini(&connection->credentials);
 }
 
 void td_connection_report(td_connection *connection, td_drop drop, const td_error *cause) {

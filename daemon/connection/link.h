@@ -14,8 +14,9 @@ typedef struct td_link {
   int socket;
   td_ip ip; // The peer's address.
   uint16_t port;
-  td_owner owner; // The user of a peer on loopback, as found when the connection was made.
+  td_owner owner; // The user of a peer on this host, as found when the connection was made.
   bool needs_tls; // The listener that accepted the link takes only TLS.
+  bool is_public; // That listener is a Unix socket to which every user can connect.
   SSL *tls;
   bool has_input_pending; // OpenSSL may hold input that the socket does not report.
   bool is_broken;

@@ -25,6 +25,16 @@ static void pause_accepting(td_listener *listener, int errnum) {
   uv_timer_start(&listener->retry_timer, on_retry, RETRY_MILLISECONDS, 0);
 }
 
+// The user is found at once, because that is impossible once a TCP peer has closed its socket.
+static td_owner find_owner(td_listener *listener, int socket, td_ip ip) {
+  if (td_ip_is_loopback(ip)) return td_diag_find_owner(&listener->diag, socket);
+  struct ucred peer;
+  if (!listener->endpoint->is_public ||
+      getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
+    return (td_owner){0};
+  return (td_owner){.is_known = peer.uid != listener->diag.unmapped, .user = peer.uid};
+}
+
 // Accepts up to `most` connections. Returns 0, or the errno of the accept that failed.
 static int accept_some(td_listener *listener, int most) {
   for (int i = 0; i < most; i++) {
@@ -35,14 +45,12 @@ static int accept_some(td_listener *listener, int most) {
     if (socket < 0) continue;
     td_ip ip = td_ip_of(&from.generic);
     td_tcp_set_congestion_control(socket, ip);
-    // Find the user now, because that is impossible once the peer has closed its socket.
-    td_owner owner =
-        td_ip_is_loopback(ip) ? td_diag_find_owner(&listener->diag, socket) : (td_owner){0};
     // Both families of IP keep the port in the same place.
     listener->on_accept(listener->context, (td_link){.socket = socket,
                                                      .ip = ip,
                                                      .port = ntohs(from.v4.sin_port),
-                                                     .owner = owner,
+                                                     .owner = find_owner(listener, socket, ip),
+                                                     .is_public = listener->endpoint->is_public,
                                                      .needs_tls = listener->endpoint->needs_tls});
   }
   return 0;

@@ -150,6 +150,12 @@ static td_code bind_and_listen(td_endpoint *endpoint, const td_config *config, t
   return td_fail_errno(error, errno, "listen");
 }
 
+static bool is_public(const td_endpoint *endpoint) {
+  struct stat status;
+  return is_unix(endpoint) &&
+         (stat(endpoint->address.local.sun_path, &status) != 0 || status.st_mode & S_IWOTH);
+}
+
 td_code td_endpoint_open(td_endpoint *endpoint, const td_config *config, td_error *error) {
   td_code code = TD_OK;
   if (!endpoint->is_inherited)
@@ -158,6 +164,7 @@ td_code td_endpoint_open(td_endpoint *endpoint, const td_config *config, td_erro
     code = td_fail_errno(error, errno, "fcntl");
   else if (!is_unix(endpoint))
     tune_tcp(endpoint->socket, endpoint, config->stall_timeout);
+  endpoint->is_public = is_public(endpoint);
   return code ? td_wrap(error, code, "cannot listen on %s", td_endpoint_name(endpoint).text)
               : TD_OK;
 }

@@ -20,6 +20,7 @@ typedef struct td_endpoint {
   td_socket_address address;
   socklen_t address_size;
   bool needs_tls;
+  bool is_public;    // It is an open Unix socket to which every user can connect.
   bool is_inherited; // The socket is from systemd, which keeps it open between the daemon's runs.
   int socket;        // -1 unless the endpoint is open.
 } td_endpoint;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "service/authorize.h"
 #include "service/extension.h"
 #include "service/follow/following.h"
 
@@ -56,6 +57,7 @@ void td_call_fini(td_call *call) {
   for (size_t i = 0; i < call->reservations.size / sizeof(td_reserved); i++)
     td_draft_release(((td_reserved *)call->reservations.data)[i].draft);
   td_bytes_fini(&call->reservations);
+  td_credentials_fini(&call->credentials);
   td_arena_fini(&call->arena);
 }
 
@@ -71,6 +73,7 @@ void td_call_follow(td_call *call, td_op_kind kind) {
 }
 
 void td_call_end(td_call *call, td_code code) {
+  if (call->deed.name) td_call_record_deed(call, code);
   call->has_changed = call->has_effects = false;
   static const Tensord__V1__Reply no_reply = TENSORD__V1__REPLY__INIT;
   call->ended = td_steady_now();
@@ -92,11 +95,6 @@ void td_call_end(td_call *call, td_code code) {
   td_arena_clear(&call->arena);
   call->reply = no_reply;
   td_transfer_end(td_store_transfers(call->service->store), &call->transfer);
-}
-
-td_code td_call_authorize(td_call *call, td_access action) {
-  if (action == TD_TO_READ || call->credentials.rights == TD_READ_WRITE) return TD_OK;
-  return td_fail(&call->error, TD_PERMISSION_DENIED, "the token is read-only");
 }
 
 td_code td_call_check_wanted(td_call *call) {

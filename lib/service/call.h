@@ -39,6 +39,7 @@ typedef struct td_call {
   td_credentials credentials;
   td_decoder *decoder; // Made for the first op.
   td_watcher *watch;
+  uint64_t watch_view;   // The principal's `view` when that watch was last read.
   uint64_t follower;     // The life of the follower whose watch that is, or 0.
   uint64_t told_news;    // The count of news of following when that follower was last answered.
   td_bytes shares;       // An array of the GPU bundles that it holds.
@@ -59,6 +60,7 @@ typedef struct td_call {
   uint64_t job_key;
   bool has_changed; // The store or the functions have changed, so it is too late to refuse.
   bool has_effects; // A function has begun to run that may publish bundles or write files.
+  td_deed deed;     // It has a name only while changes are audited.
   td_transfer transfer;
   td_watcher *waiter;
   td_watcher *awaited;
@@ -90,8 +92,15 @@ TD_MUST_USE static inline td_code td_call_admit(td_call *call) {
 // Fails with TD_CANCELLED if nobody would get the answer. It makes a system call.
 TD_MUST_USE td_code td_call_check_wanted(td_call *call);
 
-// Decides whether the admitted peer may do this. Fails with TD_PERMISSION_DENIED.
-TD_MUST_USE td_code td_call_authorize(td_call *call, td_access action);
+// Who the admitted peer is. The next td_call_admit may release it.
+static inline const td_principal *td_call_principal(const td_call *call) {
+  return call->credentials.principal;
+}
+
+// Decides whether the admitted peer may do this to a name, or with NULL to every name. Fails with
+// TD_PERMISSION_DENIED, and has that logged. If the call goes on to change something, the audit is
+// told of the last name that it was allowed to write. service/authorize.h has the other checks.
+TD_MUST_USE td_code td_call_authorize(td_call *call, td_access action, const char *name);
 
 // Lets other takers have the version that the call holds, if it holds one.
 void td_call_end_take(td_call *call);

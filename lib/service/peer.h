@@ -6,22 +6,25 @@
 #include "base/span.h"
 #include "base/task_queue.h"
 #include "service/metrics.h"
+#include "service/principal.h"
 #include "tensord/memory.h"
-
-typedef enum td_rights { TD_NO_RIGHTS, TD_READ_ONLY, TD_READ_WRITE } td_rights;
-
-typedef enum td_access { TD_TO_READ, TD_TO_WRITE } td_access;
 
 enum { TD_DIGEST_SIZE = 32 };
 
-// The token that a caller has shown, if any, and what it was last found to be worth. Starts zeroed.
+// The token that a caller has shown, if any, and who it was last found to be. Starts zeroed.
 typedef struct td_credentials {
   bool is_for_monitor; // The caller's one request is served even at the limit on connections.
+  bool is_optional;    // The caller is answered even as a stranger, so that is no refusal.
   bool has_token;
   uint8_t digest[TD_DIGEST_SIZE];
-  uint64_t generation; // Of the access policy that gave `rights`.
-  td_rights rights;
+  uint64_t generation;           // Of the access policy that gave `principal`.
+  const td_principal *principal; // The credentials hold it. NULL unless the caller is admitted.
 } td_credentials;
+
+static inline void td_credentials_fini(td_credentials *credentials) {
+  td_principal_release(credentials->principal);
+  credentials->principal = NULL;
+}
 
 // Each lane has its own workers, so that work which waits for a disk holds up no other kind.
 typedef enum td_lane { TD_GENERAL_LANE, TD_DISK_READ_LANE, TD_DISK_WRITE_LANE, TD_LANES } td_lane;
@@ -46,7 +49,7 @@ typedef struct td_peer_ops {
   bool (*is_gone)(td_peer *peer); // Whether the peer has hung up, or the daemon is about to.
 
   td_credentials (*make_credentials)(td_span token);
-  // Brings `credentials->rights` up to date. After a failure the peer is to be told why, and no
+  // Brings `credentials->principal` up to date. After a failure the peer is to be told why, and no
   // more.
   td_code (*admit)(td_peer *peer, td_credentials *credentials, td_error *error);
   // The session goes on meanwhile, and is not destroyed until the job is done.

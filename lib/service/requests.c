@@ -1,6 +1,7 @@
 #include "service/requests.h"
 
 #include "base/limits.h"
+#include "service/authorize.h"
 #include "service/extension.h"
 
 // The session has checked the token already, unless it is too long to be one.
@@ -29,9 +30,9 @@ td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "the request is empty");
   const struct row *row = &rows[request->kind_case];
   call->kind = row->kind;
-  TD_TRY(td_call_authorize(call, row->action));
   // Every kind is a pointer to a message, in one union.
   const ProtobufCMessage *message = (const ProtobufCMessage *)request->fetch;
+  TD_TRY(td_request_authorize(call, row->action, message));
   TD_TRY(td_call_check_known(call, message));
   td_handler *handle = row->handle ? row->handle : call->service->extension->handlers[row->kind];
   TD_TRY(handle(call, message, answer));

@@ -3,6 +3,7 @@
 #define TD_SERVICE_SERVICE_H
 
 #include "base/memory/pool.h"
+#include "service/audit.h"
 #include "service/metrics.h"
 #include "tensord/store.h"
 
@@ -14,6 +15,7 @@ typedef struct td_service {
   uint64_t stall_timeout;                       // In milliseconds.
   void (*warn)(void *logger, const char *text); // Writes a line of the log, on any thread.
   void *logger;
+  td_audit audit;
   const struct td_extension *extension;
 
   // The rest is the extension's state, which the service only passes on.

@@ -30,11 +30,15 @@ static td_credentials make_credentials(td_span token) {
   return (td_credentials){.has_token = token.size > 0};
 }
 
+static const char *const every_name[] = {""};
+static const td_principal reader = {
+    .name = "reader", .has_every_name = {true}, .prefixes = {{every_name, 1}}};
+
 static td_code admit(td_peer *peer, td_credentials *credentials, td_error *error) {
   unsigned mood = ((conversation *)peer)->mood;
   if (mood & MOOD_STRANGER && !credentials->has_token)
     return td_fail(error, TD_UNAUTHENTICATED, "a token is needed");
-  credentials->rights = mood & MOOD_READ_ONLY ? TD_READ_ONLY : TD_READ_WRITE;
+  credentials->principal = mood & MOOD_READ_ONLY ? &reader : &td_trusted_peer;
   return TD_OK;
 }
 

@@ -16,6 +16,7 @@ void td_arrival_init(td_arrival *arrival, td_follow_source *source, const td_wan
   *arrival = (td_arrival){
       .peer = {.ops = &ops, .meter = service->metrics->meters}, .source = source, .wanted = wanted};
   td_call_init(&arrival->call, service, &arrival->peer);
+  arrival->call.credentials.principal = &td_trusted_peer;
   td_call_size_arena(&arrival->call, UINT64_MAX);
   arrival->call.may_block = true;
 }

@@ -44,8 +44,10 @@ static td_code watch(td_rpc *rpc) {
 }
 
 const td_method td_health_methods[] = {
-    {"Check", TD_OP_HEALTH, check, .request = &grpc__health__v1__health_check_request__descriptor},
-    {"Watch", TD_OP_HEALTH, watch, .request = &grpc__health__v1__health_check_request__descriptor,
+    {"Check", TD_OP_HEALTH, check, .checks_names = true,
+     .request = &grpc__health__v1__health_check_request__descriptor},
+    {"Watch", TD_OP_HEALTH, watch, .checks_names = true,
+     .request = &grpc__health__v1__health_check_request__descriptor,
      .state_size = sizeof(serving_status)},
     {0},
 };

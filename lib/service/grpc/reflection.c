@@ -157,6 +157,6 @@ static td_code answer(td_rpc *rpc) {
 const td_method td_reflection_methods[] = {
     {"ServerReflectionInfo", TD_OP_REFLECT, answer,
      .request = &grpc__reflection__v1__server_reflection_request__descriptor,
-     .requests = TD_CONVERSATION},
+     .requests = TD_CONVERSATION, .checks_names = true},
     {0},
 };

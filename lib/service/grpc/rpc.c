@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/memory/pool.h"
 #include "base/numbers.h"
+#include "service/authorize.h"
 
 // The intake of a method that has none of its own.
 
@@ -48,7 +49,9 @@ static const td_intake *intake_of(const td_rpc *rpc) {
 // A reload may have changed the caller's rights since the call began.
 static td_code authorize(td_rpc *rpc) {
   TD_TRY(td_call_admit(&rpc->call));
-  return td_call_authorize(&rpc->call, rpc->method->action);
+  const td_method *method = rpc->method;
+  return method->checks_names ? td_call_authorize_some(&rpc->call, method->action)
+                              : td_call_authorize(&rpc->call, method->action, NULL);
 }
 
 static bool is_compressed(const td_rpc *rpc) {

@@ -41,6 +41,8 @@ typedef struct td_method {
   const td_intake *intake;
   td_requests requests;
   td_access action;
+  // Whether the handler checks each name that it touches. If not, a caller needs every name.
+  bool checks_names;
   int variant;               // For a handler that serves several methods.
   size_t state_size;         // Of the rpc's `state`, which starts zeroed.
   void (*fini)(td_rpc *rpc); // Optional. It is called however the call ends.

@@ -46,6 +46,8 @@ static td_code watch(td_rpc *rpc) {
   struct state *self = rpc->state;
   Tensord__V1__WatchRequest *request = rpc->request;
   if (request->wait_ms == 0) request->wait_ms = -1;
+  // A watch that always has news never waits, and must notice a reload all the same.
+  if (!rpc->call.may_block) TD_TRY(td_call_admit(&rpc->call));
   TD_TRY(reply(rpc));
   int64_t wait_ms = request->wait_ms;
   tensord__v1__watch_request__init(&self->resumption);
@@ -66,6 +68,7 @@ static void fini(td_rpc *rpc) {
    TD_OP_##KIND,                                                                                   \
    TD_OP_##KIND == TD_OP_WATCH ? watch : reply,                                                    \
    &tensord__v1__##type##__descriptor,                                                             \
+   .checks_names = true,                                                                           \
    .variant = TENSORD__V1__REQUEST__KIND_##KIND,                                                   \
    .state_size = sizeof(struct state),                                                             \
    .fini = fini},

@@ -164,7 +164,8 @@ static const td_intake op_intake = {begin_op, feed_op, finish_op, true};
 static const td_intake send_intake = {begin_send, walk, NULL, true};
 static const td_intake upload_intake = {begin_upload_message, walk, NULL, false};
 
-#define SENDS .action = TD_TO_WRITE, .state_size = sizeof(struct state), .fini = fini
+#define SENDS                                                                                      \
+  .action = TD_TO_WRITE, .checks_names = true, .state_size = sizeof(struct state), .fini = fini
 
 const td_method td_store_send_methods[] = {
     {"SendOp", TD_OP_SEND, commit_op, .intake = &op_intake, SENDS},

@@ -68,6 +68,7 @@ td_http_response td_monitor_answer(const td_service *service, td_peer *peer,
   td_code code = peer->ops->admit(peer, &credentials, &error);
   *out_is_admitted = code == TD_OK;
   td_http_response response = code ? refuse(&error, text) : show(service, request, text);
+  td_credentials_fini(&credentials);
   response.omits_body = td_span_is(request->method, "HEAD");
   return response;
 }

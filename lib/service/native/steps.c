@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/limits.h"
 #include "base/numbers.h"
+#include "service/authorize.h"
 #include "service/native/internal.h"
 #include "service/requests.h"
 
@@ -108,6 +109,7 @@ static bool is_greeting(td_frame frame) {
 static bool greet(td_native *self, const Tensord__V1__Request *request) {
   if (request && request->kind_case == TENSORD__V1__REQUEST__KIND_AUTHENTICATE) {
     self->call.kind = TD_OP_AUTHENTICATE;
+    td_credentials_fini(&self->call.credentials);
     self->call.credentials =
         self->call.peer->ops->make_credentials(td_span_of_field(request->authenticate->token));
   }
@@ -212,7 +214,7 @@ static td_code begin_tensors(td_native *self) {
     self->state = SKIP;
     return TD_OK;
   }
-  TD_TRY(td_call_authorize(&self->call, TD_TO_WRITE));
+  TD_TRY(td_call_authorize_some(&self->call, TD_TO_WRITE));
   if (!td_frame_is_op(self->frame)) {
     if (header == NO_HEADER)
       return td_fail(&self->call.error, TD_INVALID_ARGUMENT, "data must follow a send header");
@@ -231,7 +233,8 @@ static td_code begin_message(td_native *self) {
   if (self->frame.type != TD_FRAME_REQUEST && self->frame.type != TD_FRAME_SEND_HEADER)
     return td_fail(&self->call.error, TD_UNIMPLEMENTED,
                    "this version of tensord takes no frames of type %u", self->frame.type);
-  if (self->frame.type == TD_FRAME_SEND_HEADER) TD_TRY(td_call_authorize(&self->call, TD_TO_WRITE));
+  if (self->frame.type == TD_FRAME_SEND_HEADER)
+    TD_TRY(td_call_authorize_some(&self->call, TD_TO_WRITE));
   self->message.allocator = is_greeting(self->frame)
                                 ? self->call.peer->allocator
                                 : td_request_allocator(self->call.service, self->frame.size);

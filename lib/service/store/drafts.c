@@ -1,9 +1,28 @@
 // The requests about a draft as a whole. Its data comes in sends.
+#include "service/store/drafts.h"
+
 #include <inttypes.h>
 
 #include "base/random.h"
+#include "service/authorize.h"
 #include "service/requests.h"
 #include "service/store/send.h"
+
+static td_code authorize_draft(td_call *call, uint64_t id, const char *name) {
+  if (td_principal_may(td_call_principal(call), TD_TO_WRITE, name))
+    return td_call_authorize(call, TD_TO_WRITE, name);
+  td_error_set(&call->error, "no right to write the name of draft %" PRIu64, id);
+  return td_call_deny(call);
+}
+
+td_code td_call_find_draft(td_call *call, uint64_t id, td_draft **out_draft,
+                           td_commit *out_commit) {
+  TD_TRY(td_draft_find(call->service->store, id, out_draft, out_commit, &call->error));
+  if (!*out_draft) return TD_OK;
+  td_code code = authorize_draft(call, id, td_bundle_name(td_draft_bundle(*out_draft)));
+  if (code) td_draft_release(*out_draft);
+  return code;
+}
 
 td_code td_handle_open_draft(td_call *call, const void *message, td_answer *answer) {
   (void)answer;
@@ -41,7 +60,7 @@ td_code td_handle_stat_draft(td_call *call, const void *message, td_answer *answ
                    "a request that cuts off a part's writer cannot also wait for the commit");
   td_draft *draft;
   td_draft_status status = {.id = request->id};
-  TD_TRY(td_draft_find(call->service->store, request->id, &draft, &status.commit, &call->error));
+  TD_TRY(td_call_find_draft(call, request->id, &draft, &status.commit));
   td_code code = draft ? inspect(call, request, draft) : td_call_report_draft(call, status);
   td_draft_release(draft);
   return code;
@@ -52,7 +71,7 @@ td_code td_handle_abort_draft(td_call *call, const void *message, td_answer *ans
   uint64_t id = ((const Tensord__V1__DraftRequest *)message)->id;
   td_draft *draft;
   td_commit commit;
-  TD_TRY(td_draft_find(call->service->store, id, &draft, &commit, &call->error));
+  TD_TRY(td_call_find_draft(call, id, &draft, &commit));
   bool is_aborted = draft && td_draft_abort(draft, "it was aborted");
   td_draft_release(draft);
   if (is_aborted) return TD_OK;

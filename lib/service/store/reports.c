@@ -89,7 +89,7 @@ td_code td_handle_status(td_call *call, const void *message, td_answer *answer) 
   status->connection_limit = service->metrics->connection_limit;
   status->memory_used = td_pool_used(service->pool);
   status->memory_limit = td_pool_limit(service->pool);
-  status->may_write = call->credentials.rights == TD_READ_WRITE;
+  status->may_write = td_call_principal(call)->prefixes[TD_TO_WRITE].count > 0;
   status->life = td_store_life(service->store);
   TD_TRY(list_followers(call, td_following_visit_sources, &status->sources, &status->n_sources));
   TD_TRY(

@@ -33,7 +33,7 @@ static td_credentials ignore_token(td_span token) {
 static td_code admit_all(td_peer *peer, td_credentials *credentials, td_error *error) {
   (void)peer;
   (void)error;
-  credentials->rights = TD_READ_WRITE;
+  credentials->principal = &td_trusted_peer;
   return TD_OK;
 }
 
