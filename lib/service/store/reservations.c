@@ -33,7 +33,7 @@ static void watch_for_stall(td_call *call, td_bundle *bundle) {
 
 static td_code lend(td_call *call, td_draft *draft, bool overwrites) {
   td_bundle *bundle = td_draft_bundle(draft);
-  td_reserved reserved = {++call->last_reservation, draft};
+  td_reserved reserved = {.id = ++call->last_reservation, .draft = draft};
   td_lent_file file;
   TD_TRY(describe(call, bundle, reserved.id));
   TD_TRY(td_bytes_reserve(&call->reservations, sizeof reserved, &call->error));
