@@ -70,8 +70,11 @@ static void take_task(td_task_queue *queue) {
 }
 
 // On Linux each thread has a priority of its own. A batch thread preempts no other when it wakes.
+// The priority holds against other programs too, and on a busy host the lowest would leave a thread
+// a 70th of a core.
 static void lower_priority(void) {
-  setpriority(PRIO_PROCESS, (id_t)gettid(), PRIO_MAX);
+  enum { NICENESS = 10 };
+  setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
   sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
 

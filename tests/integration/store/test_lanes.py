@@ -49,7 +49,8 @@ def test_reads_go_on_while_every_disk_writer_is_stuck(start, tmpfs):
         assert daemon.names() == ["DISK", "SHM"]
         may_change.set()
         assert all(writer.reply().version for writer in writers)
-    for name, niceness in ("disk writer", 19), ("loop", os.nice(0)), ("cleanup", os.nice(0)):
+    usual = os.nice(0)
+    for name, niceness in ("disk writer", 10), ("loop", usual), ("cleanup", usual):
         assert os.getpriority(os.PRIO_PROCESS, threads_named(daemon, name)[0]) == niceness
 
 

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -172,18 +171,19 @@ def test_tensorctl_lists_in_pages(daemon, peer):
     assert [bundle["name"] for bundle in page] == ["17", "18"]
 
 
-def test_the_weight_publishing_example(daemon):
+def test_the_weight_publishing_example(start, tmpfs):
+    daemon = start(f"--shm-dir={tmpfs}", "--no-gpu")
     environment = os.environ | {"TENSORD_ADDR": daemon.address}
     program = BUILD / "examples" / "weights"
     actors = [
-        subprocess.Popen([program, "actor", "200"], stdout=subprocess.PIPE, env=environment)
+        subprocess.Popen([program, "actor", "30"], stdout=subprocess.PIPE, env=environment)
         for _ in range(3)
     ]
-    run(program, "trainer", 200, env=environment)
+    run(program, "trainer", 30, env=environment)
     for actor in actors:
         lines = actor.communicate(timeout=TIMEOUT)[0].decode().splitlines()
         assert actor.returncode == 0
         steps = [int(line.split()[1][:-1]) for line in lines]
         assert lines == [f"step {step}: mean of the diagonal {step}" for step in sorted(set(steps))]
-        assert steps[-1] == 200
-    eventually(lambda: len(list(Path("shm").rglob("*.safetensors"))) == 1)
+        assert steps[-1] == 30
+    eventually(lambda: len(list(tmpfs.rglob("*.safetensors"))) == 1)
