@@ -112,7 +112,7 @@ TD_FLATTEN td_code td_bundle_create(td_allocator *allocator, const td_bundle_par
   if (!bundle) return TD_RESOURCE_EXHAUSTED;
   *bundle = (td_bundle){.references = 1,
                         .count = (uint32_t)parts->count,
-                        .metadata_count = (uint32_t)parts->metadata_count,
+                        .metadata_count = parts->metadata_count & 0xffffff,
                         .allocator = allocator,
                         .keep = 1};
   fill(bundle, parts);
@@ -157,7 +157,7 @@ td_bundle *td_bundle_retain(td_bundle *bundle) {
 }
 
 // The allocation ends with its last text.
-static size_t allocated_size(const td_bundle *bundle) {
+size_t td_bundle_allocated_size(const td_bundle *bundle) {
   size_t count;
   const td_metadata *metadata = td_bundle_metadata(bundle, &count);
   const char *last = count           ? metadata[count - 1].value
@@ -172,7 +172,7 @@ void td_bundle_release(td_bundle *bundle) {
     td_tensor_release(bundle->slots[i].tensor);
   if (bundle->storage) bundle->storage->release(bundle->storage);
   if (bundle->extras) td_deallocate(bundle->allocator, bundle->extras, sizeof(td_bundle_extras));
-  td_deallocate(bundle->allocator, bundle, allocated_size(bundle));
+  td_deallocate(bundle->allocator, bundle, td_bundle_allocated_size(bundle));
 }
 
 td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error) {
@@ -213,7 +213,8 @@ const char *td_bundle_name(const td_bundle *bundle) {
 
 td_span td_bundle_texts(const td_bundle *bundle) {
   const uint8_t *start = (const uint8_t *)td_bundle_name(bundle);
-  return (td_span){start, (size_t)((const uint8_t *)bundle + allocated_size(bundle) - start)};
+  return (td_span){start,
+                   (size_t)((const uint8_t *)bundle + td_bundle_allocated_size(bundle) - start)};
 }
 
 uint64_t td_bundle_version(const td_bundle *bundle) {

@@ -38,9 +38,10 @@ typedef struct td_bundle_extras {
 struct td_bundle {
   atomic_uint references;
   uint32_t count;
-  uint32_t metadata_count;
+  uint32_t metadata_count : 24;
   // The members from here to `storage` are set before any other thread can see the bundle.
-  uint32_t keep; // How many versions the bundle's name keeps.
+  bool is_evictable;
+  uint32_t keep; // How many versions the bundle's name keeps; 0 for an item of a queue.
   td_allocator *allocator;
   uint64_t size; // The size of the tensors' data.
   uint64_t version;
@@ -90,6 +91,9 @@ const td_metadata *td_bundle_find_entry(const td_bundle *bundle, const char *pre
 // its NUL.
 td_span td_bundle_texts(const td_bundle *bundle);
 
+// The size of the bundle's own allocation, which leaves out its tensors.
+size_t td_bundle_allocated_size(const td_bundle *bundle);
+
 // Gives the bundle extras, unless it has them. Returns NULL if memory is short.
 td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error);
 
@@ -112,6 +116,11 @@ static inline const char *td_bundle_origin_device(const td_bundle *bundle) {
 
 static inline bool td_bundle_is_followed(const td_bundle *bundle) {
   return *td_bundle_origin_device(bundle);
+}
+
+// Whether the bundle is an item of the queue that has its name, and not a version of that name.
+static inline bool td_bundle_is_item(const td_bundle *bundle) {
+  return bundle->keep == 0;
 }
 
 // The place of the bundle's commit in the change feed.
