@@ -26,7 +26,7 @@ uint64_t td_quota_used(td_quota *quota);
 // The part of a quota that one send in flight takes. Starts zeroed.
 typedef struct td_quota_hold {
   td_quota *quota; // Retained, or NULL if nothing has been held.
-  struct td_tally *tally;
+  struct td_account *account;
   uint64_t size;
 } td_quota_hold;
 

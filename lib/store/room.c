@@ -7,5 +7,5 @@ void td_room_init(td_room *room) {
 }
 
 void td_room_fini(td_room *room) {
-  TD_ASSERT(RB_EMPTY(&room->tallies.tree));
+  TD_ASSERT(RB_EMPTY(&room->accounts.tree));
 }

@@ -2,11 +2,11 @@
 #ifndef TD_STORE_ROOM_H
 #define TD_STORE_ROOM_H
 
-#include "store/tally.h"
+#include "store/account.h"
 
 // The store's lock guards it.
 typedef struct td_room {
-  td_tallies tallies;
+  td_accounts accounts;
 } td_room;
 
 void td_room_init(td_room *room);
