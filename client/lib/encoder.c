@@ -350,3 +350,12 @@ td_code td_check_draft_opening(const td_send *send, td_error *error) {
   TD_TRY(check_and_measure(&(struct encoding){.send = send}, false, error));
   return check_header_size(td_body_size(td_put_draft_opening, send), error);
 }
+
+td_code td_check_draft_write(const td_send *send, td_error *error) {
+  TD_TRY(check_and_measure(&(struct encoding){.send = send}, true, error));
+  return check_draft_write(send, error);
+}
+
+bool td_put_draft_write(pb_ostream_t *stream, const td_send *send, const td_draft_part *part) {
+  return put_part_header(stream, &(struct encoding){.send = send, .part = part});
+}

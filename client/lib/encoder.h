@@ -36,4 +36,8 @@ TD_MUST_USE td_code td_check_draft_opening(const td_send *send, td_error *error)
 // The body of an open_draft request. `subject` is a td_send.
 bool td_put_draft_opening(pb_ostream_t *stream, const void *subject);
 
+// The SendHeader of a write into an open draft, which must pass td_check_draft_write first.
+TD_MUST_USE td_code td_check_draft_write(const td_send *send, td_error *error);
+bool td_put_draft_write(pb_ostream_t *stream, const td_send *send, const td_draft_part *part);
+
 #endif
