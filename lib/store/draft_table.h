@@ -8,6 +8,7 @@
 #include "base/timeout.h"
 #include "device/upload.h"
 #include "store/draft.h"
+#include "store/quota.h"
 
 // The table's lock guards a part, but for `upload`, which is its writer's while it has one.
 typedef struct td_part {
@@ -33,11 +34,13 @@ struct td_draft {
   uint64_t lease_ms;
   td_bundle *bundle;
   td_terms terms;
+  td_quota_hold hold;
 
   // Checking boxes can take long, so what they have claimed has a lock of its own.
   pthread_mutex_t claims_lock;
   struct td_box_claims *claims; // NULL, or one for each tensor.
   bool is_claimed_whole;
+  bool is_lent; // Only a part that is not complete can set it, so the commit needs no lock.
 
   // The table's lock guards the rest.
   RB_ENTRY(td_draft) node;
@@ -73,6 +76,10 @@ void td_draft_table_fini(td_store *store);
 
 // Aborts the drafts that must give way, and with `checks_leases` those whose leases have run out.
 void td_draft_table_sweep(td_store *store, bool checks_leases);
+
+// Takes a complete draft's file back from its borrowers, and gives a bundle with the draft's data
+// that nobody else can change. It may block.
+TD_MUST_USE td_code td_draft_take_back(td_draft *draft, td_bundle **out_bundle, td_error *error);
 
 // The functions below are called with the table's lock held, and a reference of the caller's own.
 
