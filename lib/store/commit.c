@@ -140,6 +140,7 @@ static td_code replace(struct attempt *self, const td_bundle *current, td_error 
   td_claim *target = &self->target;
   td_bundle *bundle = self->bundle;
   bundle->keep = keep_after(self, current);
+  bundle->is_evictable = self->terms.evictable;
   if (current && self->terms.supersedes)
     TD_TRY(td_bundle_set_supersedes(bundle, current->version, error));
   bool keeps_current = current && bundle->keep > 1 && !self->terms.supersedes;
@@ -212,6 +213,11 @@ TD_FLATTEN td_code td_store_try_commit(td_store *store, td_bundle *bundle, td_te
 
 td_code td_store_check_terms(td_store *store, const char *name, td_terms terms,
                              td_device **inout_device, td_error *error) {
+  if (terms.push) {
+    td_device *own = terms.keeps_device ? td_queue_device(store, name) : NULL;
+    if (own) *inout_device = own;
+    return TD_OK;
+  }
   pthread_mutex_lock(&store->lock);
   const td_entry *entry = td_store_find_entry(store, name);
   td_code code = td_terms_check(terms, name, entry ? entry->current : NULL, error);
@@ -261,6 +267,7 @@ TD_NOINLINE static td_code try_update(td_store *store, const td_bundle *changes,
 
 td_code td_store_commit(td_store *store, td_bundle *bundle, td_device *device, td_terms terms,
                         td_commit *out_commit, td_error *error) {
+  if (terms.push) return td_queue_push(store, bundle, device, terms, out_commit, error);
   if (!terms.is_update) return commit_to(store, bundle, device, terms, out_commit, error);
   if (!terms.may_block) return TD_WOULD_BLOCK;
   for (;;) {

@@ -9,7 +9,9 @@
 #include "store/draft_table.h"
 #include "store/expiry.h"
 #include "store/index.h"
+#include "store/queue/table.h"
 #include "store/restart/saving.h"
+#include "store/room.h"
 #include "store/store.h"
 #include "store/transfers.h"
 #include "store/versions.h"
@@ -30,6 +32,8 @@ struct td_store {
   td_versions versions;
   td_expiry expiry;
   td_saving saving;
+  td_room room;
+  td_queue_table queues;
   bool is_closed;               // td_store_save has begun, so no name may change.
   LIST_HEAD(, td_claim) claims; // Each claim occupies a thread, so claims are few.
   pthread_cond_t claim_ended;
@@ -53,7 +57,8 @@ TD_MUST_USE td_code td_store_try_commit(td_store *store, td_bundle *bundle, td_t
                                         td_commit *out_commit, td_device **out_device,
                                         td_error *error);
 
-// Adds a version that a device found at start-up to its name. It borrows the bundle.
+// Adds a version that a device found at start-up to its name, or an item to its queue. It borrows
+// the bundle.
 TD_MUST_USE td_code td_store_adopt(td_store *store, td_bundle *bundle, td_error *error);
 
 // After the last td_store_adopt: erases the versions that their names do not keep, and starts the
@@ -64,8 +69,8 @@ TD_MUST_USE td_code td_store_settle(td_store *store, td_error *error);
 // the name goes with it.
 void td_store_expire(td_store *store, td_bundle *bundle);
 
-// Shows each version to the visitor, which borrows it, until the visitor fails. Those that have
-// expired and are not yet removed are among them.
+// Shows each version and each queued item to the visitor, which borrows it, until the visitor
+// fails. Those that have expired and are not yet removed are among them.
 typedef td_code td_version_visitor(void *context, td_bundle *bundle, td_error *error);
 TD_MUST_USE td_code td_store_visit(td_store *store, td_version_visitor *visit, void *context,
                                    td_error *error);

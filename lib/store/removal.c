@@ -41,7 +41,7 @@ td_code td_store_delete_once(td_store *store, const char *name, td_terms terms, 
   td_claim_end(&claim);
   pthread_mutex_unlock(&store->lock);
   td_claim_fini(&claim);
-  return code;
+  return code == TD_NOT_FOUND ? td_queue_fail_no_bundle(store, name, error) : code;
 }
 
 td_code td_store_delete(td_store *store, const char *name, td_terms terms, td_error *error) {

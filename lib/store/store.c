@@ -28,6 +28,8 @@ td_code td_store_create(const td_store_options *options, td_store **out_store, t
   store->transfers = (td_transfers){.store = store, .lock = PTHREAD_MUTEX_INITIALIZER};
   td_deltas_init(&store->deltas, td_pool_allocator(known.pool));
   td_expiry_init(&store->expiry, store);
+  td_room_init(&store->room);
+  td_queue_table_init(&store->queues);
   td_saving_init(&store->saving);
 
   td_code code = td_devices_init(&store->devices, &known, error);
@@ -51,6 +53,8 @@ void td_store_destroy(td_store *store) {
   td_deltas_fini(&store->deltas);
   td_feed_fini(&store->feed);
   td_deallocate(NULL, store->receipts, TD_RECEIPTS * sizeof *store->receipts);
+  td_queue_table_fini(store);
+  td_room_fini(&store->room);
   td_index_fini(&store->index);
   td_versions_fini(&store->versions);
   td_saving_fini(&store->saving);
@@ -128,10 +132,11 @@ td_code td_store_find(td_store *store, const char *name, uint64_t version, td_bu
   *out_bundle = found && !td_bundle_has_expired(found) ? td_bundle_retain(found) : NULL;
   td_code code = entry && version && !*out_bundle ? fail_not_kept(entry, version, error) : TD_OK;
   pthread_mutex_unlock(&store->lock);
-  return code || *out_bundle ? code : td_store_fail_absent(name, error);
+  return code || *out_bundle ? code : td_queue_fail_no_bundle(store, name, error);
 }
 
 bool td_store_has(td_store *store, const td_bundle *bundle) {
+  if (td_bundle_is_item(bundle)) return td_queue_has(store, bundle);
   pthread_mutex_lock(&store->lock);
   const td_entry *entry = td_index_find(&store->index, td_bundle_name(bundle));
   bool has = entry && td_entry_find(entry, bundle->version) == bundle;
@@ -190,6 +195,21 @@ static size_t list_versions(td_store *store, const char *after, td_bundle **out_
   return count;
 }
 
+static td_code visit_items(td_store *store, td_version_visitor *visit, void *context,
+                           td_error *error) {
+  td_code code = TD_OK;
+  td_bundle *last = NULL;
+  td_bundle *page[LEAST_PAGE_SIZE];
+  for (size_t count; !code && (count = td_queue_list_items(store, last, page, LEAST_PAGE_SIZE));) {
+    for (size_t i = 0; i < count; last = page[i++]) {
+      td_bundle_release(last);
+      if (code == TD_OK) code = visit(context, page[i], error);
+    }
+  }
+  td_bundle_release(last);
+  return code;
+}
+
 td_code td_store_visit(td_store *store, td_version_visitor *visit, void *context, td_error *error) {
   td_code code = TD_OK;
   char after[TD_MAX_NAME_SIZE + 1] = "";
@@ -200,7 +220,7 @@ td_code td_store_visit(td_store *store, td_version_visitor *visit, void *context
       if (code == TD_OK) code = visit(context, page[i], error);
     }
   }
-  return code;
+  return code ? code : visit_items(store, visit, context, error);
 }
 
 td_device *td_store_device(td_store *store, size_t index) {

@@ -24,6 +24,10 @@ typedef struct td_terms {
   // For a move: the version, under another name, that the same change removes. If that version is
   // no longer current, or is being taken, the change fails with TD_ABORTED.
   const td_bundle *source;
+  struct td_quota *quota;     // NULL, or the quota that the change must stay within.
+  struct td_quota_hold *hold; // NULL, or the part of that quota which the sender holds already.
+  // Unless NULL, the bundle is appended to the queue of its name. See store/queue/queue.h.
+  const struct td_push_terms *push;
 } td_terms;
 
 // What a commit did.
@@ -41,7 +45,7 @@ TD_MUST_USE td_code td_store_find(td_store *store, const char *name, uint64_t ve
 // TD_NOT_FOUND, or TD_INVALID_ARGUMENT if no bundle could have the name.
 TD_MUST_USE td_code td_store_fail_absent(const char *name, td_error *error);
 
-// Whether the bundle is one of its name's versions.
+// Whether the bundle is one of its name's versions, or of its queue's items.
 bool td_store_has(td_store *store, const td_bundle *bundle);
 
 // Like td_store_has, but it first waits out a removal, which may have unlinked the bundle's file.

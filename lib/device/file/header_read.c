@@ -129,12 +129,13 @@ static td_code parse(json_t *tensors, json_t *metadata, const char *name, td_all
   uint64_t keep = 1;
   if (!stored->is_format_1) {
     uint64_t superseded;
-    TD_TRY(td_parse_count(fact(metadata, "tensord.keep"), 1, TD_MAX_KEEP, &keep, error));
+    TD_TRY(td_parse_count(fact(metadata, "tensord.keep"), 0, TD_MAX_KEEP, &keep, error));
     TD_TRY(td_parse_count(fact(metadata, "tensord.supersedes"), 0, bundle->version - 1, &superseded,
                           error));
     TD_TRY(td_bundle_set_supersedes(bundle, superseded, error));
   }
   bundle->keep = (uint32_t)keep;
+  bundle->is_evictable = strcmp(fact(metadata, "tensord.evictable"), "1") == 0;
   TD_TRY(td_bundle_set_origin_device(bundle, fact(metadata, "tensord.origin_device"), error));
   stored->offsets = td_arena_allocate(arena, bundle->count, sizeof(uint64_t), error);
   if (!stored->offsets) return TD_RESOURCE_EXHAUSTED;

@@ -16,9 +16,10 @@
   TD_STORED_OPENING                                                                                \
   "0000000000000000\",\"tensord.format\":\"3\",\"tensord.version\":\"%020" PRIu64                  \
   "\",\"tensord.expires\":\"%020" PRIu64 "\",\"tensord.keep\":\"%04" PRIu32                        \
-  "\",\"tensord.supersedes\":\"%020" PRIu64 "\",\"tensord.blocks\":\""
+  "\",\"tensord.supersedes\":\"%020" PRIu64                                                        \
+  "\",\"tensord.evictable\":\"%d\",\"tensord.blocks\":\""
 
-enum { DATA_ALIGNMENT = 4096, FIXED_PART_CAPACITY = 320, KEY_CAPACITY = 64 };
+enum { DATA_ALIGNMENT = 4096, FIXED_PART_CAPACITY = 352, KEY_CAPACITY = 64 };
 
 static td_code append_text(td_bytes *header, const char *text, td_error *error) {
   return td_bytes_append(header, text, strlen(text), error);
@@ -101,7 +102,7 @@ static td_code append_tensors(td_bytes *header, const td_bundle *bundle, const t
 static size_t write_fixed_part(td_bytes *header, const td_bundle *bundle) {
   char text[FIXED_PART_CAPACITY];
   size_t size = (size_t)snprintf(text, sizeof text, FIXED_PART, bundle->version, bundle->expires,
-                                 bundle->keep, td_bundle_supersedes(bundle));
+                                 bundle->keep, td_bundle_supersedes(bundle), bundle->is_evictable);
   memcpy(header->data + sizeof(uint64_t), text, size);
   return sizeof(uint64_t) + size;
 }

@@ -8,6 +8,8 @@
 #include "base/limits.h"
 #include "tensor/names.h"
 
+#define ITEM_EXTENSION ".item.safetensors"
+
 enum { LONGEST_STEM = 180 };
 
 // A leading dot would hide the file, and a leading hyphen would look like a flag.
@@ -31,6 +33,8 @@ td_file_name td_file_name_make(const char *text, uint64_t number, const char *ex
 }
 
 td_file_name td_file_name_of(const td_bundle *bundle, bool is_link) {
+  if (td_bundle_is_item(bundle))
+    return td_file_name_make(td_bundle_name(bundle), bundle->version, ITEM_EXTENSION);
   char extension[sizeof "+4294967295+18446744073709551615.safetensors"] = ".safetensors";
   if (is_link)
     snprintf(extension, sizeof extension, "+%" PRIu32 "+%" PRIu64 ".safetensors", bundle->keep,
@@ -46,13 +50,14 @@ bool td_file_name_holds(const char *bundle_name) {
 static bool parse_numbers(const char *text, td_file_facts *facts) {
   char *end;
   facts->version = strtoull(text, &end, 10);
+  facts->is_item = strcmp(end, ITEM_EXTENSION) == 0;
   facts->is_link = *end == '+';
   uint64_t keep = facts->is_link ? strtoull(end + 1, &end, 10) : 1;
   if (facts->is_link && *end != '+') return false;
   facts->expires = facts->is_link ? strtoull(end + 1, &end, 10) : 0;
   facts->keep = (uint32_t)keep;
   return facts->version > 0 && facts->version <= INT64_MAX && keep > 0 && keep <= TD_MAX_KEEP &&
-         facts->expires <= INT64_MAX && strcmp(end, ".safetensors") == 0;
+         facts->expires <= INT64_MAX && (facts->is_item || strcmp(end, ".safetensors") == 0);
 }
 
 bool td_file_name_parse(const char *text, td_file_facts *out_facts) {

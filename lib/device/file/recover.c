@@ -124,6 +124,7 @@ static td_code adopt_damaged(struct recovery *self, const struct found *found, t
   td_bundle *bundle;
   TD_TRY(td_bundle_create(td_device_allocator(&self->device->device), &parts, &bundle, error));
   bundle->version = found->facts.version;
+  bundle->keep = !found->facts.is_item;
   td_file *file = attach_file(self, found, bundle, 0, error);
   if (file && cause) td_file_condemn(bundle, cause);
   if (file && !cause) file->placement.is_damaged = file->is_set_aside = true;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "device/transfer.h"
 #include "device/upload.h"
+#include "service/store/drafts.h"
 #include "service/store/selection.h"
 
 // Drafts
@@ -91,7 +92,7 @@ static td_code join_draft(td_call *call, const Tensord__V1__SendHeader *header,
   send->header = header;
   td_draft *draft;
   td_commit commit;
-  TD_TRY(td_draft_find(call->service->store, header->draft, &draft, &commit, &call->error));
+  TD_TRY(td_call_find_draft(call, header->draft, &draft, &commit));
   if (!draft)
     return td_fail(&call->error, TD_ABORTED,
                    "draft %" PRIu64 " has ended: it was committed as version %" PRIu64,
@@ -192,6 +193,7 @@ static bool is_slow(const td_call *call, const td_send_state *send, size_t tenso
 static td_code finish_writer(td_call *call, td_send_state *send, td_device *device) {
   td_writer *writer = &send->writer;
   const td_bundle *bundle = td_draft_bundle(writer->draft);
+  TD_TRY(td_call_authorize(call, TD_TO_WRITE, td_bundle_name(bundle)));
   if (td_writer_lack(writer) > 0)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
                    "the upload was cut short: it lacks %" PRIu64 " bytes", td_writer_lack(writer));
@@ -229,6 +231,7 @@ static td_code commit_tensors(td_call *call, td_send_state *send, const td_op *o
   parts.count = op->count;
   char id[ID_SIZE];
   if (td_is_empty(parts.name)) parts.name = spell_id(op->id, id);
+  TD_TRY(td_call_authorize(call, TD_TO_WRITE, parts.name));
   send->terms.may_block = call->may_block;
   td_commit commit;
   td_code code = is_slow(call, send, op->count)

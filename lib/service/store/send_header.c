@@ -67,6 +67,7 @@ td_code td_send_read_header(td_call *call, const Tensord__V1__SendHeader *header
   TD_TRY(td_call_text(call, header->name, &send->parts.name));
   const char *name = send->parts.name;
   if (*name) TD_TRY(td_check_bundle_name(name, &call->error));
+  if (*name) TD_TRY(td_call_authorize(call, TD_TO_WRITE, name));
   TD_TRY(td_call_text(call, header->device, &device));
   TD_TRY(td_store_choose_device(store, device, &send->device, &call->error));
   TD_TRY(read_tensors(call, header, send));
@@ -97,5 +98,7 @@ bool td_send_prepare_quickly(td_call *call, td_span bytes, td_send_state *send) 
   const char *name = (const char *)bytes.data + head_size;
   if (!td_is_plain_bundle_name(name, field.value)) return false;
   send->parts.name = td_arena_copy(&call->arena, name, field.value, NULL);
-  return send->parts.name;
+  return send->parts.name &&
+         (td_call_principal(call)->has_every_name[TD_TO_WRITE] ||
+          td_principal_may(td_call_principal(call), TD_TO_WRITE, send->parts.name));
 }

@@ -27,6 +27,7 @@ static td_code adopt(td_claim *claim, td_bundle *bundle, td_error *error) {
 }
 
 td_code td_store_adopt(td_store *store, td_bundle *bundle, td_error *error) {
+  if (td_bundle_is_item(bundle)) return td_queue_adopt(store, bundle, error);
   td_claim claim = {.store = store, .name = td_bundle_name(bundle)};
   pthread_mutex_lock(&store->lock);
   td_code code = adopt(&claim, bundle, error);

@@ -8,8 +8,10 @@
 #include "format/buffered.h"
 #include "tensor/bundle.h"
 
-// A snapshot of format 2 has the same layout, and 0 for each `older`.
-enum { TD_FIRST_SNAPSHOT_FORMAT = 2, TD_SNAPSHOT_FORMAT = 3 };
+// The earlier formats have the same layout, with no marks. Format 2 has 0 for each `older` too.
+enum { TD_FIRST_SNAPSHOT_FORMAT = 2, TD_SNAPSHOT_FORMAT = 4 };
+
+enum { TD_SNAPSHOT_EVICTABLE = 1, TD_SNAPSHOT_ITEM = 2 };
 
 // These three are the file's own layout. Every number is little-endian, as the machine's are.
 
@@ -28,7 +30,8 @@ typedef struct td_snapshot_record {
   uint64_t version;
   uint64_t expires;
   uint32_t cpu;
-  uint32_t older; // How many versions its name keeps besides the current one.
+  uint16_t older; // How many versions its name keeps besides the current one.
+  uint16_t marks; // TD_SNAPSHOT_EVICTABLE, or TD_SNAPSHOT_ITEM, or 0.
   uint32_t tensor_count;
   uint32_t metadata_count;
 } td_snapshot_record;

@@ -105,7 +105,8 @@ static td_code parse_description(struct reader *self) {
   td_span rest = {(const uint8_t *)(record + 1), record->description_size - sizeof *record};
   td_bundle_parts parts = {.count = record->tensor_count, .metadata_count = record->metadata_count};
   if (parts.count + parts.metadata_count > rest.size || record->version == 0 ||
-      record->version > INT64_MAX || record->expires > INT64_MAX || record->older >= TD_MAX_KEEP)
+      record->version > INT64_MAX || record->expires > INT64_MAX || record->older >= TD_MAX_KEEP ||
+      record->marks > TD_SNAPSHOT_ITEM)
     return TD_DATA_LOSS;
   self->tensors = td_arena_allocate(&self->arena, parts.count, sizeof(void *), self->error);
   const char **names = td_arena_allocate(&self->arena, parts.count, sizeof *names, self->error);
@@ -128,7 +129,8 @@ static td_code parse_description(struct reader *self) {
   if (code) return code == TD_INVALID_ARGUMENT ? TD_DATA_LOSS : code;
   self->bundle->version = record->version;
   self->bundle->expires = record->expires;
-  self->bundle->keep = record->older + 1;
+  self->bundle->keep = record->marks == TD_SNAPSHOT_ITEM ? 0 : record->older + 1U;
+  self->bundle->is_evictable = record->marks == TD_SNAPSHOT_EVICTABLE;
   const char *origin_device;
   if (!take_text(&rest, &origin_device)) return TD_OK;
   return td_bundle_set_origin_device(self->bundle, origin_device, self->error);

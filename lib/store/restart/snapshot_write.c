@@ -111,6 +111,7 @@ static td_code write_data(td_buffered_writer *output, const td_bundle *bundle,
 td_code td_snapshot_write(td_snapshot_writer *writer, const td_bundle *bundle, unsigned cpu,
                           td_error *error) {
   size_t size = description_size(bundle);
+  bool is_item = td_bundle_is_item(bundle);
   TD_TRY(td_bytes_reserve(&writer->description, size, error));
   td_snapshot_record *record = memset(writer->description.data, 0, size);
   *record = (td_snapshot_record){.offset = writer->output.total,
@@ -118,7 +119,10 @@ td_code td_snapshot_write(td_snapshot_writer *writer, const td_bundle *bundle, u
                                  .version = bundle->version,
                                  .expires = bundle->expires,
                                  .cpu = cpu,
-                                 .older = bundle->keep - 1,
+                                 .older = is_item ? 0 : (uint16_t)(bundle->keep - 1),
+                                 .marks = is_item                ? TD_SNAPSHOT_ITEM
+                                          : bundle->is_evictable ? TD_SNAPSHOT_EVICTABLE
+                                                                 : 0,
                                  .tensor_count = bundle->count,
                                  .metadata_count = bundle->metadata_count};
   describe(writer, bundle, record);

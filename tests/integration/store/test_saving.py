@@ -49,13 +49,13 @@ def test_the_format_is_as_the_manual_specifies(restart):
     def checked(data):
         return struct.pack("<Q", xxhash.xxh3_64_intdigest(data)) + data
 
-    header = checked(struct.pack("<2Q", 3, 1))
+    header = checked(struct.pack("<2Q", 4, 1))
     assert SNAPSHOT.read_bytes() == header + struct.pack("<Q", 24) + checked(
         described
     ) + b"xyz" + bytes(5)
     assert SNAPSHOT.stat().st_mode & 0o777 == 0o600
 
-    overwrite(SNAPSHOT, 0, checked(struct.pack("<2Q", 4, 1)))
+    overwrite(SNAPSHOT, 0, checked(struct.pack("<2Q", 5, 1)))
     assert "needs a newer tensord" in run(TENSORD, *FOLDERS, status=1).stderr
 
 

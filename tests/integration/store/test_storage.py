@@ -104,6 +104,7 @@ def test_the_format_is_as_the_manual_specifies(peer):
         "tensord.expires": "0" * 20,
         "tensord.keep": "0001",
         "tensord.supersedes": "0" * 20,
+        "tensord.evictable": "0",
         "tensord.blocks": xxhash.xxh3_64_hexdigest(stream[:block])
         + xxhash.xxh3_64_hexdigest(stream[block:]),
         "tensord.name": "a b",
