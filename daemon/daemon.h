@@ -6,7 +6,6 @@
 #include "daemon/access/gate.h"
 #include "daemon/follow/connector.h"
 #include "runtime/executor/environment.h"
-#include "runtime/service/bridge.h"
 #include "runtime/service/eager/contexts.h"
 #include "runtime/service/pull/inbox.h"
 #include "service/peer.h"
@@ -29,7 +28,6 @@ typedef struct td_daemon {
   td_task_queue lanes[TD_LANES]; // The queues of the worker threads.
   atomic_uint_least64_t lent;    // The size of all the loops' loans; see daemon/connection/loans.h.
   atomic_uint_least64_t orphans; // How many loans have outlasted their connections.
-  td_store_bridge bridge;
   td_environment environment;
   td_path checkpoint_dir;
   td_service service;

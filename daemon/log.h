@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
 #include "base/error.h"
 
@@ -27,6 +28,7 @@ typedef struct td_logger {
     uint64_t since;
     uint64_t asked; // How many lines were asked for after the time `since`.
   } rations[TD_LEVELS];
+  LIST_HEAD(, td_refused) refused; // Those who have been refused lately, each with its ration.
 } td_logger;
 
 void td_logger_init(td_logger *logger);
@@ -40,6 +42,11 @@ void td_log(td_logger *logger, td_level level, const char *format, ...) TD_PRINT
 
 // Logs an event that a peer can cause at will. Past a level's ration, lines are only counted.
 void td_log_rationed(td_logger *logger, td_level level, const char *format, ...) TD_PRINTF(3);
+
+// Logs a refusal as a warning, whatever the logger's level. Each principal's name has a ration of
+// its own, and so have strangers, whose name is empty; so nobody's refusals can crowd out
+// another's. Returns whether the line was within the ration.
+bool td_log_refusal(td_logger *logger, const char *who, const char *format, ...) TD_PRINTF(3);
 
 // Logs how many lines were left out of each ration whose time is up or, if `is_last`, of every
 // ration.

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/memory/allocator.h"
 #include "base/units.h"
+#include "daemon/connection/admission.h"
 #include "daemon/follow/settings.h"
 #include "daemon/server.h"
 #include "daemon/systemd.h"
@@ -100,7 +101,6 @@ static td_code open_functions(td_daemon *daemon, td_error *error) {
 
 static td_code fill_environment(td_daemon *daemon, td_error *error) {
   td_environment *environment = &daemon->environment;
-  environment->bridge = td_store_bridge_init(&daemon->bridge, &daemon->service);
   if (td_is_empty(daemon->config.checkpoint_dir)) return TD_OK;
   environment->checkpoint_dir = daemon->checkpoint_dir.text;
   return td_confined_root(daemon->config.checkpoint_dir, &daemon->checkpoint_dir, error);
@@ -112,6 +112,7 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   td_hold_signals(true);
   TD_TRY(open_store(daemon, error));
   td_code code = open_functions(daemon, error);
+  if (code == TD_OK) code = td_gate_attach(&daemon->gate, &daemon->service, error);
   if (code == TD_OK) code = td_pullers_init(&daemon->pullers, &daemon->service, error);
   if (code == TD_OK)
     code = td_following_create(&daemon->service, &daemon->service.following, error);
@@ -127,6 +128,7 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   td_executor_destroy(daemon->executor);
   td_pullers_fini(&daemon->pullers);
   td_following_destroy(daemon->service.following);
+  td_gate_detach(&daemon->gate);
   td_store_destroy(daemon->service.store);
   td_pool_set_reclaimer(daemon->service.pool, NULL, NULL);
   return code ? code : saved;
@@ -152,6 +154,7 @@ static td_code serve_from_pool(td_daemon *daemon, td_error *error) {
                                  .environment = &daemon->environment,
                                  .stall_timeout = config->stall_timeout,
                                  .order_timeout = config->order_timeout,
+                                 .audit.name_peer = td_connection_name,
                                  .warn = warn,
                                  .logger = &daemon->logger};
   td_contexts_init(&daemon->contexts, td_pool_allocator(pool));
@@ -188,7 +191,7 @@ int main(int argc, char **argv) {
   static td_daemon daemon;
   prepare_process();
   td_logger_init(&daemon.logger);
-  td_gate_init(&daemon.gate);
+  td_gate_init(&daemon.gate, &daemon.logger);
   td_socket_connector_init(&daemon.connector);
   td_error error;
   td_code code = run(&daemon, argc, argv, &error);

@@ -12,6 +12,7 @@
 #include "base/options.h"
 #include "base/units.h"
 #include "client/lib/connection.h"
+#include "client/lib/descriptors.h"
 #include "client/lib/exchange.h"
 #include "client/lib/info.h"
 #include "client/lib/mappings.h"
@@ -25,6 +26,7 @@ struct getting {
   bool has_listened;
   const td_fetch_base *base; // NULL unless the data is to follow.
   td_pipeline *pipeline;     // NULL unless the call gets many bundles.
+  int file;                  // For a map: the descriptor that came with the description, or -1.
 };
 
 static bool put_fetch(pb_ostream_t *stream, const void *subject) {
@@ -55,6 +57,15 @@ static td_code listen_for_description(td_client *client, void *answer, td_error 
   return TD_OK;
 }
 
+static td_code listen_for_file(td_client *client, void *answer, td_error *error) {
+  struct getting *self = answer;
+  if (self->file >= 0) close(self->file); // An earlier attempt may have got one.
+  self->file = -1;
+  if (client->settings.address.is_unix)
+    td_channel_peek_descriptors(&client->channel, &self->file, 1);
+  return listen_for_description(client, answer, error);
+}
+
 // Gets the description, under the clock that is running.
 static td_code ask(td_client *client, uint32_t kind, struct getting *self, td_error *error) {
   if (self->fetch.take && kind != tensord_v1_Request_fetch_tag)
@@ -63,7 +74,8 @@ static td_code ask(td_client *client, uint32_t kind, struct getting *self, td_er
                           .body = put_fetch,
                           .subject = self,
                           .wait_ms = &self->fetch.wait_ms,
-                          .listen = listen_for_description,
+                          .listen = kind == tensord_v1_Request_map_tag ? listen_for_file
+                                                                       : listen_for_description,
                           .answer = self};
   if (self->pipeline) return td_pipeline_continue(client, self->pipeline, &exchange, error);
   if (!self->fetch.take) return td_client_continue(client, &exchange, error);
@@ -195,24 +207,25 @@ static td_code map_tensors(td_info *info, int fd, bool is_private, td_error *err
 }
 
 // The daemon may reuse a replaced file that nobody had open. A file that still has its path now was
-// opened before that could happen.
-static td_code check_file(int fd, const td_info *info, td_error *error) {
+// opened before that could happen, and so was one that the daemon has passed.
+static td_code check_file(int fd, bool was_passed, const td_info *info, td_error *error) {
   const char *path = info->bundle.path;
   struct stat status;
-  if (stat(path, &status) != 0 || fstat(fd, &status) != 0)
+  if ((!was_passed && stat(path, &status) != 0) || fstat(fd, &status) != 0)
     return td_fail_errno(error, errno, "cannot open %s", td_quote(path).text);
   if ((uint64_t)status.st_size == info->stored_size) return TD_OK;
   return td_fail(error, TD_DATA_LOSS, "%s has the wrong size", td_quote(path).text);
 }
 
-static td_code map_file(td_info *info, bool is_private, td_error *error) {
+// Takes over `passed`, which may be -1.
+static td_code map_file(td_info *info, int passed, bool is_private, td_error *error) {
   const char *path = info->bundle.path;
-  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  int fd = passed >= 0 ? passed : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   // The daemon takes a lease on a file only once it has been replaced, so such a file is gone too.
   if (fd < 0)
     return td_fail_errno(error, errno == EWOULDBLOCK ? ENOENT : errno, "cannot open %s",
                          td_quote(path).text);
-  td_code code = check_file(fd, info, error);
+  td_code code = check_file(fd, passed >= 0, info, error);
   if (code == TD_OK) code = map_tensors(info, fd, is_private, error);
   close(fd);
   return code;
@@ -224,8 +237,13 @@ static td_code map_bundle(td_client *client, struct getting *self, bool is_priva
                           td_error *error) {
   uint64_t deadline = self->fetch.wait_ms ? TD_NO_DEADLINE : client->channel.deadline;
   for (uint64_t missed = 0;; missed = self->info->bundle.version) {
-    TD_TRY(locate(client, tensord_v1_Request_map_tag, self, error));
-    td_code code = map_file(self->info, is_private, error);
+    self->file = -1;
+    td_code code = locate(client, tensord_v1_Request_map_tag, self, error);
+    if (code) {
+      if (self->file >= 0) close(self->file);
+      return code;
+    }
+    code = map_file(self->info, self->file, is_private, error);
     if (code != TD_NOT_FOUND) return code;
     if (self->info->bundle.version == missed)
       return td_wrap(error, TD_FAILED_PRECONDITION,

@@ -35,12 +35,27 @@ static td_code check_guarded(const td_access_policy *policy, const td_endpoint *
                  td_endpoint_name(endpoint).text);
 }
 
-void td_gate_init(td_gate *gate) {
+void td_gate_init(td_gate *gate, td_logger *logger) {
   *gate = (td_gate){.lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+  td_audit_log_init(&gate->audit_log, logger);
 }
 
 void td_gate_fini(td_gate *gate) {
   policy_fini(&gate->policy);
+  td_audit_log_use(&gate->audit_log, -1);
+}
+
+td_code td_gate_attach(td_gate *gate, td_service *service, td_error *error) {
+  gate->service = service;
+  td_audit_log_attach(&gate->audit_log, &service->audit);
+  service->audit.wants_changes = gate->audit_log.fd >= 0;
+  (void)error;
+  return TD_OK;
+}
+
+void td_gate_detach(td_gate *gate) {
+  td_tokens_fini(&gate->policy.tokens);
+  gate->service = NULL;
 }
 
 td_code td_gate_load(td_gate *gate, const td_config *config, const td_endpoint *endpoints,
@@ -55,7 +70,13 @@ td_code td_gate_load(td_gate *gate, const td_config *config, const td_endpoint *
   policy.has_had_options = policy.tokens.has_options || gate->policy.has_had_options;
   for (size_t i = 0; i < endpoint_count && code == TD_OK; i++)
     code = check_guarded(&policy, &endpoints[i], error);
+  // A check of the settings may run as another user, who must not come to own the file.
+  int audit_fd = -1;
+  if (code == TD_OK && !td_is_empty(config->audit_log) && !config->check_config)
+    code = td_audit_file_open(config->audit_log, &audit_fd, error);
   if (code == TD_OK) {
+    td_audit_log_use(&gate->audit_log, audit_fd);
+    if (gate->service) gate->service->audit.wants_changes = audit_fd >= 0;
     pthread_rwlock_wrlock(&gate->lock);
     td_access_policy old = gate->policy;
     gate->policy = policy;

@@ -3,10 +3,12 @@
 #ifndef TD_DAEMON_ACCESS_GATE_H
 #define TD_DAEMON_ACCESS_GATE_H
 
+#include "daemon/access/audit_log.h"
 #include "daemon/access/tokens.h"
 #include "daemon/config/config.h"
 #include "daemon/connection/link.h"
 #include "daemon/listen/socket.h"
+#include "service/service.h"
 
 // The settings that a reload replaces.
 typedef struct td_access_policy {
@@ -25,17 +27,24 @@ typedef struct td_gate {
   pthread_rwlock_t lock;
   td_access_policy policy;
   atomic_uint_least64_t generation; // Counts the loads of the policy.
+  td_audit_log audit_log;
+  td_service *service; // NULL unless the gate is attached.
 } td_gate;
 
-void td_gate_init(td_gate *gate);
+void td_gate_init(td_gate *gate, td_logger *logger);
 void td_gate_fini(td_gate *gate);
 
-// Loads a new policy, with its tokens and certificates. Fails and keeps the old policy if any of
-// those is bad, or if the new policy would leave one of the `endpoints` unguarded. Only one thread
-// may call this function.
+// Loads a new policy, with its tokens and certificates, and opens the audit log anew. Fails and
+// keeps the old policy if any of those is bad, or if the new policy would leave one of the
+// `endpoints` unguarded. Only one thread may call this function.
 TD_MUST_USE td_code td_gate_load(td_gate *gate, const td_config *config,
                                  const td_endpoint *endpoints, size_t endpoint_count,
                                  td_logger *logger, td_error *error);
+
+// Gives the service its audit, and the principals their quotas in its store. Attach the gate before
+// it admits anyone, and detach it, which drops the tokens, before the store is destroyed.
+TD_MUST_USE td_code td_gate_attach(td_gate *gate, td_service *service, td_error *error);
+void td_gate_detach(td_gate *gate);
 
 bool td_gate_offers_tls(td_gate *gate);
 

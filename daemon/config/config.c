@@ -63,6 +63,8 @@ static const td_flag settings[] = {
      .check = check_network},
     {"tokens", 0, TD_FLAG_TEXT, "FILE", "admit peers by the tokens in this file", FIELD(tokens),
      .check = check_file},
+    {"audit-log", 0, TD_FLAG_TEXT, "FILE", "append a line for each change to this file",
+     FIELD(audit_log)},
     {"tls-cert", 0, TD_FLAG_TEXT, "FILE", "offer TLS, with this chain of certificates",
      FIELD(tls_cert), .check = check_file},
     {"tls-key", 0, TD_FLAG_TEXT, "FILE", "its private key", FIELD(tls_key), .check = check_file},
@@ -131,20 +133,11 @@ static const td_flag settings[] = {
     {0},
 };
 
-static const char *const reloaded[] = {"allow",
-                                       "tokens",
-                                       "tls-cert",
-                                       "tls-key",
-                                       "tls-client-ca",
-                                       "log-level",
-                                       "follow",
-                                       "follow-prefix",
-                                       "follow-device",
-                                       "advertise",
-                                       "follow-token-file",
-                                       "follow-tls-ca",
-                                       "follow-tls-cert",
-                                       "follow-tls-key"};
+static const char *const reloaded[] = {"allow",         "tokens",          "audit-log",
+                                       "tls-cert",      "tls-key",         "tls-client-ca",
+                                       "log-level",     "follow",          "follow-prefix",
+                                       "follow-device", "advertise",       "follow-token-file",
+                                       "follow-tls-ca", "follow-tls-cert", "follow-tls-key"};
 
 static const td_flag commands[] = {
     {"config", 0, TD_FLAG_TEXT, "FILE", "read settings from this file; flags win over it",

@@ -14,6 +14,7 @@ typedef struct td_config {
   const char *socket_group;
   td_flag_list allow;
   const char *tokens;
+  const char *audit_log;
   const char *tls_cert;
   const char *tls_key;
   const char *tls_client_ca;

@@ -1,4 +1,6 @@
 // Admits a connection if it passes the gate and fits within the limit on connections.
+#include "daemon/connection/admission.h"
+
 #include <inttypes.h>
 
 #include "base/memory/pool.h"
@@ -84,9 +86,17 @@ void td_connection_dismiss(td_connection *connection) {
   td_credentials_fini(&connection->credentials);
 }
 
+td_phrase td_connection_name(const td_peer *peer) {
+  return td_link_name(&((const td_connection *)peer)->link);
+}
+
 void td_connection_report(td_connection *connection, td_drop drop, const td_error *cause) {
   td_count(&connection->peer.meter->dropped[drop], 1);
-  td_log_rationed(&connection->group->daemon->logger, TD_LOG_WARNING, "%s %s: %s",
-                  drop == TD_DROP_STALL ? "dropped" : "refused",
-                  td_link_name(&connection->link).text, cause->message);
+  td_logger *logger = &connection->group->daemon->logger;
+  td_phrase peer = td_link_name(&connection->link);
+  if (drop == TD_DROP_UNAUTHENTICATED)
+    td_log_refusal(logger, "", "refused %s: %s", peer.text, cause->message);
+  else
+    td_log_rationed(logger, TD_LOG_WARNING, "%s %s: %s",
+                    drop == TD_DROP_STALL ? "dropped" : "refused", peer.text, cause->message);
 }

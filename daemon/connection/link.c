@@ -29,7 +29,7 @@ enum {
 
 static void close_passed(td_link *link) {
   for (size_t i = 0; link->is_passing && i < TD_COUNT_OF(link->passed); i++)
-    close(link->passed[i]);
+    td_close(link->passed[i]);
   link->is_passing = false;
 }
 
@@ -184,11 +184,14 @@ void td_link_pass(td_link *link, const int descriptors[2]) {
 // If the kernel refuses the descriptors, the bytes go without them, and the peer makes do.
 static ssize_t write_passing(td_link *link, struct iovec parts[2]) {
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof link->passed)] = {0};
-  struct msghdr message = {
-      .msg_iov = parts, .msg_iovlen = 2, .msg_control = control, .msg_controllen = sizeof control};
+  size_t size = link->passed[1] < 0 ? sizeof(int) : sizeof link->passed;
+  struct msghdr message = {.msg_iov = parts,
+                           .msg_iovlen = 2,
+                           .msg_control = control,
+                           .msg_controllen = CMSG_SPACE(size)};
   struct cmsghdr *head = CMSG_FIRSTHDR(&message);
-  *head = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof link->passed), SOL_SOCKET, SCM_RIGHTS};
-  memcpy(CMSG_DATA(head), link->passed, sizeof link->passed);
+  *head = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
+  memcpy(CMSG_DATA(head), link->passed, size);
   ssize_t result = outcome(sendmsg(link->socket, &message, 0));
   if (result != TD_LINK_AGAIN) close_passed(link);
   return result == TD_LINK_BROKEN ? TD_LINK_AGAIN : result;

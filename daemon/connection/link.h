@@ -53,6 +53,7 @@ ssize_t td_link_read(td_link *link, struct iovec parts[2]);
 ssize_t td_link_write(td_link *link, struct iovec parts[2]);
 
 // Takes over two descriptors, which the next td_link_write passes over a Unix socket without TLS.
+// The second may be -1.
 void td_link_pass(td_link *link, const int descriptors[2]);
 
 // Like td_link_write, but the second part is pinned and is not copied. The link must have no TLS.

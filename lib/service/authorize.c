@@ -137,7 +137,6 @@ static bool only_looks(td_op_kind kind) {
 void td_call_record_deed(td_call *call, td_code code) {
   const td_audit *audit = &call->service->audit;
   td_deed deed = call->deed;
-  call->deed = (td_deed){0};
   deed.is_uncertain = !call->has_changed;
   if ((deed.is_uncertain && code != TD_UNKNOWN) || only_looks(call->kind)) return;
   if (!deed.action) deed.action = td_op_kind_name(call->kind);

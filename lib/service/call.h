@@ -39,7 +39,7 @@ typedef struct td_call {
   td_credentials credentials;
   td_decoder *decoder; // Made for the first op.
   td_watcher *watch;
-  uint64_t watch_view;   // The principal's `view` when that watch was last read.
+  uint64_t watch_view;   // The principal's `view`, if that watch covers more than it may read.
   uint64_t follower;     // The life of the follower whose watch that is, or 0.
   uint64_t told_news;    // The count of news of following when that follower was last answered.
   td_bytes shares;       // An array of the GPU bundles that it holds.

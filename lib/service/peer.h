@@ -56,9 +56,10 @@ typedef struct td_peer_ops {
   void (*start_job)(td_peer *peer, td_job *job);
   // Counts and logs that one of the peer's calls is ended for having stalled.
   void (*report_stall)(td_peer *peer, const td_error *cause);
-  // Takes over two descriptors, which go to a peer that `takes_files` with the next bytes that are
-  // written. Only a job may call this, while its session has no output.
-  void (*pass_file)(td_peer *peer, int writable, int readable);
+  // Takes over two descriptors, of which the second may be -1. They go to a peer that `takes_files`
+  // with the next bytes that are written. Only a job may call this, while its session has no
+  // output.
+  void (*pass_file)(td_peer *peer, int first, int second);
 } td_peer_ops;
 
 // The first member of the connection's own struct.
@@ -70,7 +71,7 @@ struct td_peer {
   // is limited, cannot use up the budget.
   td_allocator *allocator;
   bool takes_pages; // Whether pinned data goes to it without a copy.
-  bool takes_files; // Whether it is on a Unix socket without TLS.
+  bool takes_files; // Whether it is on a Unix socket without TLS, and speaks native frames.
 };
 
 static inline bool td_peer_is_local(const td_peer *peer) {

@@ -66,14 +66,6 @@ void td_principal_release(const td_principal *principal) {
   if (self && self->references && --self->references == 0) td_deallocate(NULL, self, self->size);
 }
 
-bool td_principal_may(const td_principal *principal, td_access access, const char *name) {
-  td_prefixes set = principal->prefixes[access];
-  for (size_t i = 0; i < set.count; i++) {
-    if (td_starts_with(name, set.items[i])) return true;
-  }
-  return false;
-}
-
 td_prefixes td_principal_narrow(const td_principal *principal, const char *const *prefix) {
   if (td_principal_may(principal, TD_TO_READ, *prefix)) return (td_prefixes){prefix, 1};
   td_prefixes set = principal->prefixes[TD_TO_READ];

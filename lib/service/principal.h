@@ -8,15 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/prefixes.h"
 #include "tensord/status.h"
 
 typedef enum td_access { TD_TO_READ, TD_TO_WRITE, TD_ACCESSES } td_access;
-
-// In byte order, and none starts with another. The empty prefix stands for every name.
-typedef struct td_prefixes {
-  const char *const *items;
-  size_t count;
-} td_prefixes;
 
 typedef struct td_principal {
   atomic_size_t references; // 0 for one that is never freed.
@@ -56,7 +51,10 @@ void td_principal_release(const td_principal *principal);
 
 // Returns whether the principal may do this to a name. That is also whether it may to every name
 // which starts so.
-bool td_principal_may(const td_principal *principal, td_access access, const char *name);
+static inline bool td_principal_may(const td_principal *principal, td_access access,
+                                    const char *name) {
+  return principal->has_every_name[access] || td_prefixes_cover(principal->prefixes[access], name);
+}
 
 // Returns the prefixes of those names that start with `*prefix` and that the principal may read.
 // The result may point to `prefix`.

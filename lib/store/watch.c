@@ -197,6 +197,15 @@ void td_watcher_destroy(td_watcher *watcher) {
   td_deallocate(allocator_of(store), watcher, sizeof *watcher + strlen(watcher->name) + 1);
 }
 
+td_watch_plan td_watcher_subject(const td_watcher *watcher) {
+  return (td_watch_plan){.name = watcher->name, .is_prefix = watcher->is_prefix};
+}
+
+// Only the watcher's reader uses `must_reset`, so no lock is needed.
+void td_watcher_reset(td_watcher *watcher) {
+  watcher->must_reset = true;
+}
+
 bool td_watcher_arm(td_watcher *watcher) {
   pthread_mutex_lock(&watcher->store->lock);
   bool is_armed = watcher->is_armed = !watcher->has_news;
@@ -220,8 +229,9 @@ static void reset(td_watcher *self) {
   put_mark_at_start(self);
 }
 
-static bool covers(const td_watcher *self, const char *name) {
-  return self->is_prefix ? td_starts_with(name, self->name) : strcmp(name, self->name) == 0;
+static bool covers(const td_watcher *self, td_prefixes wanted, const char *name) {
+  return self->is_prefix ? td_starts_with(name, self->name) && td_prefixes_cover(wanted, name)
+                         : strcmp(name, self->name) == 0;
 }
 
 static td_code add_event(const td_change *change, td_arena *arena, td_events *events,
@@ -243,14 +253,15 @@ static td_code add_event(const td_change *change, td_arena *arena, td_events *ev
 }
 
 // Stops at a pending commit that the watcher wants, since later versions must not overtake it.
-static td_code read_feed(td_watcher *self, td_arena *arena, td_events *events, td_error *error) {
+static td_code read_feed(td_watcher *self, td_prefixes wanted, td_arena *arena, td_events *events,
+                         td_error *error) {
   td_change *next = TAILQ_NEXT(&self->mark, link);
   td_code code = TD_OK;
   for (size_t looked = 0; next; next = TAILQ_NEXT(next, link), looked++) {
     events->has_more = looked == CHANGES_PER_READ || events->count == TD_MAX_EVENTS;
     if (events->has_more) break;
     if (next->kind == TD_WATCHER_MARK) continue;
-    if (wants(self, next) && covers(self, td_change_name(next))) {
+    if (wants(self, next) && covers(self, wanted, td_change_name(next))) {
       if (next->kind == TD_PENDING_COMMIT || (code = add_event(next, arena, events, error))) break;
     }
     self->position = td_max(self->position, td_change_position(next));
@@ -261,9 +272,11 @@ static td_code read_feed(td_watcher *self, td_arena *arena, td_events *events, t
 }
 
 // A watcher of one name needs the feed only to find that name's removal.
-static td_code read_name(td_watcher *self, td_arena *arena, td_events *events, td_error *error) {
+static td_code read_name(td_watcher *self, td_prefixes wanted, td_arena *arena, td_events *events,
+                         td_error *error) {
   td_entry *entry = td_index_find(&self->store->index, self->name);
-  if (!entry && self->removals_after != UINT64_MAX) return read_feed(self, arena, events, error);
+  if (!entry && self->removals_after != UINT64_MAX)
+    return read_feed(self, wanted, arena, events, error);
   put_mark(self, NULL);
   if (!entry || !wants(self, &entry->change)) return TD_OK;
   self->position = td_bundle_position(entry->current);
@@ -277,8 +290,8 @@ static uint64_t position_of(const td_watcher *self) {
   return has_read_all ? td_max(self->position, self->store->versions.last) : self->position;
 }
 
-td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_events *out_events,
-                        td_error *error) {
+td_code td_watcher_read_among(td_watcher *watcher, td_prefixes wanted, td_arena *arena,
+                              td_events *out_events, td_error *error) {
   td_store *store = watcher->store;
   pthread_mutex_lock(&store->lock);
   memset(out_events, 0, offsetof(td_events, items));
@@ -288,7 +301,7 @@ td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_events *out_eve
   td_code code =
       !watcher->mark.is_in_feed
           ? TD_OK
-          : (watcher->is_prefix ? read_feed : read_name)(watcher, arena, out_events, error);
+          : (watcher->is_prefix ? read_feed : read_name)(watcher, wanted, arena, out_events, error);
   watcher->must_reset = code && out_events->is_reset;
   watcher->has_news = out_events->has_more;
   out_events->position = position_of(watcher);
@@ -297,4 +310,10 @@ td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_events *out_eve
   out_events->is_listing = watcher->is_listing &= !out_events->ends_listing;
   pthread_mutex_unlock(&store->lock);
   return code;
+}
+
+td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_events *out_events,
+                        td_error *error) {
+  td_prefixes every_name = {(const char *[]){""}, 1};
+  return td_watcher_read_among(watcher, every_name, arena, out_events, error);
 }

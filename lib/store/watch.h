@@ -6,6 +6,7 @@
 #define TD_STORE_WATCH_H
 
 #include "base/memory/arena.h"
+#include "base/prefixes.h"
 #include "tensord/store.h"
 
 typedef struct td_watcher td_watcher;
@@ -63,6 +64,16 @@ typedef struct td_events {
 // names of removals go in the arena. A failure loses nothing.
 TD_MUST_USE td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_events *out_events,
                                     td_error *error);
+
+// As td_watcher_read, but a watcher of a prefix passes over the names that `wanted` does not cover.
+TD_MUST_USE td_code td_watcher_read_among(td_watcher *watcher, td_prefixes wanted, td_arena *arena,
+                                          td_events *out_events, td_error *error);
+
+// Gives the `name` and `is_prefix` of the watcher's plan.
+td_watch_plan td_watcher_subject(const td_watcher *watcher);
+
+// Has the next read begin a fresh listing.
+void td_watcher_reset(td_watcher *watcher);
 
 // Returns false if there has been news since the last read or call of this. Otherwise the waker is
 // called once when there is.

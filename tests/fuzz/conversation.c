@@ -227,7 +227,6 @@ void conversation_init(conversation *self, td_span input) {
       .bell = BELL_INITIALIZER,
       .seed = input.size,
       .patience = PATIENCE};
-  self->environment.bridge = td_store_bridge_init(&self->bridge, &self->service);
   td_contexts_init(&self->contexts, td_pool_allocator(pool));
   self->contexts.incarnation = 1; // So that an input can name it.
   open_store(self, find_part(input, PART_SHM).size > 0);

@@ -3,7 +3,6 @@
 #define TD_TESTS_FUZZ_CONVERSATION_H
 
 #include "runtime/executor/environment.h"
-#include "runtime/service/bridge.h"
 #include "runtime/service/eager/contexts.h"
 #include "runtime/service/pull/inbox.h"
 #include "service/session.h"
@@ -42,7 +41,6 @@ struct conversation {
   td_metrics metrics;
   td_meter meter;
   td_contexts contexts;
-  td_store_bridge bridge;
   td_environment environment;
   td_pullers pullers;
   td_executor *executor;

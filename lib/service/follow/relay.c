@@ -305,6 +305,7 @@ static td_code answer_probe(struct relay *self, td_call *call, const td_framing 
 static td_code pump(td_answer *answer, td_call *call, const td_framing *framing,
                     td_outbox *outbox) {
   struct relay *self = (struct relay *)answer->driver;
+  TD_TRY(td_call_authorize(call, TD_TO_READ, self->name)); // A reload may have come in a wait.
   size_t queued = td_outbox_size(outbox);
   td_code code = self->next(self, call, framing, outbox);
   if (td_outbox_size(outbox) > queued) self->spoke_at = td_steady_now();
@@ -349,5 +350,6 @@ td_code td_handle_relay(td_call *call, const void *message, td_answer *answer) {
                          .began = td_steady_now()};
   self->spoke_at = self->began;
   answer->driver = &self->driver;
-  return td_call_text(call, self->fetch.name, &self->name);
+  TD_TRY(td_call_text(call, self->fetch.name, &self->name));
+  return td_call_authorize(call, TD_TO_READ, self->name);
 }

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "service/authorize.h"
 #include "service/follow/internal.h"
 #include "service/requests.h"
 #include "service/store/listing.h"
@@ -34,8 +35,9 @@ static td_code take_follower(td_call *call, const Tensord__V1__Follower *message
   if (is_sender) follower.source_life = following->roster.life;
   pthread_mutex_lock(&following->lock);
   td_code code = is_sender ? refuse_loop(call, follower.life) : TD_OK;
-  bool is_left_out = code == TD_OK && follower.life != following->roster.life &&
-                     td_roster_update(&following->roster, &follower, &call->error);
+  bool is_left_out =
+      code == TD_OK && follower.life != following->roster.life &&
+      td_roster_update(&following->roster, &follower, td_call_principal(call), &call->error);
   pthread_cond_broadcast(&following->has_changed);
   pthread_mutex_unlock(&following->lock);
   if (is_left_out) call->service->warn(call->service->logger, call->error.message);
@@ -70,6 +72,18 @@ static td_code read_prefixes(td_call *call, const Tensord__V1__FollowRequest *re
   out_prefixes->count = request->n_prefixes;
   for (size_t i = 0; i < request->n_prefixes; i++)
     TD_TRY(td_call_text(call, request->prefixes[i], &out_prefixes->items[i]));
+  return TD_OK;
+}
+
+// A follower is counted as holding all that it asks for, so nothing may be left out in silence.
+static td_code authorize_prefixes(td_call *call, const struct prefixes *prefixes) {
+  for (size_t i = 0; i < td_max(prefixes->count, 1); i++) {
+    const char *prefix = prefixes->count ? prefixes->items[i] : NULL;
+    if (td_principal_check(td_call_principal(call), TD_TO_READ, prefix, &call->error) == TD_OK)
+      continue;
+    td_error_prefix(&call->error, "each --follow-prefix must lie within the follower's rights");
+    return td_call_deny(call);
+  }
   return TD_OK;
 }
 
@@ -140,6 +154,13 @@ struct standing {
   bool is_ready;
 };
 
+// A lack has the hash of a name, which may be another team's. Without its lacks no mark holds.
+static void hide_lacks(td_follow_progress *progress) {
+  for (size_t i = 0; progress->lack_count > 0 && i < progress->mark_count; i++)
+    progress->marks[i].position = 0;
+  progress->lack_count = 0;
+}
+
 static td_code take_standing(td_call *call, struct standing *out_standing) {
   td_following *following = call->service->following;
   out_standing->news = following->news;
@@ -148,6 +169,7 @@ static td_code take_standing(td_call *call, struct standing *out_standing) {
   td_following_sum_progress(following, &out_standing->progress);
   td_code code = refuse_loop(call, call->follower);
   pthread_mutex_unlock(&following->lock);
+  if (td_call_principal(call)->view) hide_lacks(&out_standing->progress);
   return code;
 }
 
@@ -175,6 +197,7 @@ td_code td_handle_follow(td_call *call, const void *message, td_answer *answer) 
   const Tensord__V1__FollowRequest *request = message;
   struct prefixes prefixes;
   TD_TRY(read_prefixes(call, request, &prefixes));
+  TD_TRY(authorize_prefixes(call, &prefixes));
   if (!call->awaited && !request->resume) TD_TRY(begin_following(call, request, &prefixes));
   struct standing standing;
   td_events events;

@@ -22,8 +22,14 @@ struct td_member {
   TAILQ_ENTRY(td_member) link;
   uint64_t heard_at;
   uint64_t change; // The roster's count of changes, after this member's last.
+  const td_principal *reporter;
   td_follower follower;
 };
+
+// Returns whether `principal` is known to read all the names that `other` does.
+static bool sees_as_much(const td_principal *principal, const td_principal *other) {
+  return !principal->view || principal->view == other->view;
+}
 
 static int compare(const struct td_member *a, const struct td_member *b) {
   return (a->life > b->life) - (a->life < b->life);
@@ -42,6 +48,7 @@ static void forget(td_roster *self, struct td_member *member) {
   TAILQ_REMOVE(&self->members, member, link);
   RB_REMOVE(td_member_tree, &self->by_life, member);
   self->count--;
+  td_principal_release(member->reporter);
   td_deallocate(self->allocator, member, sizeof *member);
 }
 
@@ -74,12 +81,13 @@ static void notice_silence(td_roster *self) {
 
 // A follower that has restarted comes with a new life and its old name. Two that do not advertise
 // may share a name. A full roster lets go of any follower that is cut off.
-static void make_way(td_roster *self, const td_follower *newcomer) {
+static void make_way(td_roster *self, const td_follower *newcomer, const td_principal *reporter) {
   notice_silence(self);
   struct td_member *member;
   TAILQ_FOREACH(member, &self->members, link) {
     const td_follower *old = &member->follower;
-    bool has_same_name = strcmp(old->name.text, newcomer->name.text) == 0;
+    bool has_same_name = strcmp(old->name.text, newcomer->name.text) == 0 &&
+                         sees_as_much(reporter, member->reporter);
     if (old->is_connected ? has_same_name && old->offers_relay && newcomer->is_connected
                           : has_same_name || self->count == TD_MAX_FOLLOWERS)
       break;
@@ -87,8 +95,9 @@ static void make_way(td_roster *self, const td_follower *newcomer) {
   if (member) forget(self, member);
 }
 
-static struct td_member *add(td_roster *self, const td_follower *follower, td_error *error) {
-  make_way(self, follower);
+static struct td_member *add(td_roster *self, const td_follower *follower,
+                             const td_principal *reporter, td_error *error) {
+  make_way(self, follower, reporter);
   if (self->count == TD_MAX_FOLLOWERS) {
     td_error_set(error, "a follower is left out: a daemon keeps track of at most %d",
                  TD_MAX_FOLLOWERS);
@@ -97,15 +106,19 @@ static struct td_member *add(td_roster *self, const td_follower *follower, td_er
   struct td_member *member = td_allocate(self->allocator, sizeof *member, error);
   if (!member) return NULL;
   member->life = follower->life;
+  member->reporter = NULL;
   RB_INSERT(td_member_tree, &self->by_life, member);
   TAILQ_INSERT_TAIL(&self->members, member, link);
   self->count++;
   return member;
 }
 
-td_code td_roster_update(td_roster *roster, const td_follower *follower, td_error *error) {
+td_code td_roster_update(td_roster *roster, const td_follower *follower,
+                         const td_principal *reporter, td_error *error) {
   struct td_member *member = find(roster, follower->life);
-  if (!member && !(member = add(roster, follower, error))) return TD_RESOURCE_EXHAUSTED;
+  if (!member && !(member = add(roster, follower, reporter, error))) return TD_RESOURCE_EXHAUSTED;
+  td_principal_release(member->reporter);
+  member->reporter = td_principal_retain(reporter);
   member->follower = *follower;
   member->heard_at = td_steady_now();
   member->change = ++roster->changes;
@@ -140,18 +153,21 @@ struct ranks {
   size_t others_before;
 };
 
-static void rank(td_roster *self, const td_follower *asker, struct ranks *ranks) {
-  uint64_t prefixes = td_prefix_hashes_sum(&asker->prefixes);
+// A relay is shown the tokens of those who are referred to it, so none is referred to one that may
+// read less.
+static void rank(td_roster *self, const struct td_member *asker, struct ranks *ranks) {
+  uint64_t prefixes = td_prefix_hashes_sum(&asker->follower.prefixes);
   size_t others = ranks->relay_count = ranks->relays_before = ranks->others_before = 0;
   struct td_member *member;
   TAILQ_FOREACH(member, &self->members, link) {
     const td_follower *each = &member->follower;
-    if (each == asker) {
+    if (member == asker) {
       ranks->relays_before = ranks->relay_count;
       ranks->others_before = others;
     }
     if (each->source_life != self->life || !each->is_connected ||
-        td_prefix_hashes_sum(&each->prefixes) != prefixes)
+        td_prefix_hashes_sum(&each->prefixes) != prefixes ||
+        !sees_as_much(member->reporter, asker->reporter))
       continue;
     if (!each->offers_relay)
       others++;
@@ -172,7 +188,7 @@ void td_roster_refer(td_roster *roster, uint64_t life, td_referrals *out_referra
   const struct td_member *asker = find(roster, life);
   if (!asker) return;
   struct ranks ranks;
-  rank(roster, &asker->follower, &ranks);
+  rank(roster, asker, &ranks);
   size_t count = out_referrals->relay_count = ranks.relay_count;
   if (count == 0) return;
   size_t place = asker->follower.offers_relay ? place_above(ranks.relays_before + 1, count)
@@ -186,7 +202,9 @@ void td_roster_refer(td_roster *roster, uint64_t life, td_referrals *out_referra
 // A name reaches a follower only through sources that follow it too.
 static bool follows(td_roster *self, const struct td_member *member, const char *name) {
   for (size_t depth = 0; member && depth < TD_MAX_UPSTREAM; depth++) {
-    if (!td_prefix_hashes_cover(&member->follower.prefixes, name)) return false;
+    if (!td_prefix_hashes_cover(&member->follower.prefixes, name) ||
+        !td_principal_may(member->reporter, TD_TO_READ, name))
+      return false;
     if (member->follower.source_life == self->life) return true;
     member = find(self, member->follower.source_life);
   }

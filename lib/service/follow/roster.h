@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "service/follow/follower.h"
+#include "service/principal.h"
 
 enum {
   TD_REPORT_MICROSECONDS = 2000000, // A follower reports at least this often.
@@ -24,9 +25,10 @@ typedef struct td_roster {
 void td_roster_init(td_roster *roster, td_allocator *allocator, uint64_t life);
 void td_roster_fini(td_roster *roster);
 
-// Adds the follower, or brings it up to date. Fails with TD_RESOURCE_EXHAUSTED.
+// Adds the follower, or brings it up to date. Whatever it claims, it counts only for the names that
+// its `reporter` may read. Fails with TD_RESOURCE_EXHAUSTED.
 TD_MUST_USE td_code td_roster_update(td_roster *roster, const td_follower *follower,
-                                     td_error *error);
+                                     const td_principal *reporter, td_error *error);
 
 // The follower counts as cut off until its next report.
 void td_roster_note_leaving(td_roster *roster, uint64_t life);

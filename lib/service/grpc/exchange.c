@@ -242,11 +242,15 @@ static void serve_grpc(td_rpc_exchange *self, const td_http2_head *head, const t
   td_call *call = &self->rpc.call;
   call->waker = (td_waker){wake, self};
   call->credentials = call->peer->ops->make_credentials(head->request.token);
+  call->credentials.is_optional = !call->credentials.has_token && method && method->answer_stranger;
   td_call_begin(call, method ? method->kind : TD_OP_OTHER);
   td_code admission = td_call_admit(call);
   self->stream.outbox.bytes.allocator = call->peer->allocator;
   td_code code = admission ? admission : start_rpc(self, head, method);
-  if (code) td_rpc_end(&self->rpc, code);
+  if (admission == TD_UNAUTHENTICATED && method && call->credentials.is_optional)
+    td_rpc_end(&self->rpc, method->answer_stranger(&self->rpc));
+  else if (code)
+    td_rpc_end(&self->rpc, code);
   drive(self);
   note_admission(self->group, admission == TD_OK);
 }

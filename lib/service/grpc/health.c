@@ -14,12 +14,15 @@ static td_span name_of(const td_rpc *rpc) {
   return td_span_of_field(((const Grpc__Health__V1__HealthCheckRequest *)rpc->request)->service);
 }
 
+static serving_status health_of(const td_rpc *rpc) {
+  return td_metrics_trouble(rpc->call.service->metrics) ? STATUS(NOT_SERVING) : STATUS(SERVING);
+}
+
 static serving_status status_of(const td_rpc *rpc) {
   bool is_known = name_of(rpc).size == 0;
   for (size_t i = 0; td_grpc_service_name(rpc->call.service, i); i++)
     is_known |= td_span_is(name_of(rpc), td_grpc_service_name(rpc->call.service, i));
-  if (!is_known) return STATUS(SERVICE_UNKNOWN);
-  return td_metrics_trouble(rpc->call.service->metrics) ? STATUS(NOT_SERVING) : STATUS(SERVING);
+  return is_known ? health_of(rpc) : STATUS(SERVICE_UNKNOWN);
 }
 
 static td_code reply(td_rpc *rpc, serving_status status) {
@@ -35,6 +38,11 @@ static td_code check(td_rpc *rpc) {
                  td_quote_span(name_of(rpc)).text);
 }
 
+// It does not say which services there are.
+static td_code check_for_stranger(td_rpc *rpc) {
+  return reply(rpc, health_of(rpc));
+}
+
 static td_code watch(td_rpc *rpc) {
   serving_status *last = rpc->state;
   serving_status status = status_of(rpc);
@@ -44,7 +52,7 @@ static td_code watch(td_rpc *rpc) {
 }
 
 const td_method td_health_methods[] = {
-    {"Check", TD_OP_HEALTH, check, .checks_names = true,
+    {"Check", TD_OP_HEALTH, check, .checks_names = true, .answer_stranger = check_for_stranger,
      .request = &grpc__health__v1__health_check_request__descriptor},
     {"Watch", TD_OP_HEALTH, watch, .checks_names = true,
      .request = &grpc__health__v1__health_check_request__descriptor,

@@ -43,6 +43,8 @@ typedef struct td_method {
   td_access action;
   // Whether the handler checks each name that it touches. If not, a caller needs every name.
   bool checks_names;
+  // Optional: answers a caller that has no token and is not admitted, whose request is never read.
+  td_rpc_handler *answer_stranger;
   int variant;               // For a handler that serves several methods.
   size_t state_size;         // Of the rpc's `state`, which starts zeroed.
   void (*fini)(td_rpc *rpc); // Optional. It is called however the call ends.

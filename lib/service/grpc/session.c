@@ -108,6 +108,7 @@ td_code td_grpc_create(const td_service *service, td_peer *peer, td_session **ou
   if (!self) return TD_RESOURCE_EXHAUSTED;
   *self = (struct grpc){.session = {.ops = &ops, .outbox.bytes.allocator = allocator},
                         .allocator = allocator};
+  peer->takes_files = false;
   td_exchanges_init(&self->exchanges, service, peer);
   td_code code = td_http2_create(&peer->allocator, &td_exchange_events, &self->exchanges,
                                  &self->session.outbox, &self->exchanges.http2, error);

@@ -49,6 +49,14 @@ static td_code copy_bundle(td_call *call, const td_bundle *source, td_device *de
   return commit_copy(call, source, name, device, terms);
 }
 
+static td_code authorize_copy(td_call *call, const char *name, const char *new_name, bool is_move) {
+  TD_TRY(td_call_authorize(call, is_move ? TD_TO_WRITE : TD_TO_READ, name));
+  TD_TRY(td_call_authorize(call, TD_TO_WRITE, new_name));
+  call->deed.action = is_move ? "move" : NULL;
+  call->deed.source = name;
+  return TD_OK;
+}
+
 td_code td_handle_copy(td_call *call, const void *message, td_answer *answer) {
   (void)answer;
   const Tensord__V1__CopyRequest *request = message;
@@ -61,9 +69,11 @@ td_code td_handle_copy(td_call *call, const void *message, td_answer *answer) {
   TD_TRY(td_call_text(call, request->name, &name));
   TD_TRY(td_call_text(call, request->new_name, &new_name));
   TD_TRY(td_call_text(call, request->device, &device_name));
+  if (!*new_name) new_name = name;
+  TD_TRY(authorize_copy(call, name, new_name, request->is_move));
   TD_TRY(td_store_choose_device(store, device_name, &device, &call->error));
   TD_TRY(td_store_get(store, name, &source, &call->error));
-  td_code code = copy_bundle(call, source, device, *new_name ? new_name : name, request->is_move);
+  td_code code = copy_bundle(call, source, device, new_name, request->is_move);
   td_bundle_release(source);
   return code;
 }

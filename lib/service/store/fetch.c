@@ -1,4 +1,5 @@
 // The requests that read one version: fetch, stat, take, map, share and verify.
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -112,13 +113,25 @@ static td_code begin_in_place(td_call *call, const void *request, bool wants_fil
   return TD_OK;
 }
 
+// Gives the peer the file, so that it needs no right to the folder. The answer holds the version,
+// so its file is not reused; but this returns false if the file has just lost its name. A peer that
+// gets no descriptor tries the path.
+static bool pass_file(td_call *call, const td_bundle *bundle) {
+  if (!call->peer->takes_files) return true;
+  td_location location;
+  bundle->device->ops->locate(bundle, &location);
+  int fd = open(location.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd >= 0) call->peer->ops->pass_file(call->peer, fd, -1);
+  return fd >= 0 || td_store_has_file(call->service->store, bundle);
+}
+
 td_code td_handle_map(td_call *call, const void *message, td_answer *answer) {
   for (;; td_answer_fini(answer)) {
     TD_TRY(begin_in_place(call, message, true, answer));
     if (!call->may_block) return TD_WOULD_BLOCK;
     const td_bundle *bundle = answer->bundle;
     TD_TRY(td_bundle_check(bundle, false, &call->error));
-    if (td_store_has_file(call->service->store, bundle)) return TD_OK;
+    if (td_store_has_file(call->service->store, bundle) && pass_file(call, bundle)) return TD_OK;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "base/numbers.h"
+#include "service/authorize.h"
 #include "service/requests.h"
 #include "tensor/names.h"
 
@@ -47,7 +48,12 @@ td_code td_handle_list(td_call *call, const void *message, td_answer *answer) {
   size_t limit = request->limit ? td_min(request->limit, LIST_PAGE_ENTRIES) : LIST_PAGE_ENTRIES;
 
   td_bundle *bundles[LIST_PAGE_ENTRIES + 1];
-  size_t found = td_store_list(call->service->store, prefix, after, bundles, limit + 1);
+  td_prefixes own;
+  TD_TRY(td_call_authorize_prefix(call, &prefix, &own));
+  size_t found = 0;
+  for (size_t i = 0; i < own.count && found <= limit; i++)
+    found += td_store_list(call->service->store, own.items[i], after, bundles + found,
+                           limit + 1 - found);
   call->reply.more_bundles = found > limit;
   if (found > limit) td_bundle_release(bundles[limit]);
   return list_and_release(call, bundles, td_min(found, limit));
@@ -67,6 +73,7 @@ td_code td_handle_history(td_call *call, const void *message, td_answer *answer)
 static void end_watch(td_call *call) {
   td_watcher_destroy(call->watch);
   call->watch = call->awaited = NULL;
+  call->watch_view = 0;
 }
 
 td_code td_call_begin_watch(td_call *call, const td_watch_plan *watch) {
@@ -89,7 +96,7 @@ static td_code add_event(td_call *call, const td_event *event, bool is_for_follo
 }
 
 td_code td_call_list_events(td_call *call, const td_events *events, bool is_for_follower) {
-  call->reply.life = events->life;
+  call->reply.life = events->life ^ call->watch_view;
   call->reply.position = events->position;
   call->reply.reset = events->is_reset;
   call->reply.more_bundles = events->is_listing;
@@ -108,10 +115,33 @@ td_code td_call_read_events(td_call *call, td_events *out_events) {
     return td_fail(&call->error, TD_FAILED_PRECONDITION, "this connection has no watch to resume");
   call->awaited = call->watch;
   do {
-    TD_TRY(td_watcher_read(call->watch, &call->arena, out_events, &call->error));
+    TD_TRY(td_watcher_read_among(call->watch, td_call_principal(call)->prefixes[TD_TO_READ],
+                                 &call->arena, out_events, &call->error));
     if (td_events_are_news(out_events) || !out_events->has_more) return TD_OK;
   } while (call->may_block);
   return TD_WOULD_BLOCK;
+}
+
+// A watch that covers more than the peer may read passes over the rest. Its position therefore
+// holds only for those rights, and so the `life` that goes with the position has their view mixed
+// in.
+static td_code authorize_watch(td_call *call, const char *name, bool is_prefix,
+                               uint64_t *out_view) {
+  const td_principal *principal = td_call_principal(call);
+  *out_view = td_principal_may(principal, TD_TO_READ, name) ? 0 : principal->view;
+  return is_prefix ? td_call_authorize_prefix(call, &name, &(td_prefixes){0})
+                   : td_call_authorize(call, TD_TO_READ, name);
+}
+
+// A reload may have changed the peer's rights since the watch was last read.
+static td_code review_watch(td_call *call) {
+  if (!call->watch) return TD_OK;
+  uint64_t view;
+  td_watch_plan watch = td_watcher_subject(call->watch);
+  TD_TRY(authorize_watch(call, watch.name, watch.is_prefix, &view));
+  if (view != call->watch_view) td_watcher_reset(call->watch);
+  call->watch_view = view;
+  return TD_OK;
 }
 
 static td_code begin_watch(td_call *call, const Tensord__V1__WatchRequest *request) {
@@ -121,7 +151,12 @@ static td_code begin_watch(td_call *call, const Tensord__V1__WatchRequest *reque
                          .life = request->life};
   TD_TRY(td_call_text(call, request->name, &watch.name));
   if (!watch.is_prefix) TD_TRY(td_check_bundle_name(watch.name, &call->error));
-  return td_call_begin_watch(call, &watch);
+  uint64_t view;
+  TD_TRY(authorize_watch(call, watch.name, watch.is_prefix, &view));
+  if (watch.life) watch.life ^= view;
+  TD_TRY(td_call_begin_watch(call, &watch));
+  call->watch_view = view;
+  return TD_OK;
 }
 
 td_code td_handle_watch(td_call *call, const void *message, td_answer *answer) {
@@ -129,6 +164,7 @@ td_code td_handle_watch(td_call *call, const void *message, td_answer *answer) {
   const Tensord__V1__WatchRequest *request = message;
   bool is_first_run = !call->awaited;
   if (is_first_run && !request->resume) TD_TRY(begin_watch(call, request));
+  TD_TRY(review_watch(call));
   td_events events;
   TD_TRY(td_call_read_events(call, &events));
   if (td_events_are_news(&events) || !request->wait_ms)

@@ -1,13 +1,36 @@
 // The requests that ask about the daemon itself.
+#include <stdio.h>
+
 #include "base/clock.h"
+#include "base/limits.h"
 #include "base/memory/pool.h"
 #include "service/follow/following.h"
 #include "service/requests.h"
 
+static void add_up_prefix(td_store *store, const char *prefix, Tensord__V1__DeviceInfo *infos) {
+  enum { PAGE_ENTRIES = 256 };
+  td_bundle *page[PAGE_ENTRIES];
+  char after[TD_MAX_NAME_SIZE + 1] = "";
+  for (size_t count; (count = td_store_list(store, prefix, after, page, PAGE_ENTRIES));) {
+    snprintf(after, sizeof after, "%s", td_bundle_name(page[count - 1]));
+    for (size_t i = 0; i < count; td_bundle_release(page[i++])) {
+      size_t device = 0;
+      while (td_store_device(store, device) != page[i]->device)
+        device++;
+      infos[device].bundle_count++;
+      infos[device].size += page[i]->size;
+    }
+  }
+}
+
+// A peer that has prefixes is told of its own bundles, and of the room that all peers share.
 td_code td_handle_devices(td_call *call, const void *message, td_answer *answer) {
   (void)message;
   (void)answer;
   td_store *store = call->service->store;
+  const td_principal *principal = td_call_principal(call);
+  bool sees_all = principal->has_every_name[TD_TO_READ];
+  if (!sees_all && !call->may_block) return TD_WOULD_BLOCK;
   Tensord__V1__Reply *reply = &call->reply;
   while (td_store_device(store, reply->n_devices))
     reply->n_devices++;
@@ -21,12 +44,14 @@ td_code td_handle_devices(td_call *call, const void *message, td_answer *answer)
     Tensord__V1__DeviceInfo *info = reply->devices[i] = &infos[i];
     *info = (Tensord__V1__DeviceInfo)TENSORD__V1__DEVICE_INFO__INIT;
     info->name = td_text_field(td_device_name(device));
-    info->bundle_count = usage.bundle_count;
-    info->size = usage.bundle_bytes;
+    info->bundle_count = sees_all ? usage.bundle_count : 0;
+    info->size = sees_all ? usage.bundle_bytes : 0;
     info->used = usage.capacity.used;
     info->held = usage.capacity.held;
     info->limit = usage.capacity.limit;
   }
+  for (size_t i = 0; !sees_all && i < principal->prefixes[TD_TO_READ].count; i++)
+    add_up_prefix(store, principal->prefixes[TD_TO_READ].items[i], infos);
   return TD_OK;
 }
 
@@ -91,8 +116,10 @@ td_code td_handle_status(td_call *call, const void *message, td_answer *answer) 
   status->memory_limit = td_pool_limit(service->pool);
   status->may_write = td_call_principal(call)->prefixes[TD_TO_WRITE].count > 0;
   status->life = td_store_life(service->store);
+  TD_TRY(add_counts(call, status));
+  // A follower's last failure may name any bundle.
+  if (!td_call_principal(call)->has_every_name[TD_TO_READ]) return TD_OK;
   TD_TRY(list_followers(call, td_following_visit_sources, &status->sources, &status->n_sources));
-  TD_TRY(
-      list_followers(call, td_following_visit_followers, &status->followers, &status->n_followers));
-  return add_counts(call, status);
+  return list_followers(call, td_following_visit_followers, &status->followers,
+                        &status->n_followers);
 }

@@ -190,7 +190,7 @@ def test_a_noisy_peer_cannot_flood_the_log(start):
         with Peer(daemon.address) as peer:
             peer.ask(op(), UNAUTHENTICATED)
     daemon.stop()
-    left_out = sum(map(int, re.findall(r"left out (\d+) more lines", daemon.log)))
+    left_out = sum(map(int, re.findall(r"left out (\d+) more refusals of strangers", daemon.log)))
     assert daemon.log.count("refused") + left_out == 500
     assert left_out >= 400
 

@@ -121,7 +121,7 @@ static td_code start_with(td_call *call, td_context *context, const td_operation
   for (; plan->arg_count < operation->input_count; plan->arg_count++)
     TD_TRY(td_operation_input_resolve(call, context, &operation->inputs[plan->arg_count],
                                       &args[plan->arg_count]));
-  TD_TRY(td_eager_step_create(call->service, context, cpu,
+  TD_TRY(td_eager_step_create(call, context, cpu,
                               operation->is_component ? &operation->step_id : NULL,
                               &plan->environment, &call->error));
   td_code code = td_computation_start(plan, &call->computation, &call->error);

@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/memory/allocator.h"
 #include "base/text.h"
+#include "runtime/service/bridge.h"
 #include "runtime/service/eager/puller.h"
 
 enum { MAX_KEY_SIZE = 16 << 10 }; // The longest rendezvous key that a pull may send.
@@ -21,6 +22,7 @@ struct pending_recv {
 
 struct td_eager_step {
   td_environment environment;
+  td_store_bridge bridge;
   td_rendezvous rendezvous;
   td_context *context;
   td_puller *puller;
@@ -193,19 +195,19 @@ void td_eager_step_clean_up(td_context *context, int64_t step_id) {
   pthread_mutex_unlock(&table->lock);
 }
 
-td_code td_eager_step_create(const td_service *service, td_context *context, size_t cpu,
+td_code td_eager_step_create(const td_call *call, td_context *context, size_t cpu,
                              const int64_t *step_id, const td_environment **out_environment,
                              td_error *error) {
   struct td_eager_step *self = td_allocate(context->shared->allocator, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
   *self =
-      (struct td_eager_step){.environment = *service->environment,
-                             .rendezvous = {send_tensor, receive_tensor, abort_step, check_running},
+      (struct td_eager_step){.rendezvous = {send_tensor, receive_tensor, abort_step, check_running},
                              .context = td_context_retain(context),
-                             .puller = service->puller,
+                             .puller = call->service->puller,
                              .id = step_id ? *step_id : (int64_t)context->config.id,
                              .is_shared = !step_id,
                              .device = td_task_device_name(&context->config.task, cpu)};
+  self->environment = td_store_bridge_init(&self->bridge, call);
   self->environment.device = self->device.text;
   self->environment.rendezvous = &self->rendezvous;
   self->environment.variables = context->variables;
@@ -223,6 +225,7 @@ void td_eager_step_release(const td_environment *environment) {
   pthread_mutex_lock(&table_of(self)->lock);
   LIST_REMOVE(self, link);
   pthread_mutex_unlock(&table_of(self)->lock);
+  td_store_bridge_fini(&self->bridge);
   td_deallocate(context->shared->allocator, self, sizeof *self);
   td_context_release(context);
 }

@@ -10,7 +10,7 @@
 // A component function has a step id of its own, and a failure of the function ends that step. All
 // other ops pass NULL for `step_id`, and share the step whose id is the context's. The caller
 // releases the result.
-TD_MUST_USE td_code td_eager_step_create(const td_service *service, td_context *context, size_t cpu,
+TD_MUST_USE td_code td_eager_step_create(const td_call *call, td_context *context, size_t cpu,
                                          const int64_t *step_id,
                                          const td_environment **out_environment, td_error *error);
 void td_eager_step_release(const td_environment *environment);

@@ -62,6 +62,7 @@ td_code td_arguments_add(td_arguments *arguments, td_call *call,
   TD_TRY(td_call_check_known(call, &stored->base));
   TD_TRY(td_call_text(call, stored->name, &name));
   TD_TRY(td_call_text(call, stored->tensor, &key));
+  TD_TRY(td_call_authorize(call, TD_TO_READ, name));
   TD_TRY(find_bundle(arguments, call, name, &bundle));
   size_t first = 0;
   if (*key) TD_TRY(td_bundle_find(bundle, key, &first, &call->error));

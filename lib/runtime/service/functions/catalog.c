@@ -4,6 +4,7 @@
 #include "runtime/graph/registry.h"
 #include "runtime/service/functions/handlers.h"
 #include "runtime/service/functions/table.h"
+#include "service/authorize.h"
 
 enum { PAGE_ENTRIES = 64 }; // A page fits in 1 MiB even if every text has the greatest length.
 
@@ -36,7 +37,8 @@ td_code td_call_register(td_call *call, const char *name, const char *entry, td_
   TD_TRY(begin_page(call, 1));
   TD_TRY(td_registered_create(td_functions_runtime(functions), name, entry, library, &function,
                               &call->error));
-  td_code code = td_registered_check(function, &call->error);
+  td_code code = td_call_authorize(call, TD_TO_WRITE, function->signature.name);
+  if (code == TD_OK) code = td_registered_check(function, &call->error);
   if (code == TD_OK) code = add_signature(call, &function->signature, function->size);
   if (code == TD_OK) code = td_functions_put(functions, function, &call->error);
   td_registered_release(function);
@@ -51,6 +53,7 @@ td_code td_handle_register_function(td_call *call, const void *message, td_answe
   const char *entry;
   TD_TRY(td_call_text(call, request->name, &name));
   TD_TRY(td_call_text(call, request->entry, &entry));
+  if (*name) TD_TRY(td_call_authorize(call, TD_TO_WRITE, name));
   ProtobufCBinaryData one = request->function_def;
   ProtobufCBinaryData all = request->function_def_library;
   if (!one.len == !all.len)
@@ -89,8 +92,12 @@ td_code td_handle_list_functions(td_call *call, const void *message, td_answer *
   struct listing listing;
   TD_TRY(begin_listing(call, message, &listing));
   td_registered *found[PAGE_ENTRIES + 1];
-  size_t count = td_functions_list(call->service->functions, listing.prefix, listing.after, found,
-                                   listing.limit + 1);
+  td_prefixes own;
+  TD_TRY(td_call_authorize_prefix(call, &listing.prefix, &own));
+  size_t count = 0;
+  for (size_t i = 0; i < own.count; i++)
+    count += td_functions_list(call->service->functions, own.items[i], listing.after, found + count,
+                               listing.limit + 1 - count);
   call->reply.more_signatures = count > listing.limit;
   td_code code = TD_OK;
   for (size_t i = 0; i < count; td_registered_release(found[i++])) {

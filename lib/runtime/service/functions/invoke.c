@@ -1,9 +1,11 @@
 // Calls a function or an op. One worker loads the arguments and starts the run, and later another
 // worker stores the results. In between, the request occupies only the executor's threads.
+#include "base/memory/allocator.h"
 #include "base/text.h"
 #include "runtime/graph/op.h"
 #include "runtime/graph/registry.h"
 #include "runtime/graph/signature.h"
+#include "runtime/service/bridge.h"
 #include "runtime/service/functions/arguments.h"
 #include "runtime/service/functions/computation.h"
 #include "runtime/service/functions/handlers.h"
@@ -49,15 +51,32 @@ static td_code parse_attrs(struct invocation *self) {
   return TD_OK;
 }
 
+// What a run may reach. The computation releases it.
+struct reach {
+  td_environment environment;
+  td_store_bridge bridge;
+};
+
+static void release_reach(const td_environment *environment) {
+  struct reach *reach = (struct reach *)environment;
+  td_store_bridge_fini(&reach->bridge);
+  td_deallocate(td_request_allocator(reach->bridge.service, 0), reach, sizeof *reach);
+}
+
 static td_code start(struct invocation *self, td_function *function) {
   td_call *call = self->call;
+  struct reach *reach =
+      td_allocate(td_request_allocator(call->service, 0), sizeof *reach, &call->error);
+  if (!reach) return TD_RESOURCE_EXHAUSTED;
+  reach->environment = td_store_bridge_init(&reach->bridge, call);
   td_computation_plan plan = {.allocator = self->runtime.allocator,
                               .function = function,
                               .args = self->args.tensors,
                               .arg_count = self->args.count,
                               .names_results = true,
                               .waker = call->waker,
-                              .environment = call->service->environment};
+                              .environment = &reach->environment,
+                              .release = release_reach};
   TD_TRY(td_computation_start(&plan, &call->computation, &call->error));
   call->has_effects =
       self->registered ? self->registered->has_effects : self->signature->is_stateful;
@@ -96,10 +115,13 @@ static td_code prepare_and_start(struct invocation *self) {
 
 static td_code begin(td_call *call, const Tensord__V1__CallRequest *request, const char *name) {
   td_functions *functions = call->service->functions;
-  struct invocation self = {.call = call,
-                            .request = request,
-                            .runtime = td_functions_runtime(functions),
-                            .registered = td_functions_find(functions, name)};
+  struct invocation self = {
+      .call = call, .request = request, .runtime = td_functions_runtime(functions)};
+  // Anyone may call an op, and no function has an op's name.
+  if (td_principal_may(td_call_principal(call), TD_TO_READ, name))
+    self.registered = td_functions_find(functions, name);
+  else if (!td_registry_find_op(self.runtime.registry, name))
+    return td_call_authorize(call, TD_TO_READ, name);
   self.signature =
       self.registered ? self.registered->entry : td_registry_find_op(self.runtime.registry, name);
   if (!self.signature)
