@@ -53,6 +53,8 @@ void td_call_fini(td_call *call) {
   for (size_t i = 0; i < call->shares.size / sizeof(td_bundle *); i++)
     td_bundle_release(((td_bundle **)call->shares.data)[i]);
   td_bytes_fini(&call->shares);
+  for (size_t i = 0; i < call->reservations.size / sizeof(td_reserved); i++)
+    td_writer_fini(&((td_reserved *)call->reservations.data)[i].writer);
   td_transfer_end(td_store_transfers(call->service->store), &call->overwriting);
   for (size_t i = 0; i < call->reservations.size / sizeof(td_reserved); i++)
     td_draft_release(((td_reserved *)call->reservations.data)[i].draft);

@@ -29,6 +29,7 @@ typedef struct td_take {
 typedef struct td_reserved {
   uint64_t id;
   td_draft *draft;
+  td_writer writer;
 } td_reserved;
 
 typedef struct td_call {
