@@ -101,6 +101,26 @@ static td_code list_followers(td_call *call,
   return code || *out_messages ? code : TD_RESOURCE_EXHAUSTED;
 }
 
+static td_code write_prefixes(td_call *call, td_prefixes prefixes, ProtobufCBinaryData **out_fields,
+                              size_t *out_count) {
+  *out_fields = td_call_allocate(call, prefixes.count, sizeof **out_fields);
+  if (!*out_fields) return TD_RESOURCE_EXHAUSTED;
+  *out_count = prefixes.count;
+  for (size_t i = 0; i < prefixes.count; i++)
+    (*out_fields)[i] = td_text_field(prefixes.items[i]);
+  return TD_OK;
+}
+
+static td_code add_rights(td_call *call, Tensord__V1__Status *status) {
+  const td_principal *principal = td_call_principal(call);
+  status->principal = td_text_field(principal->name);
+  status->may_write = principal->prefixes[TD_TO_WRITE].count > 0;
+  TD_TRY(write_prefixes(call, principal->prefixes[TD_TO_READ], &status->read_prefixes,
+                        &status->n_read_prefixes));
+  return write_prefixes(call, principal->prefixes[TD_TO_WRITE], &status->write_prefixes,
+                        &status->n_write_prefixes);
+}
+
 td_code td_handle_status(td_call *call, const void *message, td_answer *answer) {
   (void)message;
   (void)answer;
@@ -114,8 +134,8 @@ td_code td_handle_status(td_call *call, const void *message, td_answer *answer) 
   status->connection_limit = service->metrics->connection_limit;
   status->memory_used = td_pool_used(service->pool);
   status->memory_limit = td_pool_limit(service->pool);
-  status->may_write = td_call_principal(call)->prefixes[TD_TO_WRITE].count > 0;
   status->life = td_store_life(service->store);
+  TD_TRY(add_rights(call, status));
   TD_TRY(add_counts(call, status));
   // A follower's last failure may name any bundle.
   if (!td_call_principal(call)->has_every_name[TD_TO_READ]) return TD_OK;

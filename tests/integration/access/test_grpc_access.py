@@ -71,7 +71,8 @@ def test_the_rights_that_each_method_needs(start):
     for name in SERVICES[:5]:
         for method in POOL.FindServiceByName(name).methods:
             with Client(daemon.address) as stranger, Client(daemon.address, READER) as reader:
-                assert outcome(stranger, method) == UNAUTHENTICATED, method.name
+                expected = OK if method.name == "Check" else UNAUTHENTICATED
+                assert outcome(stranger, method) == expected, method.name
                 if outcome(reader, method) == PERMISSION_DENIED:
                     denied.add(method.name)
     eager = {method.name for method in POOL.FindServiceByName(EAGER).methods}

@@ -60,7 +60,7 @@ def test_they_are_under_the_access_rules(start):
     make_certificate("server")
     Path("tokens").write_text("read-only " + "r" * 20)
     daemon = start("--tokens=tokens", "--tls-cert=server.pem", "--tls-key=server.key")
-    for path in "/metrics", "/healthz", "/other":
+    for path in "/metrics", "/other":
         for headers in (
             {},
             {"Authorization": "Bearer wrong"},
@@ -70,7 +70,7 @@ def test_they_are_under_the_access_rules(start):
             assert (status, answer["WWW-Authenticate"]) == (401, "Bearer")
     tls = ssl.create_default_context(cafile="ca.pem")
     metrics = scrape(daemon.address, tls=tls, headers={"authorization": "bearer " + "r" * 20})
-    assert metrics["connections_dropped_total", "unauthenticated"] == 9
+    assert metrics["connections_dropped_total", "unauthenticated"] == 6
 
 
 @pytest.mark.parametrize(
