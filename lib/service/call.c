@@ -49,6 +49,7 @@ void td_call_fini(td_call *call) {
   td_decoder_destroy(call->decoder);
   td_watcher_destroy(call->waiter);
   td_watcher_destroy(call->watch);
+  td_party_destroy(call->party);
   if (call->follower) td_following_note_leaving(call->service->following, call->follower);
   for (size_t i = 0; i < call->shares.size / sizeof(td_bundle *); i++)
     td_bundle_release(((td_bundle **)call->shares.data)[i]);
@@ -88,6 +89,8 @@ void td_call_end(td_call *call, td_code code) {
   if (call->decoder) td_decoder_begin(call->decoder, 0);
   td_watcher_destroy(call->waiter);
   call->waiter = call->awaited = NULL;
+  if (call->party) td_party_end_wait(call->party);
+  call->has_failed = code != TD_OK;
   if (call->computation) call->service->extension->abandon(call->computation);
   call->computation = NULL;
   if (!call->take.awaits_confirmation) td_call_end_take(call);
@@ -167,7 +170,8 @@ TD_NOINLINE td_code td_call_wait_for_name(td_call *call, const char *name, int64
 
 bool td_call_arm(td_call *call) {
   if (call->computation) return !call->service->extension->is_done(call->computation);
-  return !call->awaited || td_watcher_arm(call->awaited);
+  if (call->awaited) return td_watcher_arm(call->awaited);
+  return !call->party || td_party_arm(call->party);
 }
 
 void td_call_rest(td_call *call, bool awaits_peer, uint64_t moved) {

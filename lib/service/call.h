@@ -13,6 +13,7 @@
 #include "service/peer.h"
 #include "service/service.h"
 #include "store/draft.h"
+#include "store/queue/party.h"
 #include "store/store.h"
 #include "store/transfers.h"
 #include "store/watch.h"
@@ -48,6 +49,8 @@ typedef struct td_call {
   uint64_t last_reservation;
   td_transfer overwriting; // Of the latest reservation that is for a plain send.
   td_take take;
+  td_party *party; // Made for the first request that needs it.
+  bool has_failed; // The last request that has ended.
   td_pace pace;
   uint64_t saved; // The bytes that encoded blocks have kept off the wire.
 

@@ -36,6 +36,6 @@ td_code td_request_handle(td_call *call, const Tensord__V1__Request *request, td
   TD_TRY(td_call_check_known(call, message));
   td_handler *handle = row->handle ? row->handle : call->service->extension->handlers[row->kind];
   TD_TRY(handle(call, message, answer));
-  call->has_changed = row->action == TD_TO_WRITE && !answer->bundle;
+  call->has_changed = row->action == TD_TO_WRITE && !td_answer_has_begun(answer);
   return TD_OK;
 }

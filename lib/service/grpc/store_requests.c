@@ -22,21 +22,28 @@ static td_code stay_open(td_rpc *rpc) {
   return td_call_sleep(&rpc->call, UINT64_MAX);
 }
 
-// A share, and a take that is to be confirmed, hold their version until the call is cancelled.
+static td_code await_end_of_lease(td_rpc *rpc) {
+  return td_party_holds_items(rpc->call.party) ? stay_open(rpc) : TD_OK;
+}
+
+// A share, and a take that is to be confirmed, hold their version until the call is cancelled. A
+// pop holds its items so too, but ends by itself once it has none.
 static td_code pump(td_rpc *rpc) {
   static const td_framing framing = {td_outbox_begin_data_reply, 1 << 20, false};
   td_answer *answer = &((struct state *)rpc->state)->answer;
   TD_TRY(td_answer_pump(answer, &rpc->call, &framing, rpc->outbox));
-  if (rpc->method->kind != TD_OP_SHARE && !answer->awaits_confirmation) return TD_OK;
+  bool has_lease = rpc->call.party;
+  if (rpc->method->kind != TD_OP_SHARE && !has_lease && !answer->awaits_confirmation) return TD_OK;
   td_answer_fini(answer);
   rpc->call.awaited = NULL;
-  rpc->handle = stay_open;
+  rpc->handle = has_lease ? await_end_of_lease : stay_open;
   return TD_HAS_MORE;
 }
 
 static td_code reply(td_rpc *rpc) {
   TD_TRY(run(rpc));
-  if (!((struct state *)rpc->state)->answer.bundle) return td_rpc_reply(rpc, &rpc->call.reply.base);
+  if (!td_answer_has_begun(&((struct state *)rpc->state)->answer))
+    return td_rpc_reply(rpc, &rpc->call.reply.base);
   rpc->handle = pump;
   return TD_HAS_MORE;
 }

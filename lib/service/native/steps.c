@@ -143,9 +143,12 @@ static void catch_up(td_native *self) {
 }
 
 static void commit(td_native *self) {
-  td_code code = td_send_commit(&self->call, &self->send, self->state == OP ? &self->op : NULL);
+  const td_op *op = td_frame_is_op(self->frame) ? &self->op : NULL;
+  td_code code = td_send_commit(&self->call, &self->send, op);
   if (code == TD_WOULD_BLOCK) {
     self->work = commit;
+  } else if (code == TD_WOULD_WAIT) {
+    self->state = WAIT;
   } else if (code) {
     reply(self, code);
   } else {
@@ -352,6 +355,8 @@ static bool await(td_native *self, td_span *input) {
   if (self->stop || !admit(self)) return true;
   if (td_answer_has_begun(&self->answer))
     self->state = ANSWER;
+  else if (self->call.kind == TD_OP_SEND)
+    commit(self);
   else
     run(self, handle_request, self->is_large);
   return true;
