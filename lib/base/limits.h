@@ -22,6 +22,7 @@ enum {
   TD_MAX_LEASE_MILLISECONDS = 3600 * 1000,
   TD_LEAST_TOKEN_SIZE = 16,
   TD_MAX_TOKEN_SIZE = 512,
+  TD_MAX_CLIENT_NAME_SIZE = 128,
   TD_MAX_SOURCES = 8,      // The daemons that one daemon follows directly.
   TD_MAX_UPSTREAM = 64,    // Those that it follows, directly or not.
   TD_MAX_FOLLOWERS = 4096, // Of one daemon, direct or not.

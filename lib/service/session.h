@@ -6,6 +6,7 @@
 #define TD_SERVICE_SESSION_H
 
 #include "service/call.h"
+#include "service/clients/activity.h"
 #include "wire/outbox.h"
 
 enum {
@@ -38,6 +39,9 @@ typedef struct td_session_ops {
   uint64_t (*deadline)(const td_session *session); // Optional.
   void (*give_up)(td_session *session, const td_error *cause);
   void (*drain)(td_session *session); // Optional.
+  // Optional.
+  void (*describe)(const td_session *session, td_activity_visitor *visit, void *context);
+  const char *protocol; // See ClientInfo in tensord.proto.
 } td_session_ops;
 
 // The first member of each protocol's own struct.
@@ -104,6 +108,12 @@ static inline void td_session_give_up(td_session *session, const td_error *cause
 // The daemon is stopping: finish what has been received, take nothing new, and close.
 static inline void td_session_drain(td_session *session) {
   if (session->ops->drain) session->ops->drain(session);
+}
+
+// Shows the visitor what each of the session's calls is doing, even one that a worker has.
+static inline void td_session_describe(const td_session *session, td_activity_visitor *visit,
+                                       void *context) {
+  if (session->ops->describe) session->ops->describe(session, visit, context);
 }
 
 #endif

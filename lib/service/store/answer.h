@@ -52,6 +52,7 @@ typedef struct td_framing {
 typedef struct td_answer_driver {
   td_code (*pump)(td_answer *answer, td_call *call, const td_framing *framing, td_outbox *outbox);
   void (*fini)(struct td_answer_driver *driver);
+  const td_answer *inner; // Optional: the answer whose progress a list of clients shows.
 } td_answer_driver;
 
 static inline bool td_answer_has_begun(const td_answer *answer) {
