@@ -71,16 +71,27 @@ static PyObject *from_followers(const td_follower_info *const *infos, size_t cou
   return td_py_from_array((const void *)infos, count, sizeof(void *), from_follower);
 }
 
+static PyObject *from_prefix(const void *prefix) {
+  return td_py_from_text(*(const char *const *)prefix);
+}
+
+static PyObject *from_prefixes(const char *const *prefixes, size_t count) {
+  return td_py_from_array((const void *)prefixes, count, sizeof(char *), from_prefix);
+}
+
 static PyObject *from_status(const td_daemon_status *status) {
   return Py_BuildValue(
-      "NdKKKKNNKKNN", td_py_from_text(status->version), (double)status->uptime_ms / 1000,
+      "NdKKKKNNKKNNNNNKK", td_py_from_text(status->version), (double)status->uptime_ms / 1000,
       (unsigned long long)status->connections, (unsigned long long)status->connection_limit,
       (unsigned long long)status->memory_used, (unsigned long long)status->memory_limit,
       PyBool_FromLong(status->may_write),
       td_py_from_array(status->ops, status->op_count, sizeof *status->ops, from_total),
       (unsigned long long)status->bytes_saved, (unsigned long long)status->life,
       from_followers(status->sources, status->source_count),
-      from_followers(status->followers, status->follower_count));
+      from_followers(status->followers, status->follower_count), td_py_from_text(status->principal),
+      from_prefixes(status->read_prefixes, status->read_prefix_count),
+      from_prefixes(status->write_prefixes, status->write_prefix_count),
+      (unsigned long long)status->quota, (unsigned long long)status->quota_used);
 }
 
 static PyObject *get_status(PyObject *module, PyObject *capsule) {

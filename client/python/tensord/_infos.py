@@ -142,6 +142,13 @@ class Status:
     """One for each daemon that this one follows."""
     followers: tuple[FollowerInfo, ...] = ()
     """Direct or not. Their `source_life` gives the tree."""
+    principal: str | None = None
+    """The name on this client's line of the daemon's tokens file, if it was admitted by one."""
+    read_prefixes: tuple[str, ...] = ()
+    """Of the names that this client may read. One empty prefix stands for every name."""
+    write_prefixes: tuple[str, ...] = ()
+    quota: int | None = None
+    quota_used: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,5 +199,6 @@ def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> Bundle
 
 
 def status(fields: _native.Status) -> Status:
-    sources, followers = (tuple(FollowerInfo(*each) for each in infos) for infos in fields[10:])
-    return Status(*fields[:7], dict(fields[7]), *fields[8:10], sources, followers)
+    sources, followers = (tuple(FollowerInfo(*each) for each in infos) for infos in fields[10:12])
+    rights = fields[12], fields[13], fields[14], fields[15] or None, fields[16]
+    return Status(*fields[:7], dict(fields[7]), *fields[8:10], sources, followers, *rights)

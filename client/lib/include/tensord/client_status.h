@@ -70,6 +70,15 @@ typedef struct td_daemon_status {
   // tree. Followers report these numbers themselves, so be ready for gaps and cycles.
   const td_follower_info *const *followers;
   size_t follower_count;
+  // The rest is about this client. `principal` is the name on its line of the daemon's tokens file,
+  // or NULL if it was admitted without one. One empty prefix stands for every name.
+  const char *principal;
+  const char *const *read_prefixes;
+  size_t read_prefix_count;
+  const char *const *write_prefixes;
+  size_t write_prefix_count;
+  uint64_t quota; // 0 if it has none.
+  uint64_t quota_used;
 } td_daemon_status;
 
 // The caller frees the result.
