@@ -7,24 +7,32 @@
 
 #include "base/mapping.h"
 #include "base/numbers.h"
-#include "client/lib/encoder.h"
 #include "client/lib/exchange.h"
 #include "client/lib/mappings.h"
+#include "tensor/dtype.h"
 
 enum { WRITABLE, READABLE, DESCRIPTORS };
 
 struct asking {
   const td_send *send;
+  const td_draft_part *part;
   bool overwrites;
   td_file_loan *loan;
   size_t offset_count;
+  size_t stride_count;
+  size_t axis_count; // Of all the boxes.
   int descriptors[DESCRIPTORS];
 };
 
+static bool put_header(pb_ostream_t *stream, const void *subject) {
+  const struct asking *self = subject;
+  return self->part ? td_put_draft_write(stream, self->send, self->part)
+                    : td_put_draft_opening(stream, self->send);
+}
+
 static bool put_reserve(pb_ostream_t *stream, const void *subject) {
   const struct asking *self = subject;
-  return td_put_message(stream, tensord_v1_ReserveRequest_header_tag, td_put_draft_opening,
-                        self->send) &&
+  return td_put_message(stream, tensord_v1_ReserveRequest_header_tag, put_header, self) &&
          td_put_number(stream, tensord_v1_ReserveRequest_overwrites_tag, self->overwrites);
 }
 
@@ -50,15 +58,22 @@ static void peek_at_descriptors(td_channel *channel, struct asking *self) {
     memcpy(self->descriptors, CMSG_DATA(head), head->cmsg_len - CMSG_LEN(0));
 }
 
+static bool read_numbers(pb_istream_t *bytes, uint64_t *numbers, size_t *inout_count, size_t most) {
+  while (bytes->bytes_left > 0) {
+    if (*inout_count == most || !pb_decode_varint(bytes, &numbers[(*inout_count)++])) return false;
+  }
+  return true;
+}
+
 static bool visit_reservation(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
   struct asking *self = context;
-  if (tag == tensord_v1_Reservation_id_tag) self->loan->id = number;
-  if (tag == tensord_v1_Reservation_size_tag) self->loan->size = number;
-  while (tag == tensord_v1_Reservation_offsets_tag && bytes->bytes_left > 0) {
-    if (self->offset_count == self->send->count ||
-        !pb_decode_varint(bytes, &self->loan->offsets[self->offset_count++]))
-      return false;
-  }
+  td_file_loan *loan = self->loan;
+  if (tag == tensord_v1_Reservation_id_tag) loan->id = number;
+  if (tag == tensord_v1_Reservation_size_tag) loan->size = number;
+  if (tag == tensord_v1_Reservation_offsets_tag)
+    return read_numbers(bytes, loan->offsets, &self->offset_count, self->send->count);
+  if (tag == tensord_v1_Reservation_strides_tag)
+    return read_numbers(bytes, loan->strides, &self->stride_count, self->axis_count);
   return true;
 }
 
@@ -68,17 +83,44 @@ static bool visit_reply(void *context, uint32_t tag, uint64_t number, pb_istream
          td_visit_fields(bytes, visit_reservation, context);
 }
 
+// Leaves `start` to the caller.
+static td_lent_place lay_out(const td_file_loan *loan, const td_view *box, size_t *inout_axis) {
+  td_lent_place place = {.slice_size = box->size, .dims = box->dims};
+  if (!loan->strides) return place;
+  place.strides = loan->strides + *inout_axis;
+  *inout_axis += box->rank;
+  if (box->dtype == TD_STRING || box->size == 0) return place;
+  place.slice_size = td_dtype_size(box->dtype);
+  place.rank = box->rank;
+  while (place.rank > 0 && place.strides[place.rank - 1] == place.slice_size)
+    place.slice_size *= (uint64_t)box->dims[--place.rank];
+  return place;
+}
+
+td_lent_place td_file_loan_place(const td_file_loan *loan, const td_send *send, size_t index,
+                                 size_t *inout_axis) {
+  td_lent_place place = lay_out(loan, &send->tensors[index], inout_axis);
+  place.start = loan->memory + loan->offsets[index];
+  return place;
+}
+
 static bool is_sound(const struct asking *self) {
   const td_file_loan *loan = self->loan;
-  bool fits = self->offset_count == self->send->count;
-  for (size_t i = 0; fits && i < self->offset_count; i++)
-    fits = td_add(loan->offsets[i], self->send->tensors[i].size) <= loan->size;
+  bool fits = self->offset_count == self->send->count && self->stride_count == self->axis_count;
+  for (size_t i = 0, first_axis = 0; fits && i < self->offset_count; i++) {
+    td_lent_place place = lay_out(loan, &self->send->tensors[i], &first_axis);
+    uint64_t end = td_add(loan->offsets[i], place.slice_size);
+    for (size_t axis = 0; axis < place.rank; axis++)
+      end = td_add(end, td_multiply((uint64_t)place.dims[axis] - 1, place.strides[axis]));
+    fits = end <= loan->size;
+  }
   return fits;
 }
 
 static td_code listen_for_loan(td_client *client, void *answer, td_error *error) {
   struct asking *self = answer;
   close_descriptors(self); // An earlier attempt may have got some.
+  self->offset_count = self->stride_count = 0;
   peek_at_descriptors(&client->channel, self);
   pb_istream_t reply;
   TD_TRY(td_client_read_reply(client, &reply, error));
@@ -104,7 +146,12 @@ static bool map(struct asking *self) {
   }
   if (self->overwrites) madvise(memory, loan->size, MADV_DONTFORK);
   // A fault to read maps 16 pages, where one to write maps one, and a tmpfs maps them writable.
-  madvise(memory, loan->size, MADV_POPULATE_READ);
+  for (size_t i = 0; self->part && i < self->send->count; i++) {
+    uint64_t start = loan->offsets[i] - loan->offsets[i] % (uint64_t)getpagesize();
+    madvise((char *)memory + start, loan->offsets[i] - start + self->send->tensors[i].size,
+            MADV_POPULATE_READ);
+  }
+  if (!self->part) madvise(memory, loan->size, MADV_POPULATE_READ);
   loan->memory = memory;
   loan->is_writable = true;
   loan->readable = self->descriptors[READABLE];
@@ -114,12 +161,16 @@ static bool map(struct asking *self) {
 
 // A proxy on the way drops the descriptors, and an older daemon does not know the request.
 td_code td_file_loan_begin(td_client *client, td_file_loan *loan, const td_send *send,
-                           bool overwrites, td_error *error) {
+                           const td_draft_part *part, bool overwrites, td_error *error) {
   const td_address *address = &client->settings.address;
   if (!address->is_unix || address->is_tls) return TD_OK;
-  loan->offsets = td_arena_allocate(&loan->arena, send->count, sizeof *loan->offsets, error);
+  struct asking self = {send, part, overwrites, loan, .descriptors = {-1, -1}};
+  for (size_t i = 0; part && i < send->count; i++)
+    self.axis_count += send->tensors[i].rank;
+  loan->offsets =
+      td_arena_allocate(&loan->arena, send->count + self.axis_count, sizeof *loan->offsets, error);
   if (!loan->offsets) return TD_RESOURCE_EXHAUSTED;
-  struct asking self = {send, overwrites, loan, .descriptors = {-1, -1}};
+  if (part) loan->strides = loan->offsets + send->count;
   td_exchange exchange = {.kind = tensord_v1_Request_reserve_tag,
                           .body = put_reserve,
                           .subject = &self,

@@ -1,18 +1,12 @@
 #include "client/lib/reservation.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "client/lib/connection.h"
-#include "client/lib/encoder.h"
-#include "client/lib/loan.h"
+#include "client/lib/loan_fill.h"
 #include "client/lib/send.h"
-#include "client/lib/supply.h"
 
 struct td_reservation {
   td_send send; // Its tensors are `tensors`.
@@ -38,7 +32,7 @@ static td_code begin(td_client *client, td_reservation *self, const td_send *sen
   self->send.lease_ms = 0;
   for (size_t i = 0; i < send->count; i++)
     self->tensors[i] = send->tensors[i];
-  TD_TRY(td_file_loan_begin(client, &self->loan, &self->send, overwrites, error));
+  TD_TRY(td_file_loan_begin(client, &self->loan, &self->send, NULL, overwrites, error));
   for (size_t i = 0; self->loan.memory && i < send->count; i++)
     self->tensors[i].data = self->loan.memory + self->loan.offsets[i];
   return TD_OK;
@@ -55,70 +49,6 @@ static td_code commit_loan(td_client *client, td_reservation *self, bool *out_is
 
 // Sends
 
-struct copying {
-  bool exceeds_cache;
-  size_t count;
-  struct piece {
-    void *to;
-    td_span from;
-  } pieces[TD_CREW_MOST_BLOCKS];
-};
-
-// An ordinary store first reads its line into the cache, which is a third of a copy's traffic.
-// memcpy avoids that only for sizes far above a piece's.
-static void copy_past_cache(uint8_t *to, td_span from) {
-  size_t done = 0;
-#ifdef __SSE2__
-  done = td_min(from.size, -(uintptr_t)to % sizeof(__m128i));
-  memcpy(to, from.data, done);
-  for (; from.size - done >= sizeof(__m128i); done += sizeof(__m128i))
-    _mm_stream_si128((void *)(to + done), _mm_loadu_si128((const void *)(from.data + done)));
-  _mm_sfence();
-#endif
-  memcpy(to + done, from.data + done, from.size - done);
-}
-
-static void copy_piece(void *context, size_t index, td_coder *coder) {
-  (void)coder;
-  const struct copying *self = context;
-  const struct piece *piece = &self->pieces[index];
-  if (self->exceeds_cache)
-    copy_past_cache(piece->to, piece->from);
-  else
-    memcpy(piece->to, piece->from.data, piece->from.size);
-}
-
-static td_code copy_pieces(td_client *client, struct copying *self, td_error *error) {
-  td_crew_batch batch = {.work = copy_piece, .context = self, .count = self->count};
-  for (size_t i = 0; i < self->count; i++)
-    batch.size += self->pieces[i].from.size;
-  self->count = 0;
-  TD_TRY(td_crew_run(&client->crew, &batch, error));
-  client->traffic.moved = client->traffic.size += batch.size;
-  return td_channel_check_time(&client->channel, error);
-}
-
-// What a source gives lasts only until it is next asked.
-static td_code copy_data(td_client *client, const td_send *send, const td_view *places,
-                         td_error *error) {
-  enum { CACHE_SIZE = 32 << 20 };
-  struct copying self;
-  self.exceeds_cache = td_send_size(send) >= CACHE_SIZE;
-  self.count = 0;
-  td_supply supply = {.send = send};
-  for (size_t i = 0; i < send->count; i++) {
-    td_span piece;
-    for (uint64_t offset = 0; offset < places[i].size; offset += piece.size) {
-      uint64_t most = td_min(places[i].size - offset, TD_HUGE_PAGE_SIZE);
-      TD_TRY(td_supply_read(&supply, i, offset, most, &piece, error));
-      self.pieces[self.count++] = (struct piece){(char *)places[i].data + offset, piece};
-      if (self.count == TD_COUNT_OF(self.pieces) || !send->tensors[i].data)
-        TD_TRY(copy_pieces(client, &self, error));
-    }
-  }
-  return copy_pieces(client, &self, error);
-}
-
 static bool lacks_data(const td_send *send) {
   bool lacks = false;
   for (size_t i = 0; !send->source && i < send->count; i++)
@@ -129,11 +59,9 @@ static bool lacks_data(const td_send *send) {
 // A send that names no device may be bound for any. After the daemon has declined one, the next few
 // that are small enough for the round trip to matter do not ask.
 static bool is_worth_asking(td_client *client, const td_send *send) {
-  if (td_is_empty(send->name) || send->draft || send->boxes || !td_send_can_read_again(send) ||
-      lacks_data(send))
-    return false;
-  if (!td_is_empty(send->device)) return strcasestr(send->device, "SHM");
   enum { LARGE = 8 << 20 };
+  if (!td_send_can_read_again(send) || lacks_data(send)) return false;
+  if (!td_is_empty(send->device)) return strcasestr(send->device, "SHM");
   if (client->sends_to_skip == 0 || td_send_size(send) >= LARGE) return true;
   client->sends_to_skip--;
   return false;
@@ -141,25 +69,35 @@ static bool is_worth_asking(td_client *client, const td_send *send) {
 
 static td_code fill_and_commit(td_client *client, td_reservation *self, const td_send *send,
                                bool *out_is_done, uint64_t *out_version, td_error *error) {
-  td_error unwanted;
-  td_code code = copy_data(client, send, self->tensors, error ? error : &unwanted);
-  td_crew_dismiss(&client->crew);
-  if (code == TD_OK) return commit_loan(client, self, out_is_done, out_version, error);
-  td_file_loan_cancel(client, &self->loan);
-  return code;
+  enum { SENDS_TO_SKIP = 15 };
+  if (!self->loan.memory) {
+    client->sends_to_skip = SENDS_TO_SKIP;
+    return TD_OK;
+  }
+  TD_TRY(td_file_loan_fill(client, &self->loan, send, error));
+  return commit_loan(client, self, out_is_done, out_version, error);
 }
 
 td_code td_send_in_place(td_client *client, const td_send *send, bool *out_is_done,
                          uint64_t *out_version, td_error *error) {
-  enum { SENDS_TO_SKIP = 15 };
   *out_is_done = false;
-  if (!is_worth_asking(client, send)) return TD_OK;
+  if (td_is_empty(send->name) || send->draft || send->boxes || !is_worth_asking(client, send))
+    return TD_OK;
   td_reservation self = {0};
   td_code code = begin(client, &self, send, true, error);
-  if (self.loan.memory)
-    code = fill_and_commit(client, &self, send, out_is_done, out_version, error);
-  else if (code == TD_OK)
-    client->sends_to_skip = SENDS_TO_SKIP;
+  if (code == TD_OK) code = fill_and_commit(client, &self, send, out_is_done, out_version, error);
+  fini(&self);
+  return code;
+}
+
+td_code td_write_in_place(td_client *client, const td_send *send, const td_draft_part *part,
+                          bool *out_is_done, uint64_t *out_version, td_error *error) {
+  *out_is_done = false;
+  if (td_send_size(send) < TD_LEAST_SEND_IN_PLACE || !is_worth_asking(client, send)) return TD_OK;
+  TD_TRY(td_check_draft_write(send, error));
+  td_reservation self = {.send = *send};
+  td_code code = td_file_loan_begin(client, &self.loan, send, part, true, error);
+  if (code == TD_OK) code = fill_and_commit(client, &self, send, out_is_done, out_version, error);
   fini(&self);
   return code;
 }

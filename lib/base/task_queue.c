@@ -107,7 +107,6 @@ static bool add_thread(td_task_queue *queue) {
   sigset_t usual;
   sigfillset(&all);
   sigdelset(&all, SIGBUS);
-  sigdelset(&all, SIGBUS); // A fault whose signal is blocked ends the process, past any handler.
   pthread_sigmask(SIG_SETMASK, &all, &usual);
   bool is_added = pthread_create(&queue->threads[queue->count], NULL, work, queue) == 0;
   pthread_sigmask(SIG_SETMASK, &usual, NULL);

@@ -42,10 +42,6 @@ td_bundle *td_draft_bundle(const td_draft *draft);
 // literal, such as "it was aborted". Returns false if it is too late.
 bool td_draft_abort(td_draft *draft, const char *why);
 
-// Commits a draft that has no id, whose device has lent its file to another process. It may block.
-// If the borrower can still write to the file, a copy is committed in its place.
-TD_MUST_USE td_code td_draft_commit_lent(td_draft *draft, td_commit *out_commit, td_error *error);
-
 typedef struct td_draft_status {
   uint64_t id;
   uint64_t size;
@@ -63,8 +59,8 @@ td_draft_status td_draft_inspect(td_draft *draft, uint64_t key);
 typedef struct td_writer {
   td_draft *draft;
   struct td_part *part;
-  struct td_stager *stager;
-  bool commits; // This writer has completed the draft, and so commits it.
+  struct td_stager *stager; // NULL once the file has been lent.
+  bool commits;             // This writer has completed the draft, and so commits it.
 } td_writer;
 
 typedef struct td_part_plan {
@@ -83,11 +79,20 @@ TD_MUST_USE td_code td_writer_begin(td_writer *writer, td_draft *draft, const td
 // Does not block. If the part is not complete, its writer is lost. Accepts a zeroed writer.
 void td_writer_fini(td_writer *writer);
 
+// Returns the boxes of the writer's part.
+td_boxes td_writer_boxes(const td_writer *writer);
+
 // A producer puts the data here, or gives it to td_writer_write.
 td_stage *td_writer_stage(const td_writer *writer);
 
 // Returns how much of the part's data the writer has yet to be given.
 uint64_t td_writer_lack(const td_writer *writer);
+
+// Lends the draft's file to another process, which fills the whole part in place. The writer then
+// lacks nothing, and `transfer` stands for its producer. It may block. If anyone can still write to
+// the file when the draft is complete, a copy is committed in its place.
+TD_MUST_USE td_code td_writer_lend(td_writer *writer, td_transfer *transfer, bool overwrites,
+                                   td_lent_file *out_file, td_error *error);
 
 // The functions below may return TD_WOULD_BLOCK, and are then to be called again. A failure aborts
 // the draft.

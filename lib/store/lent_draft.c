@@ -1,9 +1,27 @@
-// The commit of a draft that another process has filled in place.
+// A draft that other processes fill in place.
+#include "base/assert.h"
 #include "base/error.h"
 #include "store/copy.h"
 #include "store/cursor.h"
 #include "store/internal.h"
 #include "tensor/view.h"
+
+td_code td_writer_lend(td_writer *writer, td_transfer *transfer, bool overwrites,
+                       td_lent_file *out_file, td_error *error) {
+  td_draft *draft = writer->draft;
+  // An empty part would not keep other writers from committing the draft meanwhile.
+  TD_ASSERT(!draft->id || td_writer_lack(writer) > 0);
+  td_stager_destroy(writer->stager, NULL, NULL);
+  writer->stager = NULL;
+  pthread_mutex_lock(&draft->store->drafts.lock);
+  writer->part->transfer = transfer;
+  pthread_mutex_unlock(&draft->store->drafts.lock);
+  pthread_mutex_lock(&draft->claims_lock);
+  td_code code = draft->bundle->device->ops->lend(draft->bundle, overwrites, out_file, error);
+  draft->is_lent |= code == TD_OK;
+  pthread_mutex_unlock(&draft->claims_lock);
+  return code;
+}
 
 static td_code check_data(td_cursor *cursor, const td_view *tensor, td_error *error) {
   td_content_check check;
@@ -30,9 +48,10 @@ static td_code check_content(const td_bundle *bundle, td_error *error) {
   return TD_OK;
 }
 
-// Gives a bundle with the draft's data that nobody else can change. A child that the borrower has
-// forked may still have the file open, through no fault of the borrower's.
-static td_code secure(td_bundle *lent, td_bundle **out_bundle, td_error *error) {
+// A child that a borrower has forked may still have the file open, through no fault of the
+// borrower's.
+td_code td_draft_take_back(td_draft *draft, td_bundle **out_bundle, td_error *error) {
+  td_bundle *lent = draft->bundle;
   td_code code = lent->device->ops->take_back(lent, error);
   if (code == TD_ABORTED) {
     code = td_bundle_copy(lent, lent->device, td_bundle_name(lent), out_bundle, error);
@@ -40,15 +59,5 @@ static td_code secure(td_bundle *lent, td_bundle **out_bundle, td_error *error) 
   }
   if (code == TD_OK) code = check_content(lent, error);
   if (code == TD_OK) *out_bundle = td_bundle_retain(lent);
-  return code;
-}
-
-td_code td_draft_commit_lent(td_draft *draft, td_commit *out_commit, td_error *error) {
-  td_bundle *bundle;
-  TD_TRY(secure(draft->bundle, &bundle, error));
-  td_terms terms = draft->terms;
-  terms.may_block = true;
-  td_code code = td_store_commit(draft->store, bundle, bundle->device, terms, out_commit, error);
-  td_bundle_release(bundle);
   return code;
 }

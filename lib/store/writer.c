@@ -213,12 +213,16 @@ void td_writer_fini(td_writer *writer) {
 
 // Writing
 
+td_boxes td_writer_boxes(const td_writer *writer) {
+  return writer->part->upload.slices.boxes;
+}
+
 td_stage *td_writer_stage(const td_writer *writer) {
   return td_stager_stage(writer->stager);
 }
 
 uint64_t td_writer_lack(const td_writer *writer) {
-  return td_stager_lack(writer->stager);
+  return writer->stager ? td_stager_lack(writer->stager) : 0;
 }
 
 static td_code abort_on_failure(td_draft *draft, td_code code) {
@@ -265,15 +269,27 @@ static td_code complete_part(td_writer *writer, td_draft_status *out_status, td_
   return TD_OK;
 }
 
+static td_code commit_bundle(td_draft *draft, td_device *device, td_terms terms,
+                             td_commit *out_commit, td_error *error) {
+  if (!draft->is_lent)
+    return td_store_commit(draft->store, draft->bundle, device, terms, out_commit, error);
+  if (!terms.may_block) return TD_WOULD_BLOCK;
+  td_bundle *bundle;
+  TD_TRY(td_draft_take_back(draft, &bundle, error));
+  td_code code = td_store_commit(draft->store, bundle, device, terms, out_commit, error);
+  td_bundle_release(bundle);
+  return code;
+}
+
 static td_code commit(td_writer *writer, td_device *device, bool may_block, td_commit *out_commit,
                       td_error *error) {
   td_draft *draft = writer->draft;
   td_terms terms = draft->terms;
   terms.may_block = may_block;
   terms.keeps_device &= !device;
-  td_code code = td_store_commit(draft->store, draft->bundle,
-                                 device ? device : draft->bundle->device, terms, out_commit, error);
-  if (code == TD_WOULD_BLOCK) return code;
+  td_code code =
+      commit_bundle(draft, device ? device : draft->bundle->device, terms, out_commit, error);
+  if (code == TD_WOULD_BLOCK || code == TD_WOULD_WAIT) return code;
   writer->commits = false;
   pthread_mutex_lock(table_lock(draft));
   td_draft_end(draft, *out_commit, out_commit->version ? NULL : "its commit was refused");
@@ -284,7 +300,11 @@ static td_code commit(td_writer *writer, td_device *device, bool may_block, td_c
 td_code td_writer_finish(td_writer *writer, td_device *device, bool may_block,
                          td_draft_status *out_status, td_error *error) {
   TD_ASSERT(td_writer_lack(writer) == 0);
-  TD_TRY(flush(writer, may_block, error));
+  td_slices *slices = &writer->part->upload.slices;
+  if (writer->stager)
+    TD_TRY(flush(writer, may_block, error));
+  else
+    td_slices_init(slices, slices->bundle, slices->boxes, slices->boxes.size);
   pthread_mutex_lock(table_lock(writer->draft));
   td_code code = complete_part(writer, out_status, error);
   pthread_mutex_unlock(table_lock(writer->draft));

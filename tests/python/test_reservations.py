@@ -1,5 +1,6 @@
 """Sends that write straight into SHM, reserved bundles, and readers of files that are reused."""
 
+import itertools
 import multiprocessing
 import os
 import random
@@ -7,6 +8,7 @@ import shutil
 import signal
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -187,3 +189,46 @@ def test_every_mapping_that_is_kept_stays_as_it_was(near):
             reader.join()
     assert problems == [] and len(set(checked)) > 10
     assert len(inodes) < steps / 4
+
+
+# Drafts
+
+
+def shards(cuts):
+    """Cuts a tensor at the given place of each axis."""
+    halves = [(slice(0, cut), slice(cut, None)) if cut else (slice(None),) for cut in cuts]
+    return list(itertools.product(*halves))
+
+
+@pytest.mark.parametrize("cuts", [(9, 0, 0), (0, 0, 411), (0, 70, 0), (10, 60, 333)])
+def test_writers_fill_their_boxes_of_a_draft_in_place(host, near, cuts):
+    whole = np.random.default_rng(1).integers(0, 1 << 31, (23, 130, 701), "int32")
+    others = {
+        "words": np.array([b"a", b"bc"], object),
+        "step": np.array(7),
+        "none": np.ones((0, 2)),
+    }
+    first, *rest = shards(cuts)
+    with near.open_draft("a", {"w": whole, **others}, device="SHM:0") as draft:
+        draft.write({"w": whole[first], **others}, boxes={"w": first})
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda box: draft.write(whole[box], boxes={"w": box}), rest))
+    assert host.received() < 64 << 10
+    bundle = near.fetch("a")
+    for name, array in {"w": whole, **others}.items():
+        np.testing.assert_array_equal(bundle[name], array, strict=True)
+
+
+@pytest.mark.parametrize("device", ["SHM:0", "CPU:0"])
+def test_a_draft_takes_writes_in_place_and_through_sockets_alike(host, near, device):
+    whole = np.random.default_rng(2).integers(0, 256, (3, LARGE), "uint8")
+    with near.open_draft("a", [whole], device=device) as draft:
+        draft.write(whole[:1], boxes={0: np.s_[:1]})
+        with pytest.raises(tensord.InvalidArgumentError, match="overlaps"):
+            draft.write(np.zeros_like(whole[:2]), boxes={0: np.s_[:2]})
+        before = host.received()
+        draft.write(whole[1:2], boxes={0: np.s_[1:2]})
+        with tensord.connect(host.daemon.addresses[1]) as far:
+            far.draft(draft.id).write(whole[2:], boxes={0: np.s_[2:]})
+    assert (host.received() - before) // LARGE == (1 if device == "SHM:0" else 2)
+    np.testing.assert_array_equal(near.fetch("a")[0], whole)

@@ -22,19 +22,17 @@ static td_code prepare(td_file *file, int fd, bool overwrites, td_error *error) 
   return td_fail_errno(error, errno, "cannot clear the file");
 }
 
-static td_code open_to_read(const td_file *file, int *out_fd, td_error *error) {
-  *out_fd = openat(td_file_folder(file)->fd, file->name.text, O_RDONLY | O_CLOEXEC);
+static td_code open_file(const td_file *file, int mode, int *out_fd, td_error *error) {
+  *out_fd = openat(td_file_folder(file)->fd, file->name.text, mode | O_CLOEXEC);
   return *out_fd >= 0 ? TD_OK : td_fail_errno(error, errno, "cannot open %s", file->name.text);
 }
 
-// The device keeps no writable descriptor, since that would hide the borrower's from a lease.
 td_code td_file_lend(td_bundle *bundle, bool overwrites, td_lent_file *out_file, td_error *error) {
   td_file *file = td_file_of(bundle);
-  td_file_close_partial(file);
   int writable;
-  td_code code = td_file_open_partial(file, &writable, error);
-  if (code == TD_OK) code = prepare(file, writable, overwrites, error);
-  if (code == TD_OK) code = open_to_read(file, &out_file->readable, error);
+  td_code code = open_file(file, O_RDWR, &writable, error);
+  if (code == TD_OK && !file->is_lent) code = prepare(file, writable, overwrites, error);
+  if (code == TD_OK) code = open_file(file, O_RDONLY, &out_file->readable, error);
   if (code) {
     td_close(writable);
     return td_file_blame(file, code, error);
@@ -45,11 +43,13 @@ td_code td_file_lend(td_bundle *bundle, bool overwrites, td_lent_file *out_file,
   return TD_OK;
 }
 
-// A borrower that is not this process's user cannot open the file for writing again.
+// The device's own descriptor would hide a borrower's from the lease. A borrower that is not this
+// process's user cannot open the file for writing again.
 td_code td_file_take_back(td_bundle *bundle, td_error *error) {
-  const td_file *file = td_file_of(bundle);
+  td_file *file = td_file_of(bundle);
+  td_file_close_partial(file);
   int fd;
-  TD_TRY(td_file_blame(file, open_to_read(file, &fd, error), error));
+  TD_TRY(td_file_blame(file, open_file(file, O_RDONLY, &fd, error), error));
   td_code code = td_file_lease(fd, F_RDLCK) == TD_LEASE_GRANTED
                      ? TD_OK
                      : td_fail(error, TD_ABORTED, "the file is still open for writing");

@@ -64,8 +64,8 @@ typedef struct td_file {
   td_old_file *spare;    // What the file was before, if it is reused and not yet committed.
   td_old_file *retired;  // What it is to become, if it is erased and can be reused.
   uint8_t *mapping;      // Of a reused file, until the commit.
-  uint64_t
-      small_from; // From here on the file has yet to be given huge pages; 0 if it is not to be.
+  // From here on the file has yet to be given huge pages; 0 if it is not to be.
+  atomic_uint_least64_t small_from;
   bool is_lent;
   bool is_lent_blank;
   size_t checksum_count;

@@ -6,18 +6,41 @@
 #include "service/requests.h"
 #include "service/store/send.h"
 
-static td_code describe(td_call *call, const td_bundle *bundle, uint64_t id) {
+static td_code describe_strides(td_call *call, const td_bundle *bundle, td_boxes boxes,
+                                Tensord__V1__Reservation *info) {
+  for (size_t i = 0; i < boxes.count; i++)
+    info->n_strides += td_bundle_view(bundle, boxes.items[i].index).rank;
+  uint64_t *strides = info->strides = td_call_allocate(call, info->n_strides, sizeof *strides);
+  if (!strides) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < boxes.count; i++) {
+    td_view tensor = td_bundle_view(bundle, boxes.items[i].index);
+    uint64_t stride = td_dtype_size(tensor.dtype);
+    for (size_t axis = tensor.rank; axis-- > 0; stride *= (uint64_t)tensor.dims[axis])
+      strides[axis] = stride;
+    strides += tensor.rank;
+  }
+  return TD_OK;
+}
+
+static td_code describe(td_call *call, const td_reserved *reserved) {
+  const td_bundle *bundle = td_draft_bundle(reserved->writer.draft);
+  td_boxes boxes = td_writer_boxes(&reserved->writer);
   Tensord__V1__Reservation *info = call->reply.reservation =
       td_call_allocate(call, 1, sizeof *info);
-  if (!info) return TD_RESOURCE_EXHAUSTED;
+  uint64_t *offsets = td_call_allocate(call, boxes.count, sizeof *offsets);
+  if (!info || !offsets) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < boxes.count; i++) {
+    td_box box = td_boxes_at(bundle, boxes, i);
+    offsets[i] = td_placement_of(bundle)->places[box.index] + box.start;
+  }
   td_location location;
   bundle->device->ops->locate(bundle, &location);
   tensord__v1__reservation__init(info);
-  info->id = id;
+  info->id = reserved->id;
   info->size = location.size;
-  info->n_offsets = bundle->count;
-  info->offsets = td_placement_of(bundle)->places;
-  return TD_OK;
+  info->n_offsets = boxes.count;
+  info->offsets = offsets;
+  return boxes.items ? describe_strides(call, bundle, boxes, info) : TD_OK;
 }
 
 // The daemon cannot see how far a sender has copied, so it allows for a slow copy of everything
@@ -31,42 +54,60 @@ static void watch_for_stall(td_call *call, td_bundle *bundle) {
   call->overwriting.waits_since += bundle->size / LEAST_BYTES_PER_MICROSECOND;
 }
 
-static td_code lend(td_call *call, td_draft *draft, bool overwrites) {
-  td_bundle *bundle = td_draft_bundle(draft);
-  td_reserved reserved = {.id = ++call->last_reservation, .draft = draft};
+// On success the call has taken the writer over.
+static td_code lend(td_call *call, td_writer *writer, bool overwrites) {
+  td_reserved reserved = {.id = ++call->last_reservation, .writer = *writer};
   td_lent_file file;
-  TD_TRY(describe(call, bundle, reserved.id));
+  TD_TRY(describe(call, &reserved));
   TD_TRY(td_bytes_reserve(&call->reservations, sizeof reserved, &call->error));
-  TD_TRY(bundle->device->ops->lend(bundle, overwrites, &file, &call->error));
+  TD_TRY(td_writer_lend(writer, &call->overwriting, overwrites, &file, &call->error));
   call->peer->ops->pass_file(call->peer, file.writable, file.readable);
-  if (overwrites) watch_for_stall(call, bundle);
+  if (overwrites) watch_for_stall(call, td_draft_bundle(writer->draft));
+  reserved.writer = *writer;
+  *writer = (td_writer){0};
   return td_bytes_append(&call->reservations, &reserved, sizeof reserved, &call->error);
 }
 
-static td_code check_request(td_call *call, const Tensord__V1__SendHeader *header) {
-  if (!header || td_send_needs_draft(header))
+static td_code check_request(td_call *call, const Tensord__V1__ReserveRequest *request) {
+  const Tensord__V1__SendHeader *header = request->header;
+  if (!header || (!header->name.len && !header->draft))
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "a reservation needs a name or a draft");
+  bool is_part = header->draft && header->part && header->n_boxes && !header->offset &&
+                 !header->name.len && request->overwrites;
+  if (td_send_needs_draft(header) && !is_part)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
-                   "a reservation needs a header, with none of a draft's fields");
+                   "a reservation in a draft needs `draft`, `boxes`, `part` and `overwrites`, and "
+                   "has no name or offset");
   if (call->reservations.size < TD_MAX_RESERVATIONS * sizeof(td_reserved)) return TD_OK;
   return td_fail(&call->error, TD_RESOURCE_EXHAUSTED,
                  "a connection may hold at most %d reservations", TD_MAX_RESERVATIONS);
+}
+
+// Leaves the send without a writer if there is plainly nothing to lend.
+static td_code begin_writer(td_call *call, const Tensord__V1__SendHeader *header,
+                            td_send_state *send) {
+  if (header->draft) return call->peer->takes_files ? td_send_prepare(call, header, send) : TD_OK;
+  td_device *device;
+  TD_TRY(td_send_read_header(call, header, send));
+  TD_TRY(td_send_find_device(call, send, &device));
+  // A push may have to wait at its commit, which a reservation's commit cannot.
+  bool can_lend = device->lends_files && call->peer->takes_files && !header->push;
+  return can_lend ? td_send_begin_data(call, send) : TD_OK;
 }
 
 td_code td_handle_reserve(td_call *call, const void *message, td_answer *answer) {
   (void)answer;
   const Tensord__V1__ReserveRequest *request = message;
   td_send_state send = {0};
-  td_device *device;
-  TD_TRY(check_request(call, request->header));
-  TD_TRY(td_send_read_header(call, request->header, &send));
-  TD_TRY(td_send_find_device(call, &send, &device));
-  if (!device->lends_files || !call->peer->takes_files) return TD_OK;
-  td_draft *draft;
-  TD_TRY(td_send_open_draft(call, &send, 0, &draft));
-  // The name may have moved to another device meanwhile.
-  bool can_lend = td_draft_bundle(draft)->device->lends_files;
-  td_code code = can_lend ? lend(call, draft, request->overwrites) : TD_OK;
-  if (code || !can_lend) td_draft_release(draft);
+  td_writer *writer = &send.writer;
+  TD_TRY(check_request(call, request));
+  td_code code = begin_writer(call, request->header, &send);
+  bool can_lend = code == TD_OK && writer->draft &&
+                  td_draft_bundle(writer->draft)->device->lends_files &&
+                  (!request->header->draft || td_writer_lack(writer) > 0);
+  if (can_lend) code = lend(call, writer, request->overwrites);
+  td_transfer_end(td_store_transfers(call->service->store), &call->transfer);
+  td_send_fini(&send);
   return code;
 }
 
@@ -81,9 +122,9 @@ static td_code find(td_call *call, const void *message, td_reserved **out_reserv
 }
 
 static void forget(td_call *call, td_reserved *reserved) {
-  if (call->overwriting.bundle == td_draft_bundle(reserved->draft))
+  if (call->overwriting.bundle == td_draft_bundle(reserved->writer.draft))
     td_transfer_end(td_store_transfers(call->service->store), &call->overwriting);
-  td_draft_release(reserved->draft);
+  td_writer_fini(&reserved->writer);
   call->reservations.size -= sizeof *reserved;
   *reserved = *(td_reserved *)(call->reservations.data + call->reservations.size);
 }
@@ -92,11 +133,12 @@ td_code td_handle_commit(td_call *call, const void *message, td_answer *answer) 
   (void)answer;
   td_reserved *reserved;
   TD_TRY(find(call, message, &reserved));
-  const td_bundle *bundle = td_draft_bundle(reserved->draft);
+  td_send_state send = {.writer = reserved->writer};
+  const td_bundle *bundle = td_draft_bundle(send.writer.draft);
+  TD_TRY(td_call_authorize(call, TD_TO_WRITE, td_bundle_name(bundle)));
   if (!call->may_block) return td_call_queue_change(call, td_bundle_name(bundle), bundle->device);
-  td_commit commit;
-  td_code code = td_draft_commit_lent(reserved->draft, &commit, &call->error);
-  if (code == TD_OK) td_call_report_commit(call, commit);
+  td_code code = td_send_commit(call, &send, NULL);
+  reserved->writer = send.writer;
   forget(call, reserved);
   return code;
 }

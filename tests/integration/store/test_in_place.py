@@ -13,6 +13,7 @@ import pytest
 from encoded import Native, bare, manifest, stepped, weights
 from harness import MIB, eventually, http_get
 from wire import (
+    ABORTED,
     ALREADY_EXISTS,
     BOOL,
     INVALID_ARGUMENT,
@@ -59,7 +60,7 @@ def make_spare(daemon, peer, name="a"):
 class Loan:
     def __init__(self, peer, name="a", dtype=UINT8, overwrites=False, **fields):
         tensors = [{"dtype": dtype, "shape": [SIZE], "size": SIZE}]
-        header = {"name": name, "device": "SHM:0", "tensors": tensors, **fields}
+        header = {"name": name, "device": "SHM:0", "tensors": tensors, **fields} if name else fields
         peer.write(request(reserve={"header": header, "overwrites": overwrites}))
         (*_, passed), *_ = peer.socket.recvmsg(1, socket.CMSG_SPACE(8), socket.MSG_PEEK)[1]
         writable, readable = array.array("i", passed)
@@ -70,7 +71,7 @@ class Loan:
         os.close(readable)
 
     def fill(self, byte):
-        self.memory[self.start :] = bytes([byte]) * SIZE
+        self.memory[self.start : self.start + SIZE] = bytes([byte]) * SIZE
         return self
 
     def commit(self, *expected, closes=True):
@@ -279,3 +280,42 @@ def test_what_cannot_be_lent_is_declined_or_refused(daemon, peer):
     with Peer(daemon.addresses[1]) as over_tcp:
         reserve(over_tcp, "SHM:0")
     assert gauge(daemon, "used") == 0
+
+
+def open_two_rows(peer, **fields):
+    tensors = [{"dtype": UINT8, "shape": [2, SIZE], "size": 2 * SIZE}]
+    header = {"name": "a", "device": "SHM:0", "tensors": tensors, **fields}
+    return peer.ask(request(open_draft=header)).draft.id
+
+
+def borrow_row(peer, draft, row):
+    box = {"tensor": "0", "begin": [row], "end": [row + 1]}
+    return Loan(peer, None, overwrites=True, draft=draft, part=row + 1, boxes=[box])
+
+
+def test_several_senders_fill_the_file_that_is_published(daemon, peer):
+    draft = open_two_rows(peer)
+    with Peer(daemon.address) as other:
+        first, second = borrow_row(peer, draft, 0).fill(1), borrow_row(other, draft, 1).fill(2)
+        assert first.info.strides == [SIZE, 1]
+        assert second.commit().draft.covered == SIZE and daemon.names() == []
+        assert first.commit().version
+    assert peer.fetch("a")[1] == b"\1" * SIZE + b"\2" * SIZE
+    assert inode_of(peer) == first.inode == second.inode
+
+
+def test_an_early_sender_that_keeps_its_mapping_cannot_change_what_is_published(peer):
+    draft = open_two_rows(peer)
+    (first := borrow_row(peer, draft, 0).fill(1)).commit(closes=False)
+    borrow_row(peer, draft, 1).fill(2).commit()
+    first.fill(3)
+    assert peer.fetch("a")[1] == b"\1" * SIZE + b"\2" * SIZE
+
+
+def test_a_draft_ends_once_a_sender_that_has_died_has_had_its_lease(daemon, peer):
+    draft = open_two_rows(peer, lease_ms=500)
+    with Peer(daemon.address) as dying:
+        borrow_row(dying, draft, 0).memory.close()
+        borrow_row(peer, draft, 1).fill(2).commit()
+    peer.ask(request(stat_draft={"id": draft, "wait_ms": -1}), ABORTED)
+    eventually(lambda: gauge(daemon, "used") == 0)
