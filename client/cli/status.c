@@ -4,6 +4,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/followers.h"
 #include "client/cli/print.h"
+#include "client/cli/rights.h"
 
 static const char *rights_of(const td_daemon_status *status) {
   return status->may_write ? "read-write" : "read-only";
@@ -33,6 +34,7 @@ static json_t *status_json(const td_daemon_status *status, json_t *devices) {
       (json_int_t)status->memory_used, "memory_limit", (json_int_t)status->memory_limit,
       "bytes_saved", (json_int_t)status->bytes_saved, "rights", rights_of(status), "devices",
       devices, "ops", ops_json(status));
+  td_add_rights_json(status, object);
   td_add_followers_json(status, object);
   return object;
 }
@@ -62,6 +64,7 @@ static td_code print_summary(const td_daemon_status *status, td_error *error) {
   td_table_add(&table, td_format_size(status->bytes_saved).text);
   td_table_add(&table, "Your rights:");
   td_table_add(&table, rights_of(status));
+  td_table_add_rights(&table, status);
   return td_table_finish(&table, TD_OK, error);
 }
 

@@ -11,6 +11,8 @@ struct report {
   td_op_total op;   // The one being read.
   td_bytes sources; // These two hold pointers into the arena of `texts`.
   td_bytes followers;
+  td_bytes read_prefixes; // And so do these two.
+  td_bytes write_prefixes;
   td_follower_info *follower; // The one being read.
   td_info texts;
 };
@@ -66,6 +68,18 @@ static const td_follower_info *const *items_of(const td_bytes *list, size_t *out
   return (const td_follower_info *const *)list->data;
 }
 
+static bool read_prefix(struct report *self, pb_istream_t *bytes, td_bytes *list) {
+  const char *prefix = "";
+  if (!td_info_read_text(&self->texts, bytes, &prefix)) return false;
+  self->texts.is_out_of_memory = td_bytes_append(list, (const void *)&prefix, sizeof prefix, NULL);
+  return !self->texts.is_out_of_memory;
+}
+
+static const char *const *prefixes_of(const td_bytes *list, size_t *out_count) {
+  *out_count = list->size / sizeof(char *);
+  return (const char *const *)list->data;
+}
+
 static bool visit_status(void *context, uint32_t tag, uint64_t number, pb_istream_t *bytes) {
   struct report *self = context;
   td_daemon_status *status = &self->status;
@@ -74,6 +88,14 @@ static bool visit_status(void *context, uint32_t tag, uint64_t number, pb_istrea
   if (tag == tensord_v1_Status_ops_tag) return read_op(self, bytes);
   if (tag == tensord_v1_Status_sources_tag) return read_follower(self, bytes, &self->sources);
   if (tag == tensord_v1_Status_followers_tag) return read_follower(self, bytes, &self->followers);
+  if (tag == tensord_v1_Status_principal_tag)
+    return td_info_read_text(&self->texts, bytes, &status->principal);
+  if (tag == tensord_v1_Status_read_prefixes_tag)
+    return read_prefix(self, bytes, &self->read_prefixes);
+  if (tag == tensord_v1_Status_write_prefixes_tag)
+    return read_prefix(self, bytes, &self->write_prefixes);
+  if (tag == tensord_v1_Status_quota_tag) status->quota = number;
+  if (tag == tensord_v1_Status_quota_used_tag) status->quota_used = number;
   if (tag == tensord_v1_Status_life_tag) status->life = number;
   if (tag == tensord_v1_Status_uptime_ms_tag) status->uptime_ms = number;
   if (tag == tensord_v1_Status_connections_tag) status->connections = number;
@@ -98,6 +120,9 @@ static td_code listen_for_status(td_client *client, void *answer, td_error *erro
     return td_info_fail(&self->texts, client, error);
   self->status.sources = items_of(&self->sources, &self->status.source_count);
   self->status.followers = items_of(&self->followers, &self->status.follower_count);
+  self->status.read_prefixes = prefixes_of(&self->read_prefixes, &self->status.read_prefix_count);
+  self->status.write_prefixes =
+      prefixes_of(&self->write_prefixes, &self->status.write_prefix_count);
   return TD_OK;
 }
 
@@ -122,6 +147,8 @@ void td_daemon_status_free(td_daemon_status *status) {
   td_bytes_fini(&self->ops);
   td_bytes_fini(&self->sources);
   td_bytes_fini(&self->followers);
+  td_bytes_fini(&self->read_prefixes);
+  td_bytes_fini(&self->write_prefixes);
   td_info_fini(&self->texts);
   td_deallocate(NULL, self, sizeof *self);
 }
