@@ -156,7 +156,10 @@ static td_code send_resumably(td_client *client, const struct sending *sending,
   struct upload self = {.sending = {sending->send, &self.part, sending->outflow},
                         .backoff = td_client_backoff(client, client->channel.deadline)};
   start_part(&self);
-  TD_TRY(upload(client, &self, error));
+  bool is_done = false;
+  if (sending->send.draft)
+    TD_TRY(td_write_in_place(client, &sending->send, &self.part, &is_done, &self.version, error));
+  if (!is_done) TD_TRY(upload(client, &self, error));
   if (out_version) *out_version = self.version;
   return TD_OK;
 }

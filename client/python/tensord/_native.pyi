@@ -78,6 +78,11 @@ Status: TypeAlias = tuple[
     int,
     Followers,
     Followers,
+    str | None,
+    tuple[str, ...],
+    tuple[str, ...],
+    int,
+    int,
 ]
 # The description, the IPC handle, the GPU's UUID, and each tensor's offset.
 Share: TypeAlias = tuple[BundleInfo, bytes, bytes, Dims]
