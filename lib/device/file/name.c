@@ -6,11 +6,14 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "base/text.h"
 #include "tensor/names.h"
 
 #define ITEM_EXTENSION ".item.safetensors"
 
 enum { LONGEST_STEM = 180 };
+
+#define EVICTABLE "+evict"
 
 // A leading dot would hide the file, and a leading hyphen would look like a flag.
 static bool is_plain(char byte, bool is_first) {
@@ -35,10 +38,10 @@ td_file_name td_file_name_make(const char *text, uint64_t number, const char *ex
 td_file_name td_file_name_of(const td_bundle *bundle, bool is_link) {
   if (td_bundle_is_item(bundle))
     return td_file_name_make(td_bundle_name(bundle), bundle->version, ITEM_EXTENSION);
-  char extension[sizeof "+4294967295+18446744073709551615.safetensors"] = ".safetensors";
+  char extension[sizeof "+4294967295+18446744073709551615+evict.safetensors"] = ".safetensors";
   if (is_link)
-    snprintf(extension, sizeof extension, "+%" PRIu32 "+%" PRIu64 ".safetensors", bundle->keep,
-             bundle->expires);
+    snprintf(extension, sizeof extension, "+%" PRIu32 "+%" PRIu64 "%s.safetensors", bundle->keep,
+             bundle->expires, bundle->is_evictable ? EVICTABLE : "");
   return td_file_name_make(td_bundle_name(bundle), bundle->version, extension);
 }
 
@@ -55,6 +58,8 @@ static bool parse_numbers(const char *text, td_file_facts *facts) {
   uint64_t keep = facts->is_link ? strtoull(end + 1, &end, 10) : 1;
   if (facts->is_link && *end != '+') return false;
   facts->expires = facts->is_link ? strtoull(end + 1, &end, 10) : 0;
+  facts->is_evictable = facts->is_link && td_starts_with(end, EVICTABLE);
+  if (facts->is_evictable) end += strlen(EVICTABLE);
   facts->keep = (uint32_t)keep;
   return facts->version > 0 && facts->version <= INT64_MAX && keep > 0 && keep <= TD_MAX_KEEP &&
          facts->expires <= INT64_MAX && (facts->is_item || strcmp(end, ".safetensors") == 0);

@@ -5,8 +5,8 @@
 #include "tensor/bundle.h"
 
 // NAME@VERSION.safetensors, where NAME is percent-encoded and, if it is long, cut and marked with
-// a tilde. A link to another version's file is NAME@VERSION+KEEP+EXPIRES.safetensors, and an item
-// of a queue is NAME@VERSION.item.safetensors.
+// a tilde. A link to another version's file is NAME@VERSION+KEEP+EXPIRES[+evict].safetensors, and
+// an item of a queue is NAME@VERSION.item.safetensors.
 typedef struct td_file_name {
   char text[248];
 } td_file_name;
@@ -25,7 +25,8 @@ typedef struct td_file_facts {
   td_file_name name; // If NAME was cut, the whole file name stands in for it.
   uint64_t version;
   bool is_item;
-  bool is_link; // `keep` and `expires` are known only for a link.
+  bool is_link; // The members below are known only for a link.
+  bool is_evictable;
   uint32_t keep;
   uint64_t expires;
 } td_file_facts;

@@ -57,6 +57,7 @@ static td_code inspect(struct recovery *self, struct found *found, td_error *err
     bundle->version = facts->version;
     bundle->keep = facts->keep;
     bundle->expires = facts->expires;
+    bundle->is_evictable = facts->is_evictable;
     TD_TRY(td_bundle_set_supersedes(bundle, 0, error));
     TD_TRY(td_bundle_set_origin_device(bundle, "", error));
   }
