@@ -22,7 +22,8 @@ typedef struct td_draft_plan {
   uint64_t lease_ms;
 } td_draft_plan;
 
-// Reserves the room. It may block, unless the device is in memory. The caller releases the draft.
+// Reserves the room. It may block, unless the device is in memory. If a quota needs evictions
+// and the terms may not block, it returns TD_WOULD_BLOCK. The caller releases the draft.
 TD_MUST_USE td_code td_draft_open(td_store *store, const td_draft_plan *plan, td_draft **out_draft,
                                   td_error *error);
 
@@ -37,6 +38,9 @@ void td_draft_release(td_draft *draft);
 
 // The bundle has the manifest, and may lack its data.
 td_bundle *td_draft_bundle(const td_draft *draft);
+
+// Returns NULL unless the draft is an item for a queue.
+const struct td_push_terms *td_draft_push_terms(const td_draft *draft);
 
 // Ends a draft that is still open, and frees its room once its writers have noticed. `why` is a
 // literal, such as "it was aborted". Returns false if it is too late.
