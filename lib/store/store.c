@@ -268,7 +268,7 @@ void td_store_notice(const td_store *store, const td_error *notice) {
 td_device_usage td_store_usage(td_store *store, td_device *device) {
   td_capacity capacity = device->ops->capacity(device);
   pthread_mutex_lock(&store->lock);
-  td_device_usage usage = {device->bundle_count, device->bundle_bytes, capacity};
+  td_device_usage usage = {device->bundle_count, device->bundle_bytes, .capacity = capacity};
   pthread_mutex_unlock(&store->lock);
   return usage;
 }

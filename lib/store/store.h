@@ -146,6 +146,8 @@ typedef struct td_device_usage {
   uint64_t bundle_count;
   uint64_t bundle_bytes;
   td_capacity capacity;
+  uint64_t evictions; // Of versions, since the start.
+  uint64_t evicted_bytes;
 } td_device_usage;
 
 td_device_usage td_store_usage(td_store *store, td_device *device);

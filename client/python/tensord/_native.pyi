@@ -54,6 +54,7 @@ BundleInfo: TypeAlias = tuple[
     Text,
     int,
     Text,
+    bool,
 ]
 # The description, is_removed, has_expired.
 Change: TypeAlias = tuple[BundleInfo, bool, bool]

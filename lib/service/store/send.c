@@ -48,6 +48,7 @@ td_code td_send_open_draft(td_call *call, td_send_state *send, uint64_t id, td_d
   td_call_choose_lane(call, TD_TO_WRITE, plan.device);
   if ((!plan.device->is_in_memory || send->is_large) && !call->may_block) return TD_WOULD_BLOCK;
   TD_TRY(td_call_make_room(call, memory_needed(send, plan.device)));
+  plan.terms.may_block = call->may_block;
   return td_draft_open(call->service->store, &plan, out_draft, &call->error);
 }
 

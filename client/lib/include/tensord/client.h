@@ -232,6 +232,7 @@ typedef struct td_bundle_info {
   // From a watch of a follower, whose changes are not in the order of their versions: the
   // `newer_than` that goes with `life`, to go on after this change. Otherwise 0.
   uint64_t position;
+  bool is_evictable; // The daemon may remove this version when a send needs its room.
 } td_bundle_info;
 
 // Frees the description, and the data if it is mapped or in the library's memory. Accepts NULL.
