@@ -98,5 +98,6 @@ void td_connection_report(td_connection *connection, td_drop drop, const td_erro
     td_log_refusal(logger, "", "refused %s: %s", peer.text, cause->message);
   else
     td_log_rationed(logger, TD_LOG_WARNING, "%s %s: %s",
-                    drop == TD_DROP_STALL ? "dropped" : "refused", peer.text, cause->message);
+                    drop == TD_DROP_STALL || drop == TD_DROP_REQUEST ? "dropped" : "refused",
+                    peer.text, cause->message);
 }

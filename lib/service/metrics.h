@@ -34,6 +34,7 @@ typedef enum td_drop {
   TD_DROP_LIMIT,
   TD_DROP_HANDSHAKE,
   TD_DROP_STALL,
+  TD_DROP_REQUEST, // Another peer has asked for it.
   TD_DROP_KINDS,
 } td_drop;
 

@@ -5,6 +5,7 @@
 #include "base/ip.h"
 #include "base/span.h"
 #include "base/task_queue.h"
+#include "service/clients/notes.h"
 #include "service/metrics.h"
 #include "service/principal.h"
 #include "tensord/memory.h"
@@ -72,6 +73,7 @@ struct td_peer {
   td_allocator *allocator;
   bool takes_pages; // Whether pinned data goes to it without a copy.
   bool takes_files; // Whether it is on a Unix socket without TLS, and speaks native frames.
+  td_peer_notes notes;
 };
 
 static inline bool td_peer_is_local(const td_peer *peer) {

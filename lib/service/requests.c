@@ -7,10 +7,15 @@
 // The session has checked the token already, unless it is too long to be one.
 td_code td_handle_authenticate(td_call *call, const void *message, td_answer *answer) {
   (void)answer;
-  if (((const Tensord__V1__AuthenticateRequest *)message)->token.len <= TD_MAX_TOKEN_SIZE)
-    return TD_OK;
-  return td_fail(&call->error, TD_INVALID_ARGUMENT, "a token has at most %d bytes",
-                 TD_MAX_TOKEN_SIZE);
+  const Tensord__V1__AuthenticateRequest *request = message;
+  if (request->token.len > TD_MAX_TOKEN_SIZE)
+    return td_fail(&call->error, TD_INVALID_ARGUMENT, "a token has at most %d bytes",
+                   TD_MAX_TOKEN_SIZE);
+  if (call->may_block)
+    return td_fail(&call->error, TD_INVALID_ARGUMENT,
+                   "the request is too large for a token and a client's name");
+  return td_peer_notes_set_name(&call->peer->notes, td_span_of_field(request->client_name),
+                                &call->error);
 }
 
 #define OWN_ROW(KIND, field, type, method, action, repeatable)                                     \

@@ -12,7 +12,8 @@ typedef struct td_service {
   td_store *store;
   td_metrics *metrics;
   struct td_following *following;
-  uint64_t stall_timeout;                       // In milliseconds.
+  struct td_directory *directory; // Reaches the connections; see service/clients/directory.h.
+  uint64_t stall_timeout;         // In milliseconds.
   void (*warn)(void *logger, const char *text); // Writes a line of the log, on any thread.
   void *logger;
   td_audit audit;

@@ -187,6 +187,14 @@ td_code td_watcher_create_for_waking(td_store *store, const char *name, td_waker
   return TD_OK;
 }
 
+const char *td_watcher_name(const td_watcher *watcher) {
+  return watcher->name;
+}
+
+bool td_watcher_is_prefix(const td_watcher *watcher) {
+  return watcher->is_prefix;
+}
+
 void td_watcher_destroy(td_watcher *watcher) {
   if (!watcher) return;
   td_store *store = watcher->store;
@@ -195,10 +203,6 @@ void td_watcher_destroy(td_watcher *watcher) {
   RB_REMOVE(td_watcher_tree, tree_of(watcher), watcher);
   pthread_mutex_unlock(&store->lock);
   td_deallocate(allocator_of(store), watcher, sizeof *watcher + strlen(watcher->name) + 1);
-}
-
-td_watch_plan td_watcher_subject(const td_watcher *watcher) {
-  return (td_watch_plan){.name = watcher->name, .is_prefix = watcher->is_prefix};
 }
 
 // Only the watcher's reader uses `must_reset`, so no lock is needed.

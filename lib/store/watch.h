@@ -38,6 +38,10 @@ TD_MUST_USE td_code td_watcher_create_for_waking(td_store *store, const char *na
 // The watcher's waker is not called afterwards. Accepts NULL.
 void td_watcher_destroy(td_watcher *watcher);
 
+// The name or the prefix that the watcher was made for.
+const char *td_watcher_name(const td_watcher *watcher);
+bool td_watcher_is_prefix(const td_watcher *watcher);
+
 typedef struct td_event {
   td_bundle *bundle; // The new version, which the reader releases. A removal has the rest instead.
   const char *name;
@@ -68,9 +72,6 @@ TD_MUST_USE td_code td_watcher_read(td_watcher *watcher, td_arena *arena, td_eve
 // As td_watcher_read, but a watcher of a prefix passes over the names that `wanted` does not cover.
 TD_MUST_USE td_code td_watcher_read_among(td_watcher *watcher, td_prefixes wanted, td_arena *arena,
                                           td_events *out_events, td_error *error);
-
-// Gives the `name` and `is_prefix` of the watcher's plan.
-td_watch_plan td_watcher_subject(const td_watcher *watcher);
 
 // Has the next read begin a fresh listing.
 void td_watcher_reset(td_watcher *watcher);

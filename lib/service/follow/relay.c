@@ -339,7 +339,7 @@ td_code td_handle_relay(td_call *call, const void *message, td_answer *answer) {
   TD_TRY(check_request(call, request));
   struct relay *self = td_call_allocate(call, 1, sizeof *self);
   if (!self) return TD_RESOURCE_EXHAUSTED;
-  *self = (struct relay){.driver = {pump, fini},
+  *self = (struct relay){.driver = {pump, fini, &self->answer},
                          .following = call->service->following,
                          .request = request,
                          .fetch = *request->fetch,

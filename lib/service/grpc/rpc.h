@@ -4,6 +4,7 @@
 #define TD_SERVICE_GRPC_RPC_H
 
 #include "service/call.h"
+#include "service/clients/activity.h"
 #include "store/store.h"
 #include "wire/grpc.h"
 #include "wire/outbox.h"
@@ -49,6 +50,8 @@ typedef struct td_method {
   size_t state_size;         // Of the rpc's `state`, which starts zeroed.
   void (*fini)(td_rpc *rpc); // Optional. It is called however the call ends.
   void (*rest)(td_rpc *rpc); // Optional: a conversation has answered all that has reached it.
+  // Optional: adds what the rpc's state has, for a list of clients.
+  void (*find_parts)(const td_rpc *rpc, td_call_parts *parts);
 } td_method;
 
 typedef enum td_rpc_need {

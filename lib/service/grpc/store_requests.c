@@ -70,6 +70,11 @@ static void fini(td_rpc *rpc) {
   td_answer_fini(&((struct state *)rpc->state)->answer);
 }
 
+static void find_parts(const td_rpc *rpc, td_call_parts *parts) {
+  parts->request = rpc->request;
+  parts->answer = &((const struct state *)rpc->state)->answer;
+}
+
 #define METHOD(KIND, field, type, name, ...)                                                       \
   {name,                                                                                           \
    TD_OP_##KIND,                                                                                   \
@@ -78,6 +83,7 @@ static void fini(td_rpc *rpc) {
    .checks_names = true,                                                                           \
    .variant = TENSORD__V1__REQUEST__KIND_##KIND,                                                   \
    .state_size = sizeof(struct state),                                                             \
+   .find_parts = find_parts,                                                                       \
    .fini = fini},
 
 const td_method td_store_request_methods[] = {TD_REQUESTS(METHOD){0}};

@@ -160,12 +160,19 @@ static void fini(td_rpc *rpc) {
   td_send_fini(&self->send);
 }
 
+static void find_parts(const td_rpc *rpc, td_call_parts *parts) {
+  const struct state *self = rpc->state;
+  parts->request = (const ProtobufCMessage *)self->header;
+  parts->send = &self->send;
+}
+
 static const td_intake op_intake = {begin_op, feed_op, finish_op, true};
 static const td_intake send_intake = {begin_send, walk, NULL, true};
 static const td_intake upload_intake = {begin_upload_message, walk, NULL, false};
 
 #define SENDS                                                                                      \
-  .action = TD_TO_WRITE, .checks_names = true, .state_size = sizeof(struct state), .fini = fini
+  .action = TD_TO_WRITE, .checks_names = true, .state_size = sizeof(struct state), .fini = fini,   \
+  .find_parts = find_parts
 
 const td_method td_store_send_methods[] = {
     {"SendOp", TD_OP_SEND, commit_op, .intake = &op_intake, SENDS},

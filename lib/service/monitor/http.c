@@ -65,7 +65,8 @@ static void destroy(td_session *session) {
 
 td_code td_http_create(const td_service *service, td_peer *peer, td_session **out_session,
                        td_error *error) {
-  static const td_session_ops ops = {.destroy = destroy,
+  static const td_session_ops ops = {.protocol = "http",
+                                     .destroy = destroy,
                                      .wants = wants,
                                      .receive = receive,
                                      .end_input = end_input,

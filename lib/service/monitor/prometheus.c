@@ -112,7 +112,8 @@ static void write_connections(struct page *page, const td_metrics *metrics, cons
   static const char *const reasons[TD_DROP_KINDS] = {[TD_DROP_UNAUTHENTICATED] = "unauthenticated",
                                                      [TD_DROP_LIMIT] = "limit",
                                                      [TD_DROP_HANDSHAKE] = "handshake",
-                                                     [TD_DROP_STALL] = "stall"};
+                                                     [TD_DROP_STALL] = "stall",
+                                                     [TD_DROP_REQUEST] = "request"};
   write_single(page, "tensord_connections", "gauge", metrics->connections,
                "Open connections that have been admitted.");
   write_single(page, "tensord_connections_limit", "gauge", metrics->connection_limit,

@@ -137,8 +137,8 @@ static td_code authorize_watch(td_call *call, const char *name, bool is_prefix,
 static td_code review_watch(td_call *call) {
   if (!call->watch) return TD_OK;
   uint64_t view;
-  td_watch_plan watch = td_watcher_subject(call->watch);
-  TD_TRY(authorize_watch(call, watch.name, watch.is_prefix, &view));
+  TD_TRY(authorize_watch(call, td_watcher_name(call->watch), td_watcher_is_prefix(call->watch),
+                         &view));
   if (view != call->watch_view) td_watcher_reset(call->watch);
   call->watch_view = view;
   return TD_OK;

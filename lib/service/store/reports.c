@@ -60,6 +60,8 @@ static td_code add_counts(td_call *call, Tensord__V1__Status *status) {
   td_meter total;
   td_metrics_total(call->service->metrics, &total);
   status->bytes_saved = total.bytes_saved;
+  status->bytes_received = total.bytes_received;
+  status->bytes_sent = total.bytes_sent;
   status->ops = td_call_allocate(call, MOST, sizeof(Tensord__V1__OpCount *));
   if (!status->ops) return TD_RESOURCE_EXHAUSTED;
   for (td_op_kind kind = 0; kind < TD_OP_KINDS; kind++) {

@@ -1,5 +1,5 @@
-// How a daemon and its followers are doing. This is a part of tensord/client.h, which tells how
-// calls fail.
+// How a daemon, its clients and its followers are doing. This is a part of tensord/client.h, which
+// tells how calls fail.
 #ifndef TENSORD_CLIENT_STATUS_H
 #define TENSORD_CLIENT_STATUS_H
 
@@ -70,6 +70,8 @@ typedef struct td_daemon_status {
   // tree. Followers report these numbers themselves, so be ready for gaps and cycles.
   const td_follower_info *const *followers;
   size_t follower_count;
+  uint64_t bytes_received; // This and the next are all the traffic since the daemon started.
+  uint64_t bytes_sent;
   // The rest is about this client. `principal` is the name on its line of the daemon's tokens file,
   // or NULL if it was admitted without one. One empty prefix stands for every name.
   const char *principal;
@@ -96,6 +98,93 @@ TD_API void td_daemon_status_free(td_daemon_status *status);
 TD_API TD_MUST_USE td_code td_client_await_followers(td_client *client, const char *name,
                                                      uint64_t version, uint32_t count,
                                                      int64_t wait_ms, td_error *error);
+
+// A client's request that is under way, or room that an earlier request has left with the client.
+// The texts are never NULL.
+//
+// Only the library makes these, and it may add fields at the end.
+typedef struct td_activity_info {
+  const char *op;    // Such as "send" or "fetch".
+  const char *state; // "moving", "stalled", "working", "waiting" or "holding".
+  const char *name;  // The name or the prefix that it is about; empty if that is not known.
+  uint64_t version;  // The version that is being read, or 0.
+  uint64_t done;     // The bytes that it has moved, of `size`.
+  uint64_t size;     // 0 if it is not known.
+  uint64_t held;     // The bytes of room that it keeps from being freed, on any device.
+  uint64_t age_ms;   // How long it has been under way, or else stalled.
+} td_activity_info;
+
+// One connection to the daemon. The texts are never NULL. Clients choose the names, so escape those
+// before they are shown.
+//
+// Only the library makes these, and it may add fields at the end.
+typedef struct td_client_info {
+  uint64_t id;            // Unique within one run of the daemon.
+  const char *address;    // HOST:PORT; empty on a Unix socket.
+  const char *name;       // What it calls itself, or empty.
+  const char *token_name; // The name of its token or its certificate, or empty.
+  const char *protocol;   // "native", "grpc" or "http"; empty until it has said something.
+  bool has_tls;
+  bool is_self; // It is the connection that asked.
+  bool is_gone; // The connection has ended, but a draft that it opened still waits for a writer.
+  bool has_uid; // The user is known on a Unix socket and on loopback.
+  uint32_t uid;
+  uint32_t pid;            // Known only on a Unix socket; otherwise 0.
+  uint64_t age_ms;         // How long ago it connected.
+  uint64_t quiet_ms;       // How long ago it last moved a byte.
+  uint64_t bytes_received; // From the client to the daemon.
+  uint64_t bytes_sent;
+  const char *last_name; // Of the last version that it has received.
+  uint64_t last_version; // 0 if there is none.
+  uint64_t held;         // By all of its activities.
+  // Up to 8 of its `activity_total` activities, those that hold the most first.
+  const td_activity_info *const *activities;
+  size_t activity_count;
+  uint64_t activity_total;
+} td_client_info;
+
+typedef struct td_client_report {
+  const td_client_info *const *clients; // In the order of their ids.
+  size_t count;
+} td_client_report;
+
+// Lists the daemon's clients. Unless `active_within_ms` is 0, it leaves out those that hold nothing
+// and have been quiet for longer. A caller whose rights are limited to prefixes gets only the
+// clients that have its own token's name. The caller frees the result.
+TD_API TD_MUST_USE td_code td_client_list_clients(td_client *client, uint64_t active_within_ms,
+                                                  td_client_report **out_report, td_error *error);
+
+// Accepts NULL.
+TD_API void td_client_report_free(td_client_report *report);
+
+// Closes another client's connection, and aborts the drafts that it is writing or has left. That
+// client may connect again. It needs the right to write every name. Fails with TD_NOT_FOUND.
+TD_API TD_MUST_USE td_code td_client_drop_client(td_client *client, uint64_t id, td_error *error);
+
+// The names that start with a prefix, or one name that has no further slash.
+//
+// Only the library makes these, and it may add fields at the end.
+typedef struct td_prefix_info {
+  const char *prefix;
+  uint64_t bundle_count;
+  uint64_t size; // Of the data of their current and kept versions.
+} td_prefix_info;
+
+typedef struct td_prefix_report {
+  const td_prefix_info *const *largest; // Largest first.
+  size_t count;
+  const td_prefix_info *total; // All the names that were grouped.
+} td_prefix_report;
+
+// Groups the names that start with `prefix`, which may be NULL, by what follows it up to the next
+// slash. Gives the `limit` largest groups: at most 256, or with 0 the daemon's choice. The daemon
+// walks all of those names. The caller frees the result.
+TD_API TD_MUST_USE td_code td_client_list_prefixes(td_client *client, const char *prefix,
+                                                   uint32_t limit, td_prefix_report **out_report,
+                                                   td_error *error);
+
+// Accepts NULL.
+TD_API void td_prefix_report_free(td_prefix_report *report);
 
 #ifdef __cplusplus
 }
