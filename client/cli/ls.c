@@ -23,13 +23,13 @@ static bool add_bundle(void *context, const td_bundle_info *info) {
   td_table_addf(&self->table, "%zu", info->count);
   td_table_add(&self->table, info->is_damaged ? "damaged" : td_format_size(info->size).text);
   td_table_addf(&self->table, "%" PRIu64, info->version);
+  td_table_add(&self->table, info->is_evictable ? "evictable" : "");
   return --bundles->left > 0;
 }
 
 static struct bundles start_listing(const td_cli *cli) {
-  return (struct bundles){
-      {cli->json, .table = td_table_titled("llrrr", "NAME,DEVICE,TENSORS,SIZE,VERSION")},
-      cli->count ? cli->count : UINT64_MAX};
+  td_table table = td_table_titled("llrrrl", "NAME,DEVICE,TENSORS,SIZE,VERSION,,");
+  return (struct bundles){{cli->json, .table = table}, cli->count ? cli->count : UINT64_MAX};
 }
 
 static td_code run_history(td_cli *cli, td_error *error) {

@@ -66,15 +66,15 @@ td_table td_table_titled(const char *alignment, const char *titles) {
 static void print_table(const td_table *table) {
   size_t columns = strlen(table->alignment);
   const char *cell = (const char *)table->cells.data;
+  int gap = 0; // It is printed only ahead of some text, so that no line ends in spaces.
   for (size_t i = 0; i < table->cell_count; i++, cell += strlen(cell) + 1) {
     size_t column = i % columns;
     int padding = (int)(table->widths[column] - display_width(cell));
     bool is_right = table->alignment[column] == 'r';
-    printf("%*s%s", is_right ? padding : 0, "", cell);
-    if (column + 1 < columns)
-      printf("%*s  ", is_right ? 0 : padding, "");
-    else
-      putchar('\n');
+    gap = (column ? gap + 2 : 0) + (is_right ? padding : 0);
+    if (*cell) printf("%*s%s", gap, "", cell);
+    gap = (*cell ? 0 : gap) + (is_right ? 0 : padding);
+    if (column + 1 == columns) putchar('\n');
   }
 }
 
@@ -136,11 +136,12 @@ json_t *td_shape_json(const td_view *view) {
 }
 
 json_t *td_bundle_json(const td_bundle_info *info) {
-  return json_pack("{s:s, s:I, s:s, s:I, s:I, s:o?, s:b, s:I}", "name", info->name, "version",
+  return json_pack("{s:s, s:I, s:s, s:I, s:I, s:o?, s:b, s:I, s:b}", "name", info->name, "version",
                    (json_int_t)info->version, "device", info->device, "tensor_count",
                    (json_int_t)info->count, "size", (json_int_t)info->size, "expires",
                    info->expires ? json_string(td_format_time(info->expires).text) : NULL,
-                   "damaged", info->is_damaged, "keep", (json_int_t)(info->keep ? info->keep : 1));
+                   "damaged", info->is_damaged, "keep", (json_int_t)(info->keep ? info->keep : 1),
+                   "evictable", info->is_evictable);
 }
 
 json_t *td_device_json(const td_device_info *info) {

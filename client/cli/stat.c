@@ -105,6 +105,10 @@ static td_code print_bundle(const td_bundle_info *info, const char *digest, td_e
     td_table_add(&table, "Expires:");
     td_table_add(&table, td_format_time(info->expires).text);
   }
+  if (info->is_evictable) {
+    td_table_add(&table, "Evictable:");
+    td_table_add(&table, "yes");
+  }
   if (info->keep > 1) {
     td_table_add(&table, "Keeps:");
     td_table_addf(&table, "%" PRIu64 " versions", info->keep);

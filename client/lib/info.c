@@ -130,6 +130,9 @@ static bool visit_bundle(void *context, uint32_t tag, uint64_t number, pb_istrea
   case tensord_v1_BundleInfo_is_damaged_tag:
     bundle->is_damaged = number;
     return true;
+  case tensord_v1_BundleInfo_evictable_tag:
+    bundle->is_evictable = number;
+    return true;
   case tensord_v1_BundleInfo_keep_tag:
     bundle->keep = number;
     return true;

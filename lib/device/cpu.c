@@ -10,22 +10,34 @@
 #include "tensor/tensor.h"
 #include "tensor/view.h"
 
-static td_code allocate_slot(td_bundle *bundle, size_t index, td_error *error) {
+static td_code allocate_slot(td_bundle *bundle, size_t index, td_allocator *allocator,
+                             td_error *error) {
   td_view layout = td_bundle_view(bundle, index);
   if (layout.data || layout.size == 0) return TD_OK;
-  void *data = td_data_allocate(bundle->allocator, layout.size, error);
+  void *data = td_data_allocate(allocator, layout.size, error);
   if (!data)
     return td_wrap(error, TD_RESOURCE_EXHAUSTED, "%s", td_tensor_label(layout.name, index).text);
   td_tensor *tensor;
-  TD_TRY(td_tensor_adopt(bundle->allocator, &layout, data, &tensor, error));
+  TD_TRY(td_tensor_adopt(allocator, &layout, data, &tensor, error));
   td_tensor_release(bundle->slots[index].tensor);
   bundle->slots[index].tensor = tensor;
   return TD_OK;
 }
 
+// Nothing may be evicted for the first tensors unless the last will fit too.
 static td_code reserve(td_bundle *bundle, td_error *error) {
+  td_pool *pool = bundle->device->context->options.pool;
+  uint64_t needed = 0;
+  for (size_t i = 0; i < bundle->count; i++) {
+    td_view layout = td_bundle_view(bundle, i);
+    if (!layout.data)
+      needed = td_add(needed, td_pool_footprint(td_round_up(layout.size, TD_ALIGNMENT)));
+  }
+  if (needed == 0) return TD_OK;
+  td_allocator *allocator =
+      td_pool_make_room(pool, needed) ? td_pool_evicting_allocator(pool) : bundle->allocator;
   for (size_t i = 0; i < bundle->count; i++)
-    TD_TRY(allocate_slot(bundle, i, error));
+    TD_TRY(allocate_slot(bundle, i, allocator, error));
   return TD_OK;
 }
 

@@ -6,7 +6,7 @@
 
 void td_device_init(td_device *device, const td_device_ops *ops, td_device_context *context,
                     const char *type, unsigned index) {
-  *device = (td_device){.ops = ops, .context = context};
+  *device = (td_device){.ops = ops, .context = context, .unit = 1};
   size_t length = (size_t)snprintf(device->name, sizeof device->name,
                                    "/job:%s/replica:0/task:%u/device:", context->options.job,
                                    context->options.task);
@@ -30,7 +30,8 @@ static uint64_t lack_after_freeing(void *subject) {
 }
 
 bool td_device_make_room(const td_shortage *shortage) {
-  td_shortage rest = {shortage->device, lack_after_freeing, (void *)shortage};
+  td_shortage rest = {shortage->device, lack_after_freeing, (void *)shortage,
+                      shortage->is_of_descriptors};
   const td_device_context *context = shortage->device->context;
   return shortage->lack(shortage->subject) == 0 || rest.lack(rest.subject) == 0 ||
          context->relieve(context->relieve_context, &rest);

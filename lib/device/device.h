@@ -60,6 +60,9 @@ typedef struct td_device_ops {
   td_code (*erase)(td_bundle *bundle, const td_bundle *successor, td_error *error);
   // Only a device that gives its bundles placements has `locate` and `discard`.
   void (*locate)(const td_bundle *bundle, td_location *out_location);
+  // Optional, for a device whose placements may share their room or be held by other processes:
+  // the bundle's part of the room that would come free if the `versions` of its name were erased.
+  uint64_t (*room_to_gain)(const td_bundle *bundle, size_t versions);
   // Frees the device's part of a placement, committed or not. The call runs on the cleanup thread.
   void (*discard)(td_placement *placement);
   // Optional: frees the room that other processes have let go of, and the spare room that has lain
@@ -88,6 +91,7 @@ typedef struct td_shortage {
   // Tries again to get what is needed, and returns how many bytes are still lacking. May block.
   uint64_t (*lack)(void *subject);
   void *subject;
+  bool is_of_descriptors; // The lack is not of bytes, so no bundle is evicted for it.
 } td_shortage;
 
 // Frees what it can for a shortage, and returns whether the lack has ended. May block.
@@ -126,6 +130,7 @@ struct td_device {
   bool is_on_disk;    // The device's reads and writes may wait for a disk.
   bool reads_at_once; // A read takes no longer than a copy in memory.
   bool lends_files;
+  uint64_t unit; // A bundle's room is a multiple of this power of two.
   uint64_t limit;
   atomic_uint_least64_t used; // The bytes that the device's placements take, plus the next two.
   // The bytes of released versions that other processes have open or mapped.
@@ -135,6 +140,8 @@ struct td_device {
   // lock.
   uint64_t bundle_count;
   uint64_t bundle_bytes;
+  atomic_uint_least64_t evictions; // The versions that have been evicted, and their data.
+  atomic_uint_least64_t evicted_bytes;
 };
 
 void td_device_init(td_device *device, const td_device_ops *ops, td_device_context *context,

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory/allocator.h"
+#include "base/memory/pool.h"
 #include "base/numbers.h"
 #include "base/units.h"
 
@@ -38,6 +39,16 @@ void *td_placement_create(td_bundle *bundle, size_t size, td_error *error) {
   return placement;
 }
 
+void td_placement_move(td_bundle *bundle) {
+  td_placement *placement = td_placement_of(bundle);
+  if (!placement || placement->references > 1) return;
+  ptrdiff_t places = (char *)placement->places - (char *)placement;
+  placement = td_pool_move(td_device_allocator(bundle->device), placement, placement->allocated);
+  placement->places = (uint64_t *)((char *)placement + places);
+  placement->starts = placement->places + placement->count;
+  bundle->storage = &placement->storage;
+}
+
 struct claim {
   td_placement *placement;
   uint64_t room;
@@ -58,7 +69,8 @@ static uint64_t try_claim(void *subject) {
 
 td_code td_placement_claim(td_placement *placement, uint64_t room, td_error *error) {
   td_device *device = placement->device;
-  if (td_device_make_room(&(td_shortage){device, try_claim, &(struct claim){placement, room}}))
+  if (td_device_make_room(&(td_shortage){
+          .device = device, .lack = try_claim, .subject = &(struct claim){placement, room}}))
     return TD_OK;
   td_error held = {""};
   if (device->held > 0)

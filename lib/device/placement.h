@@ -27,6 +27,10 @@ static inline td_placement *td_placement_of(const td_bundle *bundle) {
   return (td_placement *)bundle->storage;
 }
 
+// Offers the bundle's placement to td_pool_move, if it has one to itself. The caller has the only
+// reference to the bundle, which is committed.
+void td_placement_move(td_bundle *bundle);
+
 // Returns where a slice starts in the bundle's stream.
 static inline uint64_t td_stream_offset(const td_bundle *bundle, td_slice slice) {
   return td_placement_of(bundle)->starts[slice.index] + slice.offset;

@@ -13,9 +13,8 @@ typedef struct td_account {
       *parent; // The account of the longest prefix that this one's starts with, or NULL.
   size_t child_count;
   size_t references;
-  uint64_t kept;      // The charges of the versions and the items.
-  uint64_t evictable; // The part of `kept` that was sent as evictable.
-  uint64_t held;      // By the sends in flight.
+  uint64_t kept; // The charges of the versions and the items.
+  uint64_t held; // By the sends in flight.
   size_t length;
   const char *prefix;
 } td_account;

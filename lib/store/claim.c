@@ -111,14 +111,21 @@ td_code td_claim_prepare_saving(td_claim *claim, const td_bundle *added, const t
 static td_code count_in(td_store *store, td_bundle *bundle, td_error *error) {
   TD_ASSERT(td_is_locked(&store->lock));
   TD_TRY(td_expiry_add(&store->expiry, bundle, error));
+  if (bundle->is_evictable && td_eviction_add(&store->room.eviction, bundle, error)) {
+    td_expiry_remove(&store->expiry, bundle);
+    return TD_RESOURCE_EXHAUSTED;
+  }
   store->saving.needed += td_saving_size_of(bundle);
+  td_accounts_count(&store->room.accounts, bundle, true);
   return TD_OK;
 }
 
 static void count_out(td_store *store, td_bundle *bundle) {
   TD_ASSERT(td_is_locked(&store->lock));
   td_expiry_remove(&store->expiry, bundle);
+  if (bundle->is_evictable) td_eviction_remove(&store->room.eviction, bundle);
   store->saving.needed -= td_saving_size_of(bundle);
+  td_accounts_count(&store->room.accounts, bundle, false);
 }
 
 static void count_as_current(const td_bundle *bundle, bool is_current) {

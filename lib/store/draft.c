@@ -6,6 +6,7 @@
 #include "base/memory/allocator.h"
 #include "base/memory/pool.h"
 #include "base/text.h"
+#include "device/transfer.h"
 #include "store/internal.h"
 
 enum { OUTCOMES = 4096, DEFAULT_LEASE_MILLISECONDS = 30000 };
@@ -72,7 +73,10 @@ void td_draft_release(td_draft *draft) {
   if (draft->claims)
     td_deallocate(draft->bundle->allocator, draft->claims,
                   draft->bundle->count * sizeof *draft->claims);
+  td_quota_hold_end(&draft->hold);
+  td_quota_release(draft->terms.quota);
   td_bundle_release(draft->bundle);
+  td_deallocate(allocator_of(draft->store), (void *)draft->terms.push, sizeof(td_push_terms));
   td_deallocate(allocator_of(draft->store), draft, sizeof *draft);
 }
 
@@ -170,7 +174,15 @@ void td_draft_table_fini(td_store *store) {
 
 // Opening and finding
 
+static td_code make_room(td_draft *self, uint64_t size, td_error *error) {
+  if (!td_store_is_crowded(self->store, size)) return TD_OK;
+  return self->terms.may_block ? td_store_make_room(self->store, size, error) : TD_WOULD_BLOCK;
+}
+
+// The quota comes before the data's room, so that nothing is evicted for a send that it refuses. A
+// writer's buffer may overdraw the pool's limit, but would then leave no room for the description.
 static td_code reserve(td_draft *self, const td_draft_plan *plan, td_error *error) {
+  TD_TRY(make_room(self, 0, error));
   TD_TRY(td_bundle_create(td_device_allocator(plan->device), &plan->parts, &self->bundle, error));
   td_bundle *bundle = self->bundle;
   bundle->device = plan->device;
@@ -180,6 +192,9 @@ static td_code reserve(td_draft *self, const td_draft_plan *plan, td_error *erro
     if (bundle->size > TD_MAX_OP_SIZE)
       return td_fail(error, TD_RESOURCE_EXHAUSTED, "the manifest is too large for any op");
   }
+  if (self->terms.quota)
+    TD_TRY(td_quota_hold_bundle(&self->hold, bundle, bundle->device, self->terms, error));
+  TD_TRY(make_room(self, bundle->device->is_in_memory ? bundle->size : TD_CHUNK_SIZE, error));
   return bundle->device->ops->reserve(bundle, error);
 }
 
@@ -192,6 +207,16 @@ static td_code list(td_draft_table *table, td_draft *draft, td_error *error) {
   draft->references++;
   td_draft_count_writers(draft, 0);
   return TD_OK;
+}
+
+// The draft may outlive the request that has the terms of its push.
+static td_code keep_push_terms(td_draft *self, td_error *error) {
+  const td_push_terms *given = self->terms.push;
+  if (!given) return TD_OK;
+  td_push_terms *kept = td_allocate(allocator_of(self->store), sizeof *kept, error);
+  if (kept) *kept = *given;
+  self->terms.push = kept;
+  return kept ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
 td_code td_draft_open(td_store *store, const td_draft_plan *plan, td_draft **out_draft,
@@ -207,7 +232,10 @@ td_code td_draft_open(td_store *store, const td_draft_plan *plan, td_draft **out
                      .terms = plan->terms,
                      .claims_lock = PTHREAD_MUTEX_INITIALIZER,
                      .lease = TD_NO_TIMEOUT};
-  td_code code = reserve(self, plan, error);
+  td_quota_retain(self->terms.quota);
+  self->terms.hold = &self->hold;
+  td_code code = keep_push_terms(self, error);
+  if (code == TD_OK) code = reserve(self, plan, error);
   if (code == TD_OK && self->id) {
     pthread_mutex_lock(&store->drafts.lock);
     code = list(&store->drafts, self, error);
@@ -245,6 +273,10 @@ td_code td_draft_find(td_store *store, uint64_t id, td_draft **out_draft, td_com
 
 td_bundle *td_draft_bundle(const td_draft *draft) {
   return draft->bundle;
+}
+
+const struct td_push_terms *td_draft_push_terms(const td_draft *draft) {
+  return draft->terms.push;
 }
 
 td_draft_status td_draft_inspect(td_draft *draft, uint64_t key) {

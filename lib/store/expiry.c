@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/memory/allocator.h"
+#include "base/memory/pool.h"
 #include "store/internal.h"
 
 // The index holds the bundle for as long as this exists.
@@ -81,10 +82,21 @@ td_code td_expiry_add(td_expiry *expiry, td_bundle *bundle, td_error *error) {
   return TD_OK;
 }
 
-void td_expiry_remove(td_expiry *expiry, td_bundle *bundle) {
-  if (!bundle->expires) return;
+struct td_deadline *td_expiry_detach(td_expiry *expiry, td_bundle *bundle) {
+  if (!bundle->expires) return NULL;
   struct td_deadline *deadline =
       RB_FIND(td_deadline_tree, &expiry->deadlines, &(struct td_deadline){.bundle = bundle});
-  RB_REMOVE(td_deadline_tree, &expiry->deadlines, deadline);
-  td_deallocate(bundle->allocator, deadline, sizeof *deadline);
+  return RB_REMOVE(td_deadline_tree, &expiry->deadlines, deadline);
+}
+
+void td_expiry_attach(td_expiry *expiry, struct td_deadline *deadline, td_bundle *bundle) {
+  if (!deadline) return;
+  deadline = td_pool_move(bundle->allocator, deadline, sizeof *deadline);
+  deadline->bundle = bundle;
+  RB_INSERT(td_deadline_tree, &expiry->deadlines, deadline);
+}
+
+void td_expiry_remove(td_expiry *expiry, td_bundle *bundle) {
+  if (bundle->expires)
+    td_deallocate(bundle->allocator, td_expiry_detach(expiry, bundle), sizeof(struct td_deadline));
 }

@@ -29,4 +29,9 @@ void td_expiry_fini(td_expiry *expiry);
 TD_MUST_USE td_code td_expiry_add(td_expiry *expiry, td_bundle *bundle, td_error *error);
 void td_expiry_remove(td_expiry *expiry, td_bundle *bundle);
 
+// A compaction detaches a bundle's deadline, or NULL, and attaches it to the bundle's new address,
+// all in one hold of the store's lock.
+struct td_deadline *td_expiry_detach(td_expiry *expiry, td_bundle *bundle);
+void td_expiry_attach(td_expiry *expiry, struct td_deadline *deadline, td_bundle *bundle);
+
 #endif

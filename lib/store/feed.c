@@ -66,6 +66,13 @@ void td_feed_unlink(td_feed *feed, td_change *change) {
   change->is_in_feed = false;
 }
 
+void td_feed_relink(td_feed *feed, td_change *change) {
+  if (!change->is_in_feed) return;
+  td_change *next = TAILQ_NEXT(change, link);
+  *change->link.tqe_prev = change;
+  *(next ? &next->link.tqe_prev : &feed->changes.tqh_last) = &TAILQ_NEXT(change, link);
+}
+
 void td_feed_put(td_feed *feed, td_change *change, td_change *pending) {
   td_feed_unlink(feed, change);
   if (pending) {

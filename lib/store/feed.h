@@ -69,6 +69,9 @@ void td_feed_put(td_feed *feed, td_change *change, td_change *pending);
 // Does nothing if the change is not in the feed.
 void td_feed_unlink(td_feed *feed, td_change *change);
 
+// Mends the feed after a change's bytes have been moved to this address.
+void td_feed_relink(td_feed *feed, td_change *change);
+
 // Adds a copy of a removal or an expiry, and forgets the oldest of those once they take a MiB.
 void td_feed_add_removal(td_feed *feed, td_note note);
 

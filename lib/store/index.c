@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/hints.h"
 #include "base/memory/allocator.h"
+#include "base/memory/pool.h"
 #include "base/random.h"
 
 enum { MIN_BUCKETS = 64, MOVED_PER_CHANGE = 16 };
@@ -45,7 +46,12 @@ static void link_entry(td_index *index, td_entry *linked) {
 }
 
 static void free_buckets(td_index *index, td_buckets *buckets) {
-  td_deallocate(index->allocator, buckets->heads, buckets->count * sizeof(td_entry *));
+  size_t size = buckets->count * sizeof(td_entry *);
+  // No table of this size will be wanted soon, so a large one is not kept warm.
+  if (size >= TD_HUGE_PAGE_SIZE)
+    td_pool_discard(index->allocator, buckets->heads, size);
+  else
+    td_deallocate(index->allocator, buckets->heads, size);
   *buckets = (td_buckets){0};
 }
 
@@ -96,9 +102,11 @@ td_entry *td_index_find(const td_index *index, const char *name) {
 
 TD_NOINLINE td_entry *td_index_add(td_index *index, td_bundle *bundle, td_error *error) {
   TD_ASSERT(!find_link(index, td_bundle_name(bundle)));
-  if (index->count >= index->buckets.count &&
-      resize(index, index->buckets.count ? 2 * index->buckets.count : MIN_BUCKETS, error))
-    return NULL;
+  size_t size = index->buckets.count;
+  if (size == 0 && resize(index, MIN_BUCKETS, error)) return NULL;
+  // If there is no memory for a larger table, the chains grow until the next attempt.
+  if (size > 0 && index->count >= size && index->count % (size / MIN_BUCKETS) == 0)
+    resize(index, 2 * size, NULL);
   td_entry *added = td_allocate(index->allocator, sizeof *added, error);
   if (!added) return NULL;
   *added = (td_entry){.change.kind = TD_COMMIT, .current = bundle};
@@ -120,6 +128,19 @@ void td_index_remove(td_index *index, td_entry *entry) {
   // If there is no memory for a smaller table, the large one serves as well.
   if (index->buckets.count > MIN_BUCKETS && index->count < index->buckets.count / 8)
     resize(index, index->buckets.count / 2, NULL);
+}
+
+td_entry *td_index_move(td_index *index, td_entry *entry) {
+  td_entry **link = find_link(index, name_of(entry));
+  td_entry *parent = RB_PARENT(entry, node);
+  td_entry **branch = !parent                          ? &RB_ROOT(&index->tree)
+                      : RB_LEFT(parent, node) == entry ? &RB_LEFT(parent, node)
+                                                       : &RB_RIGHT(parent, node);
+  td_entry *moved = *branch = td_pool_move(index->allocator, entry, sizeof *entry);
+  if (link) *link = moved;
+  if (RB_LEFT(moved, node)) RB_PARENT(RB_LEFT(moved, node), node) = moved;
+  if (RB_RIGHT(moved, node)) RB_PARENT(RB_RIGHT(moved, node), node) = moved;
+  return moved;
 }
 
 td_entry *td_index_seek(td_index *index, const char *least, const char *after) {

@@ -33,6 +33,9 @@ td_entry *td_index_add(td_index *index, td_bundle *bundle, td_error *error);
 // Frees an entry that has no history, and gives up the reference to its current version.
 void td_index_remove(td_index *index, td_entry *entry);
 
+// Offers the entry to td_pool_move, and returns its new address. The caller mends the feed.
+td_entry *td_index_move(td_index *index, td_entry *entry);
+
 // Gives the first entry whose name is at least `least` and sorts after `after`. Both this and
 // td_index_next return NULL past the last.
 td_entry *td_index_seek(td_index *index, const char *least, const char *after);

@@ -61,12 +61,13 @@ void td_transfer_end(td_transfers *transfers, td_transfer *transfer) {
 
 // The rest, up to td_transfers_relieve, is called with the list's lock held.
 
-// What would come free of the room that is short. A kept version stays, whoever is reading it.
+// What would come free of the room that is short. A kept version stays, unless it can be
+// evicted once its readers have left.
 static uint64_t room_of(td_transfers *transfers, const td_transfer *self, const td_device *device) {
   const td_bundle *bundle = self->listed_bundle;
   bool frees_bundle = bundle &&
                       (device ? bundle->device == device : bundle->device->is_in_memory) &&
-                      !td_store_has(transfers->store, bundle);
+                      (!td_store_has(transfers->store, bundle) || bundle->is_evictable);
   return td_add(device ? 0 : self->listed_memory, frees_bundle ? td_max(bundle->size, 1) : 0);
 }
 
@@ -96,8 +97,8 @@ static struct survey survey(td_transfers *transfers, const td_device *device, ui
 }
 
 // The transfers that hold the most go first, so that as few as possible must.
-static void evict(td_transfers *transfers, const td_device *device, struct survey found,
-                  uint64_t lack, uint64_t now) {
+static void end_stalled(td_transfers *transfers, const td_device *device, struct survey found,
+                        uint64_t lack, uint64_t now) {
   for (td_transfer *each = LIST_FIRST(&transfers->list); each && found.leaving < lack;
        each = LIST_NEXT(each, link)) {
     uint64_t room = is_stalled(each, now) ? room_of(transfers, each, device) : 0;
@@ -120,7 +121,7 @@ static bool relieve(td_transfers *transfers, const td_shortage *shortage) {
     bool was_paused = now - last > STALLED_MICROSECONDS / 4;
     confirmed = found.largest_stalled > 0 && !was_paused ? confirmed + 1 : 0;
     if (found.all >= lack && confirmed > CONFIRMING_POLLS)
-      evict(transfers, shortage->device, found, lack, now);
+      end_stalled(transfers, shortage->device, found, lack, now);
     pthread_mutex_unlock(&transfers->lock);
     if (found.all < lack) break;
     last = now;

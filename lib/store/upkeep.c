@@ -1,10 +1,7 @@
-// The work that keeps a store's figures and folders true while other processes act on its files,
-// and that finds room for a caller who lacks it.
+// The work that keeps a store's figures and folders true while other processes act on its files.
 #include <inttypes.h>
 
 #include "base/error.h"
-#include "base/memory/pool.h"
-#include "base/numbers.h"
 #include "base/text.h"
 #include "device/file/file.h"
 #include "store/internal.h"
@@ -45,61 +42,7 @@ td_code td_store_maintain(td_store *store, td_error *error) {
   td_code shm = maintain_files(store, store->devices.shm, error);
   td_code disk = maintain_files(store, store->devices.disk, error);
   td_deltas_maintain(store);
+  td_compaction_maintain(store);
   if (store->saving.folder) td_store_save_removals(store);
   return disk ? disk : shm;
-}
-
-// Room
-
-struct relief {
-  td_store *store;
-  const td_shortage *shortage;
-};
-
-// A draft that has no writer has nobody to act on being told to give way.
-static uint64_t lack_after_sweep(void *subject) {
-  const struct relief *relief = subject;
-  const td_shortage *shortage = relief->shortage;
-  td_draft_table_sweep(relief->store, false);
-  for (;;) {
-    uint64_t lack = shortage->lack(shortage->subject);
-    if (lack == 0 || !td_deltas_give_way(&relief->store->deltas, shortage->device)) return lack;
-  }
-}
-
-static bool relieve(td_store *store, const td_shortage *shortage) {
-  td_shortage swept = {shortage->device, lack_after_sweep, &(struct relief){store, shortage}};
-  return td_transfers_relieve(&store->transfers, &swept);
-}
-
-bool td_store_relieve(void *context, const td_shortage *shortage) {
-  td_saving_trim(context);
-  return relieve(context, shortage);
-}
-
-struct allocation {
-  td_pool *pool;
-  uint64_t size;
-};
-
-// What goes with the data may need some new slabs too.
-static uint64_t lack_of_memory(void *subject) {
-  enum { OVERHEAD = 256 << 10 };
-  const struct allocation *self = subject;
-  uint64_t needed = td_add(td_pool_used(self->pool), td_add(self->size, OVERHEAD));
-  return needed - td_min(needed, td_pool_limit(self->pool));
-}
-
-void td_store_free_memory(td_store *store, uint64_t size) {
-  struct allocation wanted = {store->devices.context.options.pool, size};
-  relieve(store, &(td_shortage){NULL, lack_of_memory, &wanted});
-}
-
-bool td_store_drop_deltas(void *store) {
-  return td_deltas_give_way(&((td_store *)store)->deltas, NULL);
-}
-
-bool td_store_is_crowded(td_store *store, uint64_t size) {
-  return store->transfers.count > 0 &&
-         lack_of_memory(&(struct allocation){store->devices.context.options.pool, size}) > 0;
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory/allocator.h"
+#include "base/memory/pool.h"
 #include "base/units.h"
 #include "tensor/names.h"
 #include "tensor/tensor.h"
@@ -173,6 +174,27 @@ void td_bundle_release(td_bundle *bundle) {
   if (bundle->storage) bundle->storage->release(bundle->storage);
   if (bundle->extras) td_deallocate(bundle->allocator, bundle->extras, sizeof(td_bundle_extras));
   td_deallocate(bundle->allocator, bundle, td_bundle_allocated_size(bundle));
+}
+
+td_bundle *td_bundle_move(td_bundle *bundle) {
+  td_allocator *allocator = bundle->allocator;
+  if (bundle->extras)
+    bundle->extras = td_pool_move(allocator, bundle->extras, sizeof(td_bundle_extras));
+  uintptr_t start = (uintptr_t)bundle;
+  td_bundle *moved = td_pool_move(allocator, bundle, td_bundle_allocated_size(bundle));
+  td_metadata *metadata = entries_of(moved);
+  for (size_t i = 0; (uintptr_t)moved != start && i < moved->metadata_count; i++) {
+    metadata[i].key = (char *)moved + ((uintptr_t)metadata[i].key - start);
+    metadata[i].value = (char *)moved + ((uintptr_t)metadata[i].value - start);
+  }
+  return moved;
+}
+
+uint64_t td_bundle_footprint(const td_bundle *bundle, size_t versions) {
+  uint64_t room = td_pool_footprint(td_bundle_allocated_size(bundle));
+  for (size_t i = 0; i < bundle->count; i++)
+    room += td_tensor_share(bundle->slots[i].tensor, versions);
+  return room;
 }
 
 td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error) {

@@ -94,6 +94,14 @@ td_span td_bundle_texts(const td_bundle *bundle);
 // The size of the bundle's own allocation, which leaves out its tensors.
 size_t td_bundle_allocated_size(const td_bundle *bundle);
 
+// Offers the bundle's own allocation and its extras to td_pool_move, and returns its new address.
+// The caller has the only reference.
+td_bundle *td_bundle_move(td_bundle *bundle);
+
+// Returns the room in a pool that would come free if `versions` bundles, which may share their
+// tensors, were all freed: this bundle's part of it.
+uint64_t td_bundle_footprint(const td_bundle *bundle, size_t versions);
+
 // Gives the bundle extras, unless it has them. Returns NULL if memory is short.
 td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error);
 

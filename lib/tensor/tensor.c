@@ -109,6 +109,43 @@ bool td_tensor_is_shared(const td_tensor *tensor) {
   return tensor->references > 1;
 }
 
+uint64_t td_tensor_share(const td_tensor *tensor, size_t holders) {
+  unsigned references = tensor->references;
+  if (references > holders) return 0;
+  uint64_t room = td_pool_footprint(struct_size(tensor->rank, tensor->holding));
+  if (tensor->holding == OWNER)
+    room += td_tensor_share(*owner_of(tensor), 1);
+  else if (tensor->data)
+    room += td_pool_footprint(block_size(tensor->size));
+  return room / references;
+}
+
+// Only small blocks move, and those have no margin.
+td_tensor *td_tensor_move(td_tensor *tensor) {
+  if (tensor->holding == NOTHING) {
+    tensor->data = td_pool_move(tensor->allocator, tensor->data, block_size(tensor->size));
+  } else if (tensor->holding == OWNER && !td_tensor_is_shared(*owner_of(tensor))) {
+    *owner_of(tensor) = td_tensor_move(*owner_of(tensor));
+    tensor->data = (*owner_of(tensor))->data;
+  }
+  return td_pool_move(tensor->allocator, tensor, struct_size(tensor->rank, tensor->holding));
+}
+
+td_tensor *td_tensor_copy_out(const td_tensor *tensor, td_allocator *allocator) {
+  td_allocator *own = tensor->allocator;
+  uint64_t size = tensor->data ? block_size(tensor->size) : 0;
+  if (tensor->holding == REFERENT || size > TD_LARGEST_SMALL_SIZE ||
+      !(td_pool_wants_moved(own, tensor, struct_size(tensor->rank, tensor->holding)) ||
+        (tensor->holding == NOTHING && td_pool_wants_moved(own, tensor->data, size))))
+    return NULL;
+  void *data = size ? td_data_allocate(allocator, tensor->size, NULL) : NULL;
+  if (size && !data) return NULL;
+  if (data) memcpy(data, tensor->data, tensor->size);
+  td_view layout = td_tensor_view(tensor);
+  td_tensor *copy;
+  return td_tensor_adopt(allocator, &layout, data, &copy, NULL) ? NULL : copy;
+}
+
 // Returns how much of the data, from its start, is in huge pages that hold nothing else.
 static uint64_t lendable_size(const td_tensor *tensor) {
   uint64_t margin = margin_of(tensor->size);

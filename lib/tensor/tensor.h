@@ -31,6 +31,17 @@ static inline bool td_tensor_is_exclusive(const td_tensor *tensor) {
 // Returns whether anything but the caller has a reference to this very tensor.
 bool td_tensor_is_shared(const td_tensor *tensor);
 
+// Returns one holder's share of the room that the tensor takes in a pool, or 0 if the tensor has
+// more than so many `holders`.
+uint64_t td_tensor_share(const td_tensor *tensor, size_t holders);
+
+// Offers a tensor that is not shared, and its data, to td_pool_move. Returns its new address.
+td_tensor *td_tensor_move(td_tensor *tensor);
+
+// A shared tensor cannot move, but its holders can exchange it for a copy. This returns a copy if
+// the tensor is small and lies in a slab that is to be emptied, and otherwise NULL.
+td_tensor *td_tensor_copy_out(const td_tensor *tensor, td_allocator *allocator);
+
 // Asks to lend the data's pages to a socket, which may read them after the last reference has gone.
 // Returns how many bytes, from the start, may be lent; those bytes are never written again. The
 // first call for a tensor returns 0, since replacing the pages costs about as much as one copy.

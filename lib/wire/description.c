@@ -68,7 +68,8 @@ static uint8_t *put_bundle(uint8_t *at, const Tensord__V1__BundleInfo *bundle) {
   at = put_bytes(at, 12, bundle->ipc_handle);
   at = put_bytes(at, 13, bundle->gpu_uuid);
   at = put_number(at, 14, bundle->keep);
-  return put_bytes(at, 17, bundle->digest);
+  at = put_bytes(at, 17, bundle->digest);
+  return put_number(at, 20, bundle->evictable != 0);
 }
 
 // Returns an upper bound, which allows the longest head for every field.

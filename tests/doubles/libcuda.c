@@ -283,6 +283,13 @@ int cuCtxPopCurrent_v2(void **out_context) {
   return 0;
 }
 
+int cuMemGetInfo_v2(size_t *out_free, size_t *out_total) {
+  if (!enter()) return INVALID_CONTEXT;
+  *out_free = MEMORY_SIZE - used;
+  *out_total = 2 * (size_t)MEMORY_SIZE;
+  return leave(0);
+}
+
 int cuMemAlloc_v2(address *out_address, size_t size) {
   if (!enter()) return INVALID_CONTEXT;
   if (is_prohibited()) return leave(ruin_capture(CAPTURE_UNSUPPORTED));

@@ -11,6 +11,9 @@ enum { TD_ALIGNMENT = 64 };
 
 enum { TD_HUGE_PAGE_SIZE = 2 << 20 };
 
+// In a pool, blocks up to this size share slabs.
+enum { TD_LARGEST_SMALL_SIZE = 8 << 10 };
+
 // Both functions return NULL only on failure, and put the cause in `error`. The code of that
 // failure is TD_RESOURCE_EXHAUSTED.
 void *td_allocate(td_allocator *allocator, uint64_t size, td_error *error);

@@ -24,6 +24,19 @@ typedef bool td_reclaimer(void *context);
 // may use the pool during this call.
 void td_pool_set_reclaimer(td_pool *pool, td_reclaimer *reclaim, void *context);
 
+// Frees what it must for `size` more bytes to fit, and returns whether they then do. It may block.
+typedef bool td_evictor(void *context, size_t size);
+
+// As td_pool_set_reclaimer.
+void td_pool_set_evictor(td_pool *pool, td_evictor *evict, void *context);
+
+// Returns an allocator for the data of sends, which asks the evictor before it refuses. Its callers
+// must hold no lock when they allocate.
+td_allocator *td_pool_evicting_allocator(td_pool *pool);
+
+// Returns whether `size` more bytes fit, after asking the evictor if they did not.
+bool td_pool_make_room(td_pool *pool, size_t size);
+
 // During a burst, a small block that this thread frees is kept for the thread's next allocation of
 // that size, and neither step takes a lock. That suits pipelined sends, each of which frees what
 // the next one needs. A thread must not block during a burst, and bursts do not nest.
@@ -50,5 +63,23 @@ size_t td_pool_held(const td_pool *pool);
 // Returns the size of the last refused allocation that would have fitted in an empty pool, or 0 if
 // there has been none since the last call.
 size_t td_pool_take_refused(td_pool *pool);
+
+// What a block of this size takes of the limit, if the slabs are full.
+size_t td_pool_footprint(size_t size);
+
+// Compaction. The pool cannot move a block by itself, since it knows nothing of the pointers to it.
+// It chooses the slabs to be emptied, and each block's owner then offers the block to td_pool_move.
+
+// Returns how many bytes would come free if all the small blocks were packed.
+size_t td_pool_scattered(td_pool *pool);
+
+void td_pool_begin_compaction(td_pool *pool);
+
+// Returns whether the block lies in a slab that is to be emptied. Any allocator will do.
+bool td_pool_wants_moved(td_allocator *allocator, const void *memory, size_t size);
+
+// Returns the block's new address, or else its old one. It never takes more of the limit. No other
+// thread may be using the block.
+void *td_pool_move(td_allocator *allocator, void *memory, size_t size);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/memory/slabs.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 #include "base/assert.h"
 #include "base/hints.h"
@@ -17,6 +18,7 @@ struct td_slab {
   struct free_slot *freed;
   size_t carved; // Beyond this offset no slot has been handed out yet.
   size_t live;
+  atomic_bool is_draining; // A compaction is moving its slots to other slabs.
 };
 
 // The slots that this thread has freed during its burst: at most one of each class.
@@ -26,11 +28,20 @@ static _Thread_local struct {
   void *kept[TD_SMALL_CLASSES];
 } burst;
 
+static struct td_slab *slab_of(const void *memory) {
+  return (struct td_slab *)((char *)memory - (uintptr_t)memory % TD_SLAB_SIZE);
+}
+
+static size_t slots_per_slab(size_t size_class) {
+  return (TD_SLAB_SIZE - sizeof(struct td_slab)) / td_class_size(size_class);
+}
+
 static bool is_full(const struct td_slab *slab, size_t slot_size) {
   return !slab->freed && slab->carved + slot_size > TD_SLAB_SIZE;
 }
 
-static void *take_slot(struct td_slab *slab, size_t size, size_t slot_size) {
+static void *take_slot(td_slabs *slabs, struct td_slab *slab, size_t size, size_t size_class) {
+  size_t slot_size = td_class_size(size_class);
   struct free_slot *slot = slab->freed;
   if (slot) {
     TD_UNPOISON(slot, sizeof *slot);
@@ -41,6 +52,11 @@ static void *take_slot(struct td_slab *slab, size_t size, size_t slot_size) {
   }
   TD_UNPOISON(slot, size);
   slab->live++;
+  slabs->free_slots[size_class]--;
+  if (is_full(slab, slot_size)) {
+    LIST_REMOVE(slab, link);
+    atomic_store_explicit(&slab->is_draining, false, memory_order_relaxed);
+  }
   return slot;
 }
 
@@ -50,6 +66,7 @@ static struct td_slab *open_slab(td_slabs *slabs, size_t size_class, td_error *e
   *opened = (struct td_slab){.carved = sizeof *opened};
   TD_POISON(opened + 1, TD_SLAB_SIZE - sizeof *opened);
   LIST_INSERT_HEAD(&slabs->open[size_class], opened, link);
+  slabs->free_slots[size_class] += slots_per_slab(size_class);
   return opened;
 }
 
@@ -64,22 +81,17 @@ void td_slabs_fini(td_slabs *slabs) {
 
 void *td_slabs_take(td_slabs *slabs, size_t size, td_error *error) {
   size_t size_class = td_size_class(size);
-  size_t slot_size = td_class_size(size_class);
-  void *memory = NULL;
   pthread_mutex_lock(&slabs->lock);
   struct td_slab *source = LIST_FIRST(&slabs->open[size_class]);
   if (!source) source = open_slab(slabs, size_class, error);
-  if (source) {
-    memory = take_slot(source, size, slot_size);
-    if (is_full(source, slot_size)) LIST_REMOVE(source, link);
-  }
+  void *memory = source ? take_slot(slabs, source, size, size_class) : NULL;
   pthread_mutex_unlock(&slabs->lock);
   return memory;
 }
 
 TD_NOINLINE static void give_shared(td_slabs *slabs, void *memory, size_t size_class) {
   size_t slot_size = td_class_size(size_class);
-  struct td_slab *owner = (struct td_slab *)((char *)memory - (uintptr_t)memory % TD_SLAB_SIZE);
+  struct td_slab *owner = slab_of(memory);
   struct free_slot *slot = memory;
   pthread_mutex_lock(&slabs->lock);
   if (is_full(owner, slot_size)) LIST_INSERT_HEAD(&slabs->open[size_class], owner, link);
@@ -88,7 +100,11 @@ TD_NOINLINE static void give_shared(td_slabs *slabs, void *memory, size_t size_c
   owner->freed = slot;
   TD_POISON(slot, slot_size);
   bool is_empty = --owner->live == 0;
-  if (is_empty) LIST_REMOVE(owner, link);
+  slabs->free_slots[size_class]++;
+  if (is_empty) {
+    LIST_REMOVE(owner, link);
+    slabs->free_slots[size_class] -= slots_per_slab(size_class);
+  }
   pthread_mutex_unlock(&slabs->lock);
   if (is_empty) td_pages_give(slabs->pages, owner, TD_SLAB_SIZE);
 }
@@ -131,4 +147,59 @@ bool td_slabs_flush_burst(void) {
 void td_slabs_end_burst(void) {
   td_slabs_flush_burst();
   burst.slabs = NULL;
+}
+
+// Compaction
+
+size_t td_slabs_scattered(td_slabs *slabs) {
+  size_t count = 0;
+  pthread_mutex_lock(&slabs->lock);
+  for (size_t size_class = 0; size_class < TD_SMALL_CLASSES; size_class++)
+    count += slabs->free_slots[size_class] / slots_per_slab(size_class);
+  pthread_mutex_unlock(&slabs->lock);
+  return count * TD_SLAB_SIZE;
+}
+
+// Orders a class's open slabs roughly from the fullest to the emptiest, and marks as many of the
+// last as the rest have room for. New allocations then go to those only when the rest are full.
+static void choose_draining(td_slabs *slabs, size_t size_class) {
+  enum { LEVELS = 32 };
+  size_t capacity = slots_per_slab(size_class);
+  size_t wanted = slabs->free_slots[size_class] / capacity;
+  struct td_slab_list levels[LEVELS] = {0};
+  for (struct td_slab *slab; (slab = LIST_FIRST(&slabs->open[size_class]));) {
+    LIST_REMOVE(slab, link);
+    LIST_INSERT_HEAD(&levels[slab->live * LEVELS / capacity], slab, link);
+  }
+  for (size_t level = 0, count = 0; level < LEVELS; level++) {
+    for (struct td_slab *slab; (slab = LIST_FIRST(&levels[level])); count++) {
+      LIST_REMOVE(slab, link);
+      LIST_INSERT_HEAD(&slabs->open[size_class], slab, link);
+      slab->is_draining = count < wanted;
+    }
+  }
+}
+
+void td_slabs_begin_compaction(td_slabs *slabs) {
+  for (size_t size_class = 0; size_class < TD_SMALL_CLASSES; size_class++) {
+    pthread_mutex_lock(&slabs->lock);
+    choose_draining(slabs, size_class);
+    pthread_mutex_unlock(&slabs->lock);
+  }
+}
+
+bool td_slabs_is_draining(const void *memory) {
+  return atomic_load_explicit(&slab_of(memory)->is_draining, memory_order_relaxed);
+}
+
+void *td_slabs_move(td_slabs *slabs, void *memory, size_t size) {
+  size_t size_class = td_size_class(size);
+  pthread_mutex_lock(&slabs->lock);
+  struct td_slab *target = LIST_FIRST(&slabs->open[size_class]);
+  void *moved = target && !target->is_draining ? take_slot(slabs, target, size, size_class) : NULL;
+  pthread_mutex_unlock(&slabs->lock);
+  if (!moved) return memory;
+  memcpy(moved, memory, size);
+  give_shared(slabs, memory, size_class);
+  return moved;
 }

@@ -9,15 +9,17 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "base/memory/allocator.h"
 #include "base/memory/pages.h"
 
-enum { TD_LARGEST_SMALL_SIZE = 8 << 10, TD_SMALL_CLASSES = 56 };
+enum { TD_SMALL_CLASSES = 56 };
 
 typedef struct td_slabs {
   pthread_mutex_t lock;
   td_pages *pages;
   size_t overdraft;
-  LIST_HEAD(, td_slab) open[TD_SMALL_CLASSES]; // The slabs that have room.
+  LIST_HEAD(td_slab_list, td_slab) open[TD_SMALL_CLASSES]; // The slabs that have room.
+  size_t free_slots[TD_SMALL_CLASSES];                     // In those slabs.
 } td_slabs;
 
 void td_slabs_init(td_slabs *slabs, td_pages *pages, size_t overdraft);
@@ -32,5 +34,11 @@ void td_slabs_begin_burst(td_slabs *slabs);
 void *td_slabs_take_kept(td_slabs *slabs, size_t size);
 bool td_slabs_flush_burst(void);
 void td_slabs_end_burst(void);
+
+// See td_pool_scattered, and the functions after it.
+size_t td_slabs_scattered(td_slabs *slabs);
+void td_slabs_begin_compaction(td_slabs *slabs);
+bool td_slabs_is_draining(const void *memory);
+void *td_slabs_move(td_slabs *slabs, void *memory, size_t size);
 
 #endif

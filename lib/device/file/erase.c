@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "device/file/internal.h"
+#include "device/file/pages.h"
 
 // A file on a tmpfs cannot get a name again once it has none, so one that is to be reused takes a
 // temporary name instead. Returns false if the file is not to be reused.
@@ -74,6 +75,21 @@ td_code td_file_erase(td_bundle *bundle, const td_bundle *successor, td_error *e
       td_folder_sync(td_file_folder(file), error))
     code = TD_UNKNOWN; // The file is unlinked, so the code must not suggest a refusal.
   return td_file_blame(file, code, error);
+}
+
+// A file that a process has open or mapped keeps its room. The lease that tells ends with the
+// close, and the device's lock keeps the daemon's own opens from meeting it.
+uint64_t td_file_room_to_gain(const td_bundle *bundle, size_t versions) {
+  const td_file *file = td_file_of(bundle);
+  td_file_device *self = td_file_device_of(file);
+  pthread_mutex_lock(&self->lock);
+  size_t sharers = file->shared ? file->shared->references : 1;
+  uint64_t room = file->shared ? file->shared->size : file->placement.room;
+  int fd = openat(td_file_folder(file)->fd, file->name.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  bool is_held = fd >= 0 && td_file_lease(fd, F_WRLCK) == TD_LEASE_CONTESTED;
+  td_close(fd);
+  pthread_mutex_unlock(&self->lock);
+  return is_held || sharers > versions ? 0 : room / sharers;
 }
 
 // A replaced file that could not be unlinked gets a second try. Otherwise the file would outlast

@@ -56,7 +56,8 @@ static uint64_t lack_of_space(void *subject) {
 // This check only serves to refuse a bundle before its data has been sent. A write may still find
 // the disk full.
 static td_code check_free_space(td_file_device *self, td_bundle *bundle, td_error *error) {
-  if (td_device_make_room(&(td_shortage){&self->device, lack_of_space, bundle})) return TD_OK;
+  if (td_device_make_room(&(td_shortage){&self->device, lack_of_space, bundle, false}))
+    return TD_OK;
   return td_fail(error, TD_RESOURCE_EXHAUSTED,
                  "%s is full: the bundle needs %s, and its file system has %s left",
                  self->device.short_name, td_format_size(bundle->size).text,
@@ -151,7 +152,7 @@ static td_code create_file(td_bundle *bundle, td_error *error) {
 static td_code reserve(td_bundle *bundle, td_error *error) {
   td_file_device *self = (td_file_device *)bundle->device;
   // The new version will leave an erased file open, so stalled readers of such files give way.
-  td_device_make_room(&(td_shortage){&self->device, lack_of_descriptors, self});
+  td_device_make_room(&(td_shortage){&self->device, lack_of_descriptors, self, true});
   TD_TRY(create_file(bundle, error));
   td_file *file = td_file_of(bundle);
   uint64_t old_size = file->placement.room;
@@ -294,6 +295,7 @@ td_code td_file_device_create(td_device_context *context, const td_file_options 
       .check = td_file_verify,
       .erase = td_file_erase,
       .locate = locate,
+      .room_to_gain = td_file_room_to_gain,
       .discard = td_file_discard,
       .reclaim = reclaim,
       .lend = td_file_lend,

@@ -52,4 +52,7 @@ TD_MUST_USE td_code td_file_device_link_damaged(td_device *device, const td_fold
                                                 const char *name, const char *new_name,
                                                 td_error *error);
 
+// Implements the device's `room_to_gain`.
+uint64_t td_file_room_to_gain(const td_bundle *bundle, size_t versions);
+
 #endif

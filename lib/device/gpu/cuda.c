@@ -21,6 +21,7 @@ static const struct {
     {"cuDevicePrimaryCtxRelease_v2", offsetof(td_cuda, primary_ctx_release)},
     {"cuCtxPushCurrent_v2", offsetof(td_cuda, ctx_push_current)},
     {"cuCtxPopCurrent_v2", offsetof(td_cuda, ctx_pop_current)},
+    {"cuMemGetInfo_v2", offsetof(td_cuda, mem_get_info)},
     {"cuMemAlloc_v2", offsetof(td_cuda, mem_alloc)},
     {"cuMemFree_v2", offsetof(td_cuda, mem_free)},
     {"cuMemHostAlloc", offsetof(td_cuda, mem_host_alloc)},

@@ -23,6 +23,7 @@ typedef struct td_cuda {
   int (*primary_ctx_release)(int device);
   int (*ctx_push_current)(void *context);
   int (*ctx_pop_current)(void **out_context);
+  int (*mem_get_info)(size_t *out_free, size_t *out_total);
   int (*mem_alloc)(td_gpu_address *out_address, size_t size);
   int (*mem_free)(td_gpu_address address);
   int (*mem_host_alloc)(void **out_memory, size_t size, unsigned flags);

@@ -128,6 +128,28 @@ static int allocate(struct gpu *self, void *subject) {
   return result;
 }
 
+static int find_free(struct gpu *self, void *out_size) {
+  return self->cuda->mem_get_info(out_size, &(size_t){0});
+}
+
+struct attempt {
+  struct allocation *allocation;
+  td_code code;
+  td_error *error;
+};
+
+// Other programs, and the driver itself, may leave less of the GPU than the device's limit.
+static uint64_t try_allocate(void *subject) {
+  struct attempt *self = subject;
+  const td_placement *placement = &self->allocation->placement;
+  self->code = run(placement->device, allocate, self->allocation, "allocate", self->error);
+  size_t available;
+  if (self->code != TD_RESOURCE_EXHAUSTED ||
+      run(placement->device, find_free, &available, "", NULL))
+    return 0;
+  return placement->room > available ? placement->room - available : ALLOCATION_UNIT;
+}
+
 static td_code reserve(td_bundle *bundle, td_error *error) {
   struct allocation *allocation = td_placement_create(bundle, sizeof *allocation, error);
   if (!allocation) return TD_RESOURCE_EXHAUSTED;
@@ -138,9 +160,9 @@ static td_code reserve(td_bundle *bundle, td_error *error) {
   }
   TD_TRY(td_placement_claim(&allocation->placement, td_round_up(td_max(size, 1), ALLOCATION_UNIT),
                             error));
-  if (run(bundle->device, allocate, allocation, "allocate", NULL) == TD_OK) return TD_OK;
-  td_task_queue_drain(&bundle->device->context->cleanup);
-  return run(bundle->device, allocate, allocation, "allocate", error);
+  struct attempt attempt = {allocation, .error = error};
+  td_device_make_room(&(td_shortage){bundle->device, try_allocate, &attempt, false});
+  return attempt.code;
 }
 
 // A part of a bundle's stream, and host memory on one side of it or the other.
@@ -257,6 +279,7 @@ td_code td_gpu_create(td_device_context *context, const td_cuda *cuda, unsigned 
   struct gpu *self = td_allocate_zeroed(NULL, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
   td_device_init(&self->device, &ops, context, "GPU", index);
+  self->device.unit = ALLOCATION_UNIT;
   self->cuda = cuda;
   pthread_mutex_init(&self->lock, NULL);
   pthread_cond_init(&self->has_idle_lane, NULL);

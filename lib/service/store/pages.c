@@ -28,6 +28,7 @@ Tensord__V1__BundleInfo td_bundle_summary(const td_bundle *bundle) {
   info.tensor_count = bundle->count;
   info.size = bundle->size;
   info.keep = bundle->keep;
+  info.evictable = bundle->is_evictable;
   info.expires = bundle->expires;
   info.is_damaged = bundle->storage && td_placement_of(bundle)->is_damaged;
   return info;

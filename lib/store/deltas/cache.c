@@ -236,6 +236,15 @@ void td_deltas_withdraw(td_deltas *deltas, const td_bundle *bundle) {
 
 // Freeing room
 
+bool td_deltas_has(td_deltas *deltas, const td_bundle *bundle) {
+  if (deltas->count == 0) return false;
+  pthread_mutex_lock(&deltas->lock);
+  const td_chain *chain = find(deltas, td_bundle_name(bundle));
+  bool has = chain && !chain->is_busy && (chain->latest == bundle || chain->base == bundle);
+  pthread_mutex_unlock(&deltas->lock);
+  return has;
+}
+
 void td_deltas_forget(td_deltas *deltas, const char *name) {
   if (deltas->count == 0) return;
   pthread_mutex_lock(&deltas->lock);

@@ -60,6 +60,10 @@ void td_deltas_supply(td_deltas *deltas, const td_bundle *bundle, td_slice block
 // Says whether the cache has the diffs that lead from `base_version` to the bundle.
 bool td_deltas_reach(td_deltas *deltas, const td_bundle *bundle, uint64_t base_version);
 
+// Returns whether the cache has a reference to the bundle, which it would give up with the name's
+// chain. The caller may hold the store's lock.
+bool td_deltas_has(td_deltas *deltas, const td_bundle *bundle);
+
 // Drops the name's chain, so that nothing is left of a removed bundle. The caller may hold the
 // store's lock.
 void td_deltas_forget(td_deltas *deltas, const char *name);
