@@ -193,7 +193,8 @@ static td_code reserve(td_draft *self, const td_draft_plan *plan, td_error *erro
       return td_fail(error, TD_RESOURCE_EXHAUSTED, "the manifest is too large for any op");
   }
   if (self->terms.quota)
-    TD_TRY(td_quota_hold_bundle(&self->hold, bundle, bundle->device, self->terms, error));
+    TD_TRY(td_quota_hold_bundle(&self->hold, plan->parts.name, bundle, bundle->device, self->terms,
+                                error));
   TD_TRY(make_room(self, bundle->device->is_in_memory ? bundle->size : TD_CHUNK_SIZE, error));
   return bundle->device->ops->reserve(bundle, error);
 }

@@ -122,7 +122,7 @@ uint64_t td_quota_used(td_quota *quota) {
 struct demand {
   td_quota *quota;
   td_quota_hold *hold;
-  const td_bundle *bundle; // NULL if the name is not yet known.
+  const char *name; // NULL if it is not yet known.
   td_terms terms;
   uint64_t size;
   struct usage usage; // As the last attempt found it.
@@ -134,7 +134,7 @@ static uint64_t count_dropped(const struct demand *self) {
   const td_bundle *source = self->terms.source;
   if (source && account_of(self->quota, td_bundle_name(source)))
     return td_charge_of(source, source->device);
-  const td_entry *entry = td_index_find(&self->quota->store->index, td_bundle_name(self->bundle));
+  const td_entry *entry = td_index_find(&self->quota->store->index, self->name);
   if (!entry) return 0;
   const td_bundle *older = entry->current;
   if (self->terms.supersedes) return td_charge_of(older, older->device);
@@ -151,7 +151,7 @@ static uint64_t lack_of(const struct demand *self) {
   uint64_t limit = self->quota->limit;
   uint64_t total = td_add(self->usage.kept + self->usage.held, self->size);
   if (total <= limit) return 0;
-  total -= td_min(self->usage.kept, self->bundle ? count_dropped(self) : UINT64_MAX);
+  total -= td_min(self->usage.kept, self->name ? count_dropped(self) : UINT64_MAX);
   return total - td_min(total, td_max(limit, self->usage.kept));
 }
 
@@ -165,8 +165,8 @@ static uint64_t try_hold(void *subject) {
   uint64_t lack = lack_of(self);
   if (lack == 0) {
     if (!hold->quota) {
-      bool has_choice = self->bundle && quota->count > 1;
-      td_account *account = has_choice ? account_of(quota, td_bundle_name(self->bundle)) : NULL;
+      bool has_choice = self->name && quota->count > 1;
+      td_account *account = has_choice ? account_of(quota, self->name) : NULL;
       *hold = (td_quota_hold){td_quota_retain(quota), account ? account : quota->accounts[0], 0};
     }
     hold->account->held += self->size - hold->size;
@@ -196,7 +196,7 @@ static bool is_covered(const void *demand, const td_bundle *bundle) {
 static uint64_t charge_to_gain(const void *demand, const td_bundle *bundle, size_t versions) {
   (void)versions;
   const struct demand *self = demand;
-  bool is_own = !self->terms.push && !strcmp(td_bundle_name(self->bundle), td_bundle_name(bundle));
+  bool is_own = !self->terms.push && !strcmp(self->name, td_bundle_name(bundle));
   return is_own ? 0 : td_charge_of(bundle, bundle->device);
 }
 
@@ -207,16 +207,15 @@ TD_NOINLINE static td_code evict_and_hold(struct demand *self, td_device *device
       self->size > td_min(quota->limit, device->ops->capacity(device).limit))
     return refuse(self, error);
   if (!self->terms.may_block) return TD_WOULD_BLOCK;
-  TD_TRY(td_store_check_terms(quota->store, td_bundle_name(self->bundle), self->terms,
-                              &(td_device *){NULL}, error));
+  TD_TRY(td_store_check_terms(quota->store, self->name, self->terms, &(td_device *){NULL}, error));
   td_need need = {&quota->hand, is_covered, charge_to_gain, self};
   uint64_t lack = td_evict_for(quota->store, &need, try_hold, self);
   return lack == 0 ? TD_OK : refuse(self, error);
 }
 
-td_code td_quota_hold_bundle(td_quota_hold *hold, const td_bundle *bundle, td_device *device,
-                             td_terms terms, td_error *error) {
-  struct demand demand = {terms.quota, hold, bundle, terms, .size = td_charge_of(bundle, device)};
+td_code td_quota_hold_bundle(td_quota_hold *hold, const char *name, const td_bundle *bundle,
+                             td_device *device, td_terms terms, td_error *error) {
+  struct demand demand = {terms.quota, hold, name, terms, .size = td_charge_of(bundle, device)};
   return try_hold(&demand) == 0 ? TD_OK : evict_and_hold(&demand, device, error);
 }
 
@@ -241,7 +240,7 @@ TD_NOINLINE td_code td_quota_commit(td_bundle *bundle, td_device *device, td_ter
   td_store *store = terms.quota->store;
   td_quota_hold own = {0};
   td_quota_hold *hold = terms.hold ? terms.hold : &own;
-  TD_TRY(td_quota_hold_bundle(hold, bundle, device, terms, error));
+  TD_TRY(td_quota_hold_bundle(hold, td_bundle_name(bundle), bundle, device, terms, error));
   terms.quota = NULL;
   td_code code = td_store_commit(store, bundle, device, terms, out_commit, error);
   if (hold == &own || code == TD_OK) td_quota_hold_end(hold);

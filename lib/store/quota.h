@@ -30,12 +30,13 @@ typedef struct td_quota_hold {
   uint64_t size;
 } td_quota_hold;
 
-// Has the hold cover a bundle that is to be committed on these terms, which have a quota. Fails
-// with TD_RESOURCE_EXHAUSTED if the quota would be passed once the commit has dropped what it
-// replaces, even after evictions. Those need terms that `may_block`, or this returns
-// TD_WOULD_BLOCK.
-TD_MUST_USE td_code td_quota_hold_bundle(td_quota_hold *hold, const td_bundle *bundle,
-                                         td_device *device, td_terms terms, td_error *error);
+// Has the hold cover a bundle like this one, which is to be committed to `name` on these terms,
+// which have a quota. Fails with TD_RESOURCE_EXHAUSTED if the quota would be passed once the commit
+// has dropped what it replaces, even after evictions. Those need terms that `may_block`, or this
+// returns TD_WOULD_BLOCK.
+TD_MUST_USE td_code td_quota_hold_bundle(td_quota_hold *hold, const char *name,
+                                         const td_bundle *bundle, td_device *device, td_terms terms,
+                                         td_error *error);
 
 // Has the hold cover `size` bytes that are on their way to a name which is not yet known. They may
 // replace all that is kept, so only the other sends in flight count against them.

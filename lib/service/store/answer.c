@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "delta/block.h"
 #include "service/store/selection.h"
+#include "store/room.h"
 
 enum { LAST_PIECE_SIZE = 16 << 10 }; // The most that is still to be sent when a take removes.
 
@@ -18,6 +19,7 @@ td_code td_answer_begin(td_answer *answer, td_call *call, td_bundle *bundle,
     return td_fail(&call->error, TD_OUT_OF_RANGE,
                    "the data has %" PRIu64 " bytes, so it cannot go on at %" PRIu64,
                    answer->boxes.size, request->offset);
+  if (extra != TD_NO_EXTRA) td_store_touch(call->service->store, bundle);
   if (extra != TD_WITH_DATA) return TD_OK;
   if (request->encoding)
     TD_TRY(td_answer_encoder_create(call, bundle, answer->boxes, request, &answer->encoder));
