@@ -2,11 +2,13 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 f32, f64, i32, i64 = np.float32, np.float64, np.int32, np.int64
 FLOATS = [f32, f64]
+HALVES = [np.float16, ml_dtypes.bfloat16]
 NUMBERS = [f32, f64, i32, i64]
 # TensorFlow has every one of the kernels that move data for these dtypes, which are of every size.
 COMMON = [np.bool_, np.uint8, np.float16, np.float32, np.int32, np.int64, np.complex128, object]

@@ -96,7 +96,7 @@ def test_add_n(runtime, rng, dtype):
 @each(
     {
         "Neg Abs Square Relu Relu6 Sign": NUMBERS,
-        "Floor Ceil Round": FLOATS,
+        "Floor Ceil Round IsFinite IsInf IsNan": FLOATS,
         "Sqrt": [f64],
         "LogicalNot": [np.bool_],
     }
@@ -129,6 +129,13 @@ def test_elementary(runtime, rng, op, dtype):
         runtime.agree(op, [dtype([0.0, -0.0])])
     for shape in [[70001], *(random_shape(rng) for _ in range(4))]:
         runtime.agree(op, [values(rng, shape, dtype)], **ulps(dtype, 8))
+
+
+@each({"Erf Erfc": FLOATS})
+def test_the_error_functions(runtime, rng, op, dtype):
+    # TensorFlow's Erf of a huge float64 is NaN.
+    for x in np.clip(edges(dtype), -1e9, 1e9), values(rng, [1001], dtype):
+        runtime.agree(op, [x], **ulps(dtype, 64))
 
 
 @pytest.mark.parametrize("op", ELEMENTARY)

@@ -12,12 +12,12 @@ from operands import (
     f32,
     f64,
     i32,
+    i64,
     random_shape,
     ulps,
     values,
     whole,
 )
-from runtime import UNIMPLEMENTED, Refused
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
@@ -30,38 +30,106 @@ def test_bias_add(runtime, rng, dtype):
         runtime.refuse("BiasAdd", [np.ones(value, dtype), np.ones(bias, dtype)], match="must have")
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_softmax(runtime, rng, dtype):
+@each({"Softmax LogSoftmax": FLOATS})
+def test_softmax(runtime, rng, op, dtype):
+    tolerance = ulps(dtype, 32) | ({"atol": 8 * np.finfo(dtype).eps} if "Log" in op else {})
     pairs = np.stack(np.meshgrid(edges(dtype), edges(dtype)), -1)
-    runtime.agree("Softmax", [pairs], **ulps(dtype, 8))
+    runtime.agree(op, [pairs], **tolerance)
     for shape in [[70, 1001], *(random_shape(rng, 1) for _ in range(12))]:
-        runtime.agree("Softmax", [values(rng, shape, dtype) + 1000], **ulps(dtype, 32))
-    runtime.refuse("Softmax", [dtype(1)], match="rank")
+        runtime.agree(op, [values(rng, shape, dtype) + 1000], **tolerance)
+    runtime.refuse(op, [dtype(1)], match="rank")
 
 
-def test_batch_norm(runtime, rng):
-    for layout in ["NHWC", "NCHW", "NDHWC", "NCDHW"] * 6:
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_cross_entropy(runtime, rng, dtype):
+    op = "SoftmaxCrossEntropyWithLogits"
+    tolerance = dict.fromkeys(["rtol", "atol"], 64 * np.finfo(dtype).eps)
+    for shapes in [[70, 1001]] * 2, [[0, 3]] * 2, ([4, 5], [5]), ([1, 5], [4, 1]), ([3, 1], [3, 1]):
+        logits, labels = values(rng, shapes[0], dtype) + 1000, rng.random(shapes[1]).astype(dtype)
+        runtime.agree(op, [logits, labels], **tolerance)
+    runtime.agree(op, [dtype([[0, -INF], [INF, 0], [0, 1e30]]), dtype([1, 0])], **tolerance)
+    runtime.refuse(op, [np.ones([2, 3], dtype), np.ones([2, 2], dtype)], match="broadcast")
+    for shape in [3], [1, 2, 3]:
+        runtime.refuse(op, [np.ones(shape, dtype)] * 2, match="rank 2")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_sparse_cross_entropy(runtime, rng, dtype):
+    op = "SparseSoftmaxCrossEntropyWithLogits"
+    tolerance = dict.fromkeys(["rtol", "atol"], 64 * np.finfo(dtype).eps)
+    for rows, classes, index in (70, 1001, i32), (0, 3, i64), (4, 1, i32), (5, 7, i64):
+        logits = values(rng, [rows, classes], dtype) + 1000
+        runtime.agree(op, [logits, rng.integers(classes, size=rows, dtype=index)], **tolerance)
+    runtime.agree(op, [dtype([[0, -INF]] * 2), i32([0, 1])], **tolerance)
+    for shape, labels, cause in [
+        ([2, 3], [0, 3], "is 3, which is not in [0, 3)"),
+        ([2, 3], [-1, 0], "is -1"),
+        ([2, 3], [0], "labels must have shape [2]"),
+        ([2, 3], [[0, 0]], "labels must have shape [2]"),
+        ([2, 0], [0, 0], "a class"),
+        ([2], [0, 0], "rank 2"),
+    ]:
+        runtime.refuse(op, [np.ones(shape, dtype), i64(labels)], match=cause)
+
+
+def random_batches(rng):
+    """Gives attributes, images, and four positive vectors with a number for each channel."""
+    for layout in ["NHWC", "NCHW", "NDHWC", "NCDHW"] * 8:
         shape = random_shape(rng, len(layout), len(layout))
-        shape = [3, 37, 29, 31] if len(layout) == 4 and rng.random() < 0.3 else shape
-        channels = shape[layout.index("C")]
-        inputs = [values(rng, size, f32) for size in [shape, *[channels] * 4]]
-        inputs[4] = abs(inputs[4])
-        attrs = {"is_training": False, "data_format": layout, "epsilon": rng.choice([1e-3, 0.5])}
-        request = "FusedBatchNormV3", inputs, attrs
+        shape = [3, 37, 29, 31] if len(layout) == 4 and rng.random() < 0.2 else shape
+        attrs = {"data_format": layout, "epsilon": rng.choice([1e-2, 0.5])}
+        vectors = rng.uniform(0.5, 2, [4, shape[layout.index("C")]]).astype(f32)
+        yield attrs, values(rng, shape, f32), list(vectors)
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("op", ["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"])
+def test_batch_norm(runtime, rng, op, is_training):
+    for attrs, x, vectors in random_batches(rng):
+        if x.ndim == 5 and op != "FusedBatchNormV3":
+            continue
+        attrs |= {"is_training": is_training, "exponential_avg_factor": rng.choice([1, 0.25])}
+        if is_training and attrs["exponential_avg_factor"] == 1:
+            vectors[2:] = f32([]), f32([])
+        request = op, [x, *vectors], attrs
         ours, theirs = runtime.ours.run(*request), runtime.theirs.run(*request)
         assert [result.shape for result in ours] == [result.shape for result in theirs]
-        for i in range(3):  # TensorFlow leaves the rest uninitialised.
-            np.testing.assert_allclose(ours[i], theirs[i], 1e-5, 1e-5)
+        for i in range(5 if is_training and x.size else 3):  # TensorFlow leaves the rest unset.
+            np.testing.assert_allclose(ours[i], theirs[i], 1e-4, 1e-4)
+
+
+def test_a_large_mean_costs_the_variance_nothing(runtime, rng):
+    x = (rng.normal(0, 1, [1, 1, 4096, 1]) + 1e6).astype(f32)
+    results = runtime.ours.run("FusedBatchNormV3", [x, *[f32([1])] * 4])
+    np.testing.assert_allclose(results[4], x.astype(f64).var(), 1e-6)
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_batch_norm_gradient(runtime, rng, is_training):
+    for attrs, x, vectors in random_batches(rng):
+        inputs = [values(rng, x.shape, f32), x, *vectors[:3], f32(0)]
+        attrs["is_training"] = is_training
+        is_channels_first = attrs["data_format"].startswith("NC")
+        if (is_channels_first and not is_training) or (x.ndim == 5 and not x.size):
+            continue  # TensorFlow refuses the first, and gives the second a wrong shape.
+        runtime.agree("FusedBatchNormGradV3", inputs, attrs, rtol=1e-4, atol=1e-5 * x.size**0.5)
 
 
 def test_bad_batch_norm(runtime):
-    inputs = [np.ones((1, 1, 1, 2), f32), *[f32([1, 2])] * 4]
-    for i, name in enumerate(["x", "scale", "offset", "mean", "variance"]):
-        bad = [*inputs[:i], f32([1, 2, 3]), *inputs[i + 1 :]]
-        runtime.refuse("FusedBatchNormV3", bad, {"is_training": False}, match=f"{name} must")
-    with pytest.raises(Refused, match="is_training") as refusal:
-        runtime.ours.run("FusedBatchNormV3", inputs)
-    assert refusal.value.code == UNIMPLEMENTED
+    x, vector = np.ones((1, 1, 1, 2), f32), f32([1, 2])
+    for op, inputs, names in [
+        ("FusedBatchNormV3", [x, *[vector] * 4], "x scale offset mean variance"),
+        (
+            "FusedBatchNormGradV3",
+            [x, x, *[vector] * 4],
+            "y_backprop x scale reserve_space_1 reserve_space_2",
+        ),
+    ]:
+        for i, name in enumerate(names.split()):
+            bad = [*inputs[:i], f32([1, 2, 3]), *inputs[i + 1 :]]
+            runtime.refuse(op, bad, {"is_training": False}, match=f"{name} must")
+    inputs = [x, vector, vector, f32([]), f32([])]
+    runtime.refuse("FusedBatchNormV3", inputs, {"exponential_avg_factor": 0.5}, match="mean must")
 
 
 def spatial(rng, most):

@@ -106,3 +106,22 @@ def test_qr(runtime, rng, dtype, full):
     for x in *inputs, np.eye(3, dtype=dtype), np.zeros((3, 2), dtype):
         runtime.agree("Qr", [x], {"full_matrices": full}, atol=2000 * np.finfo(dtype).eps)
     runtime.refuse("Qr", [np.ones(3, dtype)], match="rank 2 or more")
+
+
+def test_the_first_batch_matmul_does_not_broadcast(runtime, rng):
+    for batch in [], [0], [2, 3]:
+        x, y = whole(rng, [*batch, 4, 5], np.float32), whole(rng, [*batch, 6, 5], np.float32)
+        runtime.agree("BatchMatMul", [x, y], {"adj_y": True}, **EXACTLY)
+    for other in y[0], y[:1]:
+        runtime.refuse("BatchMatMul", [x, other], {"adj_y": True}, match="must be alike")
+
+
+def test_band_part(runtime, rng):
+    op = "MatrixBandPart"
+    for dtype in [np.float32, np.bool_, np.int64] * 15:
+        x = whole(rng, random_shape(rng, 2), dtype)
+        runtime.agree(op, [x, *(rng.integers(-1, side + 1) for side in x.shape[-2:])])
+    x = np.ones([2, 3], np.float32)
+    runtime.refuse(op, [x, 3, 0], match="num_lower is 3")
+    runtime.refuse(op, [x, 0, 4], match="num_upper is 4")
+    runtime.refuse(op, [x[0], 0, 0], match="rank 2")

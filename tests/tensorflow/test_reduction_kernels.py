@@ -131,20 +131,39 @@ def test_the_axes_that_gradients_need(runtime, rng):
 
 def test_bad_axes(runtime):
     x = np.ones((2, 0, 3), f32)
-    for op, axis in itertools.product(["Sum", "ArgMax"], [3, -4, 1 << 30]):
+    for op, axis in itertools.product(["Sum", "ArgMax", "ArgMin", "Cumsum"], [3, -4, 1 << 30]):
         runtime.refuse(op, [x, i32(axis)], match=str(axis))
     runtime.refuse("Mean", [f32(1), i32([0])])
     runtime.refuse("Max", [x, i32([2, -1])], match="twice")
+    runtime.refuse("Cumsum", [x, i32([0])], match="axis must be a scalar")
     runtime.refuse("ArgMax", [x, i32(1)], match="empty")
     runtime.refuse("ArgMax", [x, i32([0])], match="dimension")
 
 
-@pytest.mark.parametrize("dtype", [*NUMBERS, np.bool_])
-def test_arg_max(runtime, rng, dtype):
-    runtime.agree("ArgMax", [np.stack(np.meshgrid(edges(dtype), edges(dtype))), i32(0)])
-    for output_type in [i32, i64, np.int16, np.uint16] * 6:
+@each({"ArgMax ArgMin": [*NUMBERS, np.bool_]})
+def test_the_place_of_an_extreme(runtime, rng, op, dtype):
+    runtime.agree(op, [np.stack(np.meshgrid(edges(dtype), edges(dtype))), i32(0)])
+    for output_type in [i32, i64, *([np.int16, np.uint16] if op == "ArgMax" else [])] * 6:
         shape = random_shape(rng, 1, 5)
         axis = rng.integers(-len(shape), len(shape))
         shape[axis] += 1
         inputs = [whole(rng, shape, dtype), rng.choice([i32, i64])(axis)]
-        runtime.agree("ArgMax", inputs, {"output_type": output_type})
+        runtime.agree(op, inputs, {"output_type": output_type})
+
+
+@each({"Cumsum Cumprod": NUMBERS})
+def test_scan(runtime, rng, op, dtype):
+    for shape in [*(random_shape(rng, 1) for _ in range(30)), *[(3, 67, 1031)] * 4]:
+        axis = rng.choice([i32, i64])(rng.integers(-len(shape), len(shape)))
+        x = whole(rng, shape, dtype)
+        if op == "Cumprod" and dtype in FLOATS:
+            x = np.asarray(rng.choice([-1, 1, 2, 0.5], shape, p=[0.4, 0.4, 0.1, 0.1]), dtype)
+        attrs = {"exclusive": rng.random() < 0.5, "reverse": rng.random() < 0.5}
+        runtime.agree(op, [x, axis], attrs, **EXACTLY)
+    runtime.agree(op, [np.stack(np.meshgrid(edges(dtype), edges(dtype))), i32(0)], **EXACTLY)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_l2_loss(runtime, rng, dtype):
+    for shape in [[150001], *(random_shape(rng) for _ in range(10))]:
+        runtime.agree("L2Loss", [whole(rng, shape, dtype)])

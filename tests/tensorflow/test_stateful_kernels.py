@@ -4,12 +4,14 @@ on tensord."""
 import itertools
 import random
 from contextlib import closing
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from harness import Daemon
-from operands import COMMON, noise
-from runtime import DTYPES, INVALID_ARGUMENT, NOT_FOUND, Refused, TensorFlow, as_arrays, assert_same
+from operands import COMMON, HALVES, noise
+from runtime import INVALID_ARGUMENT, NOT_FOUND, Refused, TensorFlow, as_arrays, assert_same
 
 f32, f64, i32, i64 = np.float32, np.float64, np.int32, np.int64
 FAILED_PRECONDITION, INTERNAL = 9, 13
@@ -97,7 +99,7 @@ def test_moving_data(client, dtype):
         client.agree("ResourceScatterUpdate", [table], [indices, noise(rng, dtype, shape)])
 
 
-@pytest.mark.parametrize("dtype", [f32, f64, i32, i64])
+@pytest.mark.parametrize("dtype", [f32, f64, i32, i64, *HALVES])
 def test_arithmetic(client, rng, dtype):
     for op, shape in itertools.product(["Add", "Sub"], [[], [0], [3, 5], [150001]]):
         inputs = [numbers(rng, shape, dtype)]
@@ -127,7 +129,7 @@ TUPLES = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [f32, i64, object])
+@pytest.mark.parametrize("dtype", [f32, i64, object, np.float16])
 def test_tuples_as_indices(client, rng, dtype):
     def data(shape):
         is_text = dtype is object
@@ -219,8 +221,8 @@ def test_bad_input_changes_nothing(client, op, variable, inputs, message, attrs)
 
 
 def test_a_dtype_without_arithmetic(client):
-    half = TABLE.astype(DTYPES[19])
-    client.refuse("AssignAddVariableOp", [half], [half], "float16", code=NOT_FOUND)
+    small = TABLE.astype(np.int8)
+    client.refuse("AssignAddVariableOp", [small], [small], "int8", code=NOT_FOUND)
 
 
 HANDLE = "h = ops.VarHandleOp(dtype=tf.float32, shape=None, container='{}', shared_name='{}')"
@@ -356,6 +358,25 @@ def test_sparse_step(client, rng, rule, dtype):
     agree_with_each_option(client, rule, *step(rng, rule, dtype, [3000, 65], many))
 
 
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("rule", RULES)
+def test_a_half_step_is_the_float32_step_rounded_once(client, rng, rule, dtype):
+    def widened(arrays):
+        return [each.astype(f32) if each.dtype == dtype else each for each in arrays]
+
+    eps = float(ml_dtypes.finfo(dtype).eps)
+    for indices in [i32([4, 1]), None][rule in DENSE :]:
+        op, variables, inputs = step(rng, rule, dtype, [65, 1031], indices)
+        ours = client.run(OURS, op, variables, inputs, {})[2]
+        singles = client.run(THEIRS, op, widened(variables), widened(inputs), {})[2]
+        for after, single in zip(ours, singles, strict=True):
+            assert_same(after, single.astype(dtype), rtol=eps, atol=1e-4)
+    # TensorFlow's own half step rounds every term, which costs Ftrl's differences all their bits.
+    # It has no AdaMax for bfloat16.
+    if "Ftrl" not in rule and (rule, dtype) != ("AdaMax", ml_dtypes.bfloat16):
+        client.agree(op, variables, inputs, rtol=16 * eps, atol=16 * eps)
+
+
 @pytest.mark.parametrize("rule", ["Momentum", "KerasMomentum", "AdagradV2"])
 def test_a_variable_that_is_its_own_slot_ends_as_the_slot_would(client, rng, rule):
     for indices in None, i32([2, 0]):
@@ -397,6 +418,37 @@ def test_ftrl_checks_its_scalars(client, rng):
         spoilt = [*inputs[:index], value, *inputs[index + 1 :]]
         client.refuse(op, variables, spoilt, "but must")
         assert client.run(THEIRS, op, variables, spoilt, {})[0] == INVALID_ARGUMENT
+
+
+# Whole models
+
+TRAIN = """
+import runpy
+program = runpy.run_path(path)
+result = [program["train"](device, program[model], policy) for device in devices]
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "policy"),
+    [
+        ("attention", "mixed_bfloat16"),
+        ("attention", "mixed_float16"),
+        ("dense", "bfloat16"),
+        ("dense", "float16"),
+    ],
+)
+def test_keras_trains_in_half_precision_under_the_remote_device(client, model, policy):
+    path = str(Path(__file__).with_name("remote_keras.py"))
+    (ours, devices), (theirs, _) = client.tensorflow.evaluate(
+        TRAIN, path=path, model=model, policy=policy, devices=(OURS, THEIRS)
+    )
+    assert devices == {"/job:worker/replica:0/task:0/device:CPU:0"}
+    assert theirs[-1]["loss"] < 0.9 * theirs[0]["loss"]
+    rounding = float(ml_dtypes.finfo(np.dtype(policy.removeprefix("mixed_"))).eps)
+    losses = [[logs["loss"] for logs in side] for side in (ours, theirs)]
+    np.testing.assert_allclose(*losses, rtol=0, atol=rounding)
+    assert ours[-1].get("auc") == pytest.approx(theirs[-1].get("auc"), abs=0.02)
 
 
 # Random streams

@@ -29,6 +29,7 @@ td_kernel_context *td_kernel_context_create(td_run *run, size_t index, td_error 
   context->step = step;
   context->inputs = run->flow.slots + step->first_slot;
   context->scratch = NULL;
+  context->widened = TD_NO_DTYPE;
   context->error.message[0] = '\0';
   memset(context->outputs, 0, size_for(step) - sizeof *context);
   return context;
@@ -85,7 +86,13 @@ td_view td_kernel_input(const td_kernel_context *context, size_t index) {
 }
 
 td_dtype td_kernel_output_dtype(const td_kernel_context *context, size_t index) {
-  return index < context->step->outputs.count ? context->step->outputs.types[index] : TD_NO_DTYPE;
+  if (index >= context->step->outputs.count) return TD_NO_DTYPE;
+  td_dtype declared = context->step->outputs.types[index];
+  return declared == context->widened ? TD_FLOAT32 : declared;
+}
+
+void td_kernel_widen_outputs(td_kernel_context *context, td_dtype dtype) {
+  context->widened = dtype;
 }
 
 td_attrs td_kernel_attrs(const td_kernel_context *context) {
@@ -132,7 +139,7 @@ static void put_output(td_kernel_context *context, size_t index, td_tensor *tens
 
 td_code td_kernel_set_output(td_kernel_context *context, size_t index, td_tensor *tensor) {
   TD_TRY(check_output(context, index));
-  td_dtype wanted = context->step->outputs.types[index];
+  td_dtype wanted = td_kernel_output_dtype(context, index);
   td_dtype given = tensor ? td_tensor_view(tensor).dtype : TD_NO_DTYPE;
   if (given != wanted)
     return td_kernel_fail(context, TD_INVALID_ARGUMENT, "output %zu must be %s, not %s", index,
@@ -149,7 +156,7 @@ bool td_kernel_may_defer(const td_kernel_context *context) {
     if (reader) return false;
     reader = &context->run->flow.plan->steps[edge->to];
   }
-  return reader && reader->takes_deferred;
+  return reader && reader->takes_deferred && !context->widened;
 }
 
 void td_kernel_set_dead(td_kernel_context *context, size_t index) {
@@ -177,7 +184,7 @@ td_code td_kernel_forward_or_allocate_output(td_kernel_context *context, uint64_
                                              void **out_data) {
   TD_TRY(check_output(context, index));
   td_error *error = &context->error;
-  td_view layout = {.dtype = context->step->outputs.types[index], .rank = rank, .dims = dims};
+  td_view layout = {.dtype = td_kernel_output_dtype(context, index), .rank = rank, .dims = dims};
   uint64_t count;
   TD_TRY(td_view_measure(&layout, &count, &layout.size, error));
   if (layout.dtype == TD_STRING && count > 0)

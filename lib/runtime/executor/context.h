@@ -64,6 +64,10 @@ td_tensor *const *td_kernel_outputs(const td_kernel_context *context); // The ou
 // replace it.
 td_tensor **td_kernel_input_slot(td_kernel_context *context, size_t index);
 
+// Makes the outputs that the node declares as `dtype` count as float32, until the next call. A
+// kernel must end that with TD_NO_DTYPE, and replace those outputs, before it succeeds.
+void td_kernel_widen_outputs(td_kernel_context *context, td_dtype dtype);
+
 // Returns whether the kernel's outputs have just one reader, and that reader takes deferred
 // tensors.
 bool td_kernel_may_defer(const td_kernel_context *context);

@@ -73,6 +73,7 @@ struct td_kernel_context {
   const td_step *step;
   td_tensor **inputs;
   struct td_scratch *scratch;
+  td_dtype widened; // See td_kernel_widen_outputs.
   // td_kernel_finish_soon and td_kernel_block use `finishing`, `code` and `blocking`.
   td_task finishing;
   td_code code;

@@ -12,7 +12,9 @@ typedef struct td_builtin {
   const char *attrs;
   td_code (*compute)(void *kernel, td_kernel_context *context);
   const void *data;
-  uint64_t dtypes; // The set of dtypes that the kernel takes as the attribute T, or 0 for all.
+  // The set of dtypes that the kernel takes as the attribute T, or 0 for all. A stateless op that
+  // takes float32 gets float16 and bfloat16 from support/half.h.
+  uint64_t dtypes;
   td_code (*create)(void *data, const char *node, td_attrs attrs, td_allocator *allocator,
                     void **out_kernel, td_error *error);
   void (*destroy)(void *kernel);
@@ -23,6 +25,10 @@ typedef struct td_builtin {
   const char *dtypes_attr; // The attribute that `dtypes` limits, if that is not T.
 } td_builtin;
 
+static inline const char *td_builtin_dtypes_attr(const td_builtin *builtin) {
+  return builtin->dtypes_attr ? builtin->dtypes_attr : "T";
+}
+
 extern const td_builtin td_arithmetic_ops[];
 extern const td_builtin td_compare_ops[];
 extern const td_builtin td_unary_ops[];
@@ -31,7 +37,14 @@ extern const td_builtin td_arg_max_ops[];
 extern const td_builtin td_matmul_ops[];
 extern const td_builtin td_convolution_ops[];
 extern const td_builtin td_pooling_ops[];
-extern const td_builtin td_normalise_ops[];
+extern const td_builtin td_bias_ops[];
+extern const td_builtin td_batch_norm_ops[];
+extern const td_builtin td_softmax_ops[];
+extern const td_builtin td_resize_ops[];
+extern const td_builtin td_scan_ops[];
+extern const td_builtin td_einsum_ops[];
+extern const td_builtin td_block_ops[];
+extern const td_builtin td_stitch_ops[];
 extern const td_builtin td_identity_ops[];
 extern const td_builtin td_reshape_ops[];
 extern const td_builtin td_arrange_ops[];

@@ -10,7 +10,7 @@
 #include "tensord/function.h"
 #include "tests/support/unit.h"
 
-enum { MOST_INPUTS = 5, MOST_RANK = 5, MOST_ELEMENTS = 4096, MOST_ATTRS = 6 };
+enum { MOST_INPUTS = 6, MOST_RANK = 5, MOST_ELEMENTS = 4096, MOST_ATTRS = 6 };
 enum { BUDGET = 4 << 20 };
 
 #define PICK(state, array) (array)[random_below(state, TD_COUNT_OF(array))]
@@ -115,6 +115,8 @@ static void fill(world *w, td_dtype dtype, void *data, size_t count) {
     int64_t integer = random_below(&w->random, 2) ? small(w) : PICK(&w->random, extremes);
     if (dtype == TD_FLOAT32) ((float *)data)[i] = PICK(&w->random, reals);
     if (dtype == TD_FLOAT64) ((double *)data)[i] = PICK(&w->random, reals);
+    if (dtype == TD_FLOAT16 || dtype == TD_BFLOAT16)
+      ((uint16_t *)data)[i] = (uint16_t)random_below(&w->random, 1 << 16);
     if (dtype == TD_INT32) ((uint32_t *)data)[i] = (uint32_t)integer;
     if (dtype == TD_INT64) ((int64_t *)data)[i] = integer;
     if (dtype == TD_BOOL) ((uint8_t *)data)[i] = integer & 1;
@@ -142,11 +144,15 @@ static void add_tensor(world *w, request *r, td_dtype dtype, const char *pattern
   add_view(r, view);
 }
 
+static void add_flag(world *w, request *r, const char *name) {
+  add_attr(r, name, TD_ATTR_BOOL, 0)->boolean = random_below(&w->random, 2);
+}
+
 static void add_axes(world *w, request *r) {
   int64_t count = small(w) - 1;
   int64_t axes[] = {mostly(w, small(w) - 2), mostly(w, small(w))};
   add_view(r, (td_view){.dtype = TD_INT64, .rank = count != 1, .dims = &count, .data = axes});
-  add_attr(r, "keep_dims", TD_ATTR_BOOL, 0)->boolean = random_below(&w->random, 2);
+  add_flag(w, r, "keep_dims");
 }
 
 static void add_segments(world *w, request *r) {
@@ -160,18 +166,83 @@ static void add_segments(world *w, request *r) {
 }
 
 static void add_fullness(world *w, request *r) {
-  add_attr(r, "full_matrices", TD_ATTR_BOOL, 0)->boolean = random_below(&w->random, 2);
+  add_flag(w, r, "full_matrices");
 }
 
 static void add_transposes(world *w, request *r) {
   static const char *const names[] = {"transpose_a", "transpose_b", "adj_x", "adj_y"};
   for (size_t i = 0; i < TD_COUNT_OF(names); i++)
-    add_attr(r, names[i], TD_ATTR_BOOL, 0)->boolean = random_below(&w->random, 2);
+    add_flag(w, r, names[i]);
 }
 
 static void add_layout(world *w, request *r) {
   add_string(r, "data_format", random_below(&w->random, 2) ? "NHWC" : "NCHW");
-  add_attr(r, "is_training", TD_ATTR_BOOL, 0)->boolean = false;
+  add_flag(w, r, "is_training");
+}
+
+// The integers are mostly from `least` to 2 more. A tensor that would be large is made a scalar.
+static void add_integers(world *w, request *r, td_view view, int64_t least) {
+  int64_t data[16];
+  if (td_view_count(&view) > TD_COUNT_OF(data)) view.rank = 0;
+  for (size_t i = 0; i < TD_COUNT_OF(data); i++) {
+    int64_t value = mostly(w, least + small(w) - 1);
+    if (view.dtype == TD_INT32)
+      memcpy((int32_t *)data + i, &(uint32_t){(uint32_t)value}, sizeof(int32_t));
+    else
+      data[i] = value;
+  }
+  view.data = data;
+  add_view(r, view);
+}
+
+static void add_direction(world *w, request *r) {
+  add_integers(w, r, (td_view){.dtype = TD_INT64}, -1);
+  add_flag(w, r, "exclusive");
+  add_flag(w, r, "reverse");
+}
+
+static void add_band(world *w, request *r) {
+  for (size_t i = 0; i < 2; i++)
+    add_integers(w, r, (td_view){.dtype = TD_INT64}, -1);
+}
+
+static void add_classes(world *w, request *r) {
+  td_view logits = td_tensor_view(r->inputs[0]);
+  add_integers(w, r, (td_view){.dtype = TD_INT64, .rank = logits.rank > 0, .dims = logits.dims}, 0);
+}
+
+// The indices come ahead of the data.
+static void add_places(world *w, request *r) {
+  td_tensor *data = r->inputs[0];
+  td_view view = td_tensor_view(data);
+  r->input_count = 0;
+  add_integers(w, r, (td_view){.dtype = TD_INT32, .rank = view.rank > 0, .dims = view.dims}, 0);
+  r->types[r->input_count] = view.dtype;
+  r->inputs[r->input_count++] = data;
+}
+
+static void add_size(world *w, request *r) {
+  add_integers(w, r, (td_view){.dtype = TD_INT32, .rank = 1, .dims = &(int64_t){2}}, 1);
+  add_flag(w, r, "align_corners");
+  add_flag(w, r, "half_pixel_centers");
+}
+
+static void add_block_size(world *w, request *r) {
+  add_attr(r, "block_size", TD_ATTR_INT, 0)->integer = mostly(w, 2);
+}
+
+static void add_blocks(world *w, request *r) {
+  int64_t dims[] = {small(w) - 1, 2};
+  add_integers(w, r, (td_view){.dtype = TD_INT64, .rank = 1, .dims = dims}, 1);
+  add_integers(w, r, (td_view){.dtype = TD_INT64, .rank = 2, .dims = dims}, 0);
+}
+
+static void add_equation(world *w, request *r) {
+  static const char *const pairs[] = {"abc,cb->a",     "abc,cb->bca",      "abc,de->eaa",
+                                      "...c,cb->b...", "a...,...b->...ab", "abb,bb->"};
+  static const char *const singles[] = {"abc->cab", "abc->b", "a...->aa...", "aab->ba"};
+  add_string(r, "equation",
+             r->input_count == 2 ? PICK(&w->random, pairs) : PICK(&w->random, singles));
 }
 
 static void add_window(world *w, request *r) {
@@ -204,8 +275,9 @@ static const struct family {
      {"0?1", "?1"},
      NULL,
      200},
-    {{"Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Exp", "Log", "Tanh", "Sigmoid", "Relu", "Relu6",
-      "LogicalNot", "Softmax", "Sign", "Round", "Cos"},
+    {{"Neg",   "Abs",     "Square",     "Sqrt",   "Rsqrt",      "Exp",     "Log",
+      "Tanh",  "Sigmoid", "Relu",       "Relu6",  "LogicalNot", "Softmax", "Sign",
+      "Round", "Cos",     "LogSoftmax", "L2Loss", "IsFinite",   "Erf"},
      {"01"},
      NULL,
      50},
@@ -213,27 +285,41 @@ static const struct family {
     {{"UnsortedSegmentSum"}, {"01"}, add_segments, 300},
     {{"Qr"}, {"?01"}, add_fullness, 300},
     {{"AddN"}, {"01", "01", "01"}, NULL, 100},
-    {{"Sum", "Mean", "Prod", "Max", "Min", "ArgMax"}, {"0?1?"}, add_axes, 200},
+    {{"Sum", "Mean", "Prod", "Max", "Min", "ArgMax", "ArgMin"}, {"0?1?"}, add_axes, 200},
     {{"MatMul"}, {"00", "00"}, add_transposes, 300},
     {{"BatchMatMulV2"}, {"1?00", "?00"}, add_transposes, 500},
     {{"BiasAdd"}, {"?0?0", "0"}, add_layout, 200},
-    {{"FusedBatchNormV3"}, {"?0?0", "0", "0", "0", "0"}, add_layout, 400},
+    {{"FusedBatchNormV3"}, {"?0?0", "0", "0", "0", "0"}, add_layout, 1200},
+    {{"FusedBatchNormGradV3"}, {"1020", "1020", "0", "0", "0", ""}, add_layout, 1500},
+    {{"BatchMatMul"}, {"100", "100"}, add_transposes, 300},
+    {{"Einsum"}, {"012", "21"}, add_equation, 1000},
+    {{"Einsum"}, {"001"}, add_equation, 300},
+    {{"Cumsum", "Cumprod"}, {"012"}, add_direction, 200},
+    {{"MatrixBandPart"}, {"?01"}, add_band, 200},
+    {{"SoftmaxCrossEntropyWithLogits"}, {"01", "?1"}, NULL, 300},
+    {{"SparseSoftmaxCrossEntropyWithLogits"}, {"01"}, add_classes, 300},
+    {{"DynamicStitch"}, {"01"}, add_places, 200},
+    {{"ResizeBilinear", "ResizeNearestNeighbor"}, {"?012"}, add_size, 300},
+    {{"SpaceToDepth", "DepthToSpace"}, {"?000"}, add_block_size, 300},
+    {{"SpaceToBatchND", "BatchToSpaceND"}, {"012?"}, add_blocks, 400},
     {{"Conv2D"}, {"?012", "???2"}, add_window, 1000},
     {{"DepthwiseConv2dNative"}, {"?012", "??2?"}, add_window, 800},
     {{"MaxPool", "AvgPool"}, {"?012"}, add_window, 600},
 };
 
 static bool try_once(world *w, const struct family *family, const char *op) {
-  static const td_dtype dtypes[] = {TD_FLOAT32, TD_FLOAT32, TD_FLOAT64,
-                                    TD_INT32,   TD_INT64,   TD_BOOL};
+  static const td_dtype dtypes[] = {TD_FLOAT32, TD_FLOAT32, TD_FLOAT64, TD_INT32,
+                                    TD_INT64,   TD_BOOL,    TD_FLOAT16, TD_BFLOAT16};
   static const int64_t usual_lengths[] = {1, 2, 2, 3, 4, 6, 11};
   int64_t lengths[3];
   for (size_t i = 0; i < TD_COUNT_OF(lengths); i++)
     lengths[i] = mostly(w, PICK(&w->random, usual_lengths));
   td_dtype dtype = td_starts_with(op, "Logical") ? TD_BOOL : PICK(&w->random, dtypes);
   request r = {.op = op};
-  for (const char *const *pattern = family->inputs; *pattern; pattern++)
-    add_tensor(w, &r, dtype, *pattern, lengths);
+  for (const char *const *pattern = family->inputs; *pattern; pattern++) {
+    bool is_statistic = td_starts_with(op, "Fused") && strlen(*pattern) < 2;
+    add_tensor(w, &r, is_statistic ? TD_FLOAT32 : dtype, *pattern, lengths);
+  }
   if (family->finish) family->finish(w, &r);
   td_code code = run(w, &r, NULL);
   if (code != TD_INVALID_ARGUMENT && code != TD_UNIMPLEMENTED && code != TD_NOT_FOUND &&

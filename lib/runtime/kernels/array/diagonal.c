@@ -129,12 +129,16 @@ static td_code check_band_fits(td_kernel_context *context, struct band band,
                           td_shape_text(&shape).text, td_view_shape_text(&given).text);
 }
 
+static td_code check_matrices(td_kernel_context *context, const td_view *matrices) {
+  if (matrices->rank >= 2) return TD_OK;
+  return td_kernel_refuse(context, "the input must have rank 2 or more, but has shape %s",
+                          td_view_shape_text(matrices).text);
+}
+
 static td_code compute_set_diag(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view matrices = td_kernel_input(context, 0);
-  if (matrices.rank < 2)
-    return td_kernel_refuse(context, "the input must have rank 2 or more, but has shape %s",
-                            td_view_shape_text(&matrices).text);
+  TD_TRY(check_matrices(context, &matrices));
   struct band band;
   TD_TRY(read_band(context, 2, &band));
   TD_TRY(check_band_fits(context, band, &matrices));
@@ -166,6 +170,45 @@ static td_code compute_diag_part(void *kernel, td_kernel_context *context) {
   return td_kernel_rearrange(context, &shape, &copy);
 }
 
+// Reads the number of diagonals to keep on one side of the main one. Negative means all.
+static td_code read_reach(td_kernel_context *context, size_t input, const char *name, int64_t side,
+                          int64_t *out_reach) {
+  TD_TRY(td_kernel_read_scalar(context, input, name, out_reach));
+  if (*out_reach < 0) *out_reach = side;
+  if (*out_reach <= side) return TD_OK;
+  return td_kernel_refuse(context, "%s is %" PRId64 ", but must be at most %" PRId64, name,
+                          *out_reach, side);
+}
+
+static td_code compute_band_part(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_view matrices = td_kernel_input(context, 0);
+  TD_TRY(check_matrices(context, &matrices));
+  const int64_t *sides = matrices.dims + matrices.rank - 2;
+  int64_t below;
+  int64_t above;
+  TD_TRY(read_reach(context, 1, "num_lower", sides[0], &below));
+  TD_TRY(read_reach(context, 2, "num_upper", sides[1], &above));
+  td_shape shape;
+  td_shape_init(&shape, &matrices);
+  const void *items;
+  td_output output;
+  TD_TRY(td_kernel_input_items(context, 0, &items));
+  TD_TRY(td_output_begin(context, 0, &shape, &output));
+  TD_TRY(td_fill(context, td_zero_item, output.items, output.item_size, output.count));
+  for (uint64_t line = 0; line * (uint64_t)sides[1] < output.count; line++) {
+    TD_TRY(td_kernel_poll(context, line));
+    int64_t row = (int64_t)line % sides[0];
+    int64_t begin = row - least(row, below);
+    int64_t end = least(row + above + 1, sides[1]);
+    if (begin >= end) continue;
+    uint64_t offset = (line * (uint64_t)sides[1] + (uint64_t)begin) * output.item_size;
+    memcpy((char *)output.items + offset, (const char *)items + offset,
+           (size_t)(end - begin) * output.item_size);
+  }
+  return td_output_end(context, &output);
+}
+
 #define ALIGN                                                                                      \
   "T: type; align: {'LEFT_RIGHT', 'RIGHT_LEFT', 'LEFT_LEFT', 'RIGHT_RIGHT'} = 'RIGHT_LEFT'"
 
@@ -174,6 +217,8 @@ const td_builtin td_diagonal_ops[] = {
      "output: T", ALIGN, .compute = compute_matrix_diag},
     {"MatrixSetDiagV3", "input: T; diagonal: T; k: int32", "output: T", ALIGN,
      .compute = compute_set_diag},
+    {"MatrixBandPart", "input: T; num_lower: Tindex; num_upper: Tindex", "band: T",
+     "T: type; Tindex: {int32, int64} = DT_INT64", .compute = compute_band_part},
     {"DiagPart", "input: T", "diagonal: T",
      "T: {" TD_FLOAT_NAMES ", " TD_COMPLEX_NAMES ", int32, int64}", .compute = compute_diag_part},
     {0},

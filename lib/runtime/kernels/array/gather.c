@@ -1,5 +1,5 @@
-// GatherV2 and ResourceGather. The params are seen as [batch, outer, length, row], the indices as
-// [batch, picks], and the output as [batch, outer, picks, row].
+// Gather, GatherV2 and ResourceGather. The params are seen as [batch, outer, length, row], the
+// indices as [batch, picks], and the output as [batch, outer, picks, row].
 #include <inttypes.h>
 
 #include "base/numbers.h"
@@ -39,9 +39,9 @@ static void gather_range(void *argument, uint64_t begin, uint64_t end) {
   }
 }
 
-static td_code find_axes(td_kernel_context *context, int64_t axis, struct gather *gather) {
+static td_code find_axes(td_kernel_context *context, int64_t axis, int64_t given,
+                         struct gather *gather) {
   TD_TRY(td_kernel_axis(context, axis, gather->params.rank, &gather->axis));
-  int64_t given = td_kernel_value(context, "batch_dims").integer;
   int64_t rank = given < 0 ? given + (int64_t)gather->indices.rank : given;
   if (rank < 0 || (uint64_t)rank > td_min(gather->indices.rank, gather->axis))
     return td_kernel_refuse(context,
@@ -81,9 +81,10 @@ static td_code gather_rows(td_kernel_context *context, struct gather *gather,
                                 gather);
 }
 
-static td_code gather_from(td_kernel_context *context, td_view params, int64_t axis) {
+static td_code gather_from(td_kernel_context *context, td_view params, int64_t axis,
+                           int64_t batch_dims) {
   struct gather gather = {params, .indices = td_kernel_input(context, 1)};
-  TD_TRY(find_axes(context, axis, &gather));
+  TD_TRY(find_axes(context, axis, batch_dims, &gather));
   td_shape shape = {0};
   TD_TRY(append_dims(context, &shape, &gather.params, 0, gather.axis));
   TD_TRY(append_dims(context, &shape, &gather.indices, gather.batch_rank, gather.indices.rank));
@@ -97,9 +98,15 @@ static td_code gather_from(td_kernel_context *context, td_view params, int64_t a
 
 static td_code compute_gather(void *kernel, td_kernel_context *context) {
   (void)kernel;
+  return gather_from(context, td_kernel_input(context, 0), 0, 0);
+}
+
+static td_code compute_gather_v2(void *kernel, td_kernel_context *context) {
+  (void)kernel;
   int64_t axis;
   TD_TRY(td_kernel_read_scalar(context, 2, "axis", &axis));
-  return gather_from(context, td_kernel_input(context, 0), axis);
+  return gather_from(context, td_kernel_input(context, 0), axis,
+                     td_kernel_value(context, "batch_dims").integer);
 }
 
 // Gathers under the variable's lock. Retaining the value instead would make a concurrent update
@@ -110,7 +117,7 @@ static td_code gather_from_value(td_kernel_context *context, size_t input, td_te
   if (batch_rank < 0)
     return td_kernel_refuse(context, "batch_dims is %" PRId64 ", but must not be negative",
                             batch_rank);
-  return gather_from(context, td_tensor_view(value), batch_rank);
+  return gather_from(context, td_tensor_view(value), batch_rank, batch_rank);
 }
 
 static td_code compute_resource_gather(void *kernel, td_kernel_context *context) {
@@ -119,9 +126,12 @@ static td_code compute_resource_gather(void *kernel, td_kernel_context *context)
 }
 
 const td_builtin td_gather_ops[] = {
+    {"Gather", "params: Tparams; indices: Tindices", "output: Tparams",
+     "validate_indices: bool = true; Tparams: type; Tindices: {int32, int64}",
+     .compute = compute_gather},
     {"GatherV2", "params: Tparams; indices: Tindices; axis: Taxis", "output: Tparams",
      "batch_dims: int = 0; Tparams: type; Tindices: {int16, int32, int64}; Taxis: {int32, int64}",
-     .compute = compute_gather},
+     .compute = compute_gather_v2},
     {"ResourceGather", "resource: resource; indices: Tindices", "output: dtype",
      "batch_dims: int = 0; validate_indices: bool = true; dtype: type; Tindices: {int32, int64}",
      .compute = compute_resource_gather, .is_stateful = true},

@@ -12,7 +12,7 @@ void td_scatter_row(const void *argument, uint64_t position, uint64_t row) {
   char *place = work->table + row * work->row_size;
   const char *update = work->updates + position * work->stride;
   if (work->loop)
-    work->loop(place, place, update, (size_t)work->row_length);
+    td_loop_run(work->dtype, work->loop, place, place, update, (size_t)work->row_length);
   else
     memcpy(place, update, work->row_size);
 }
@@ -63,7 +63,8 @@ static td_code scatter(td_update *update, const void *argument) {
   td_kernel_context *context = update->context;
   td_view indices = td_kernel_input(context, INDICES);
   td_view updates = td_kernel_input(context, UPDATES);
-  td_scatter work = {.loop = op ? op->loops[updates.dtype] : NULL};
+  td_scatter work = {.loop = op ? op->loops[td_loop_dtype(updates.dtype)] : NULL,
+                     .dtype = updates.dtype};
   TD_TRY(td_update_check_rows(update, &indices, &work.row_length));
   TD_TRY(check_shapes(context, &update->old[0], &indices, &updates));
   if (indices.size == 0 || work.row_length == 0) return TD_OK;
@@ -81,7 +82,8 @@ static td_code compute_scatter(void *op, td_kernel_context *context) {
       "dtype: " types "; Tindices: {int32, int64}", .compute = compute_scatter,                    \
                                                     .is_stateful = true
 #define ARITHMETIC(op)                                                                             \
-  SCATTER("numbertype"), .data = &(op), .dtypes = TD_NUMBER_DTYPES, .dtypes_attr = "dtype"
+  SCATTER("numbertype"), .data = &(op), .dtypes = TD_NUMBER_DTYPES | TD_HALF_DTYPES,               \
+                         .dtypes_attr = "dtype"
 
 const td_builtin td_scatter_ops[] = {
     {"ResourceScatterUpdate", SCATTER("type")},

@@ -4,11 +4,12 @@
 #define TD_RUNTIME_KERNELS_ARRAY_SCATTER_H
 
 #include "runtime/kernels/state/access.h"
-#include "runtime/kernels/support/loops.h"
+#include "runtime/kernels/support/half.h"
 
 // The table and the updates are arrays of items; see items.h.
 typedef struct td_scatter {
   td_binary_loop *loop; // Combines a row with its update, or is NULL to overwrite the row.
+  td_dtype dtype;
   char *table;
   const char *updates;
   uint64_t stride; // The bytes from one row's update to the next.

@@ -127,7 +127,8 @@ static td_code prepare(td_kernel_context *context, const td_binary_op *op, const
   TD_TRY(td_kernel_items(context, &updates, &items));
   uint64_t row_length = out_work->picks.row_length;
   uint64_t row_size = row_length * td_item_size(updates.dtype);
-  out_work->rows = (td_scatter){.loop = op ? op->loops[updates.dtype] : NULL,
+  out_work->rows = (td_scatter){.loop = op ? op->loops[td_loop_dtype(updates.dtype)] : NULL,
+                                .dtype = updates.dtype,
                                 .updates = items,
                                 .stride = row_size,
                                 .row_length = row_length,
@@ -184,6 +185,7 @@ static td_code compute_into_variable(void *op, td_kernel_context *context) {
 
 #define POLICY "; bad_indices_policy: string = ''"
 #define WITH(op) .data = &(op), .dtypes = TD_NUMBER_DTYPES
+#define IN_PLACE_WITH(op) .data = &(op), .dtypes = TD_NUMBER_DTYPES | TD_HALF_DTYPES
 #define INTO_COPY(indices)                                                                         \
   "tensor: T; indices: Tindices; updates: T", "output: T",                                         \
       "T: type; Tindices: {" indices "}" POLICY, .compute = compute_into_copy
@@ -207,9 +209,9 @@ const td_builtin td_scatter_nd_ops[] = {
     {"TensorScatterAdd", INTO_COPY("int32, int64"), WITH(td_add_op)},
     {"TensorScatterSub", INTO_COPY("int32, int64"), WITH(td_subtract_op)},
     {"ResourceScatterNdUpdate", INTO_VARIABLE},
-    {"ResourceScatterNdAdd", INTO_VARIABLE, WITH(td_add_op)},
-    {"ResourceScatterNdSub", INTO_VARIABLE, WITH(td_subtract_op)},
-    {"ResourceScatterNdMin", INTO_VARIABLE, WITH(td_minimum_op)},
-    {"ResourceScatterNdMax", INTO_VARIABLE, WITH(td_maximum_op)},
+    {"ResourceScatterNdAdd", INTO_VARIABLE, IN_PLACE_WITH(td_add_op)},
+    {"ResourceScatterNdSub", INTO_VARIABLE, IN_PLACE_WITH(td_subtract_op)},
+    {"ResourceScatterNdMin", INTO_VARIABLE, IN_PLACE_WITH(td_minimum_op)},
+    {"ResourceScatterNdMax", INTO_VARIABLE, IN_PLACE_WITH(td_maximum_op)},
     {0},
 };

@@ -60,6 +60,8 @@ const td_builtin td_identity_ops[] = {
     {"StopGradient", "input: T", "output: T", "T: type", .compute = compute_identity,
      .passes_resources = true},
     {"Snapshot", "input: T", "output: T", "T: type", .compute = compute_identity},
+    // What a client makes of tf.constant under a device other than its task's first CPU.
+    {"_EagerConst", "input: T", "output: T", "T: type", .compute = compute_identity},
     {"NoOp", .compute = compute_identity},
     {"SyncDevice", .compute = compute_identity, .is_stateful = true},
     {0},

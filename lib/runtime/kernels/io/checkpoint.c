@@ -102,9 +102,9 @@ static td_code locate(td_save_restore *self, const char *text, td_prefix *out_pr
     return td_fail(self->error, TD_UNIMPLEMENTED,
                    "tensord keeps checkpoints only in its own file system; use a path, " ELSEWHERE);
   if (out_prefix->root) return TD_OK;
-  return td_fail(
-      self->error, TD_FAILED_PRECONDITION,
-      "tensord has no folder for checkpoints; start it with --checkpoint-dir, " ELSEWHERE);
+  return td_fail(self->error, TD_FAILED_PRECONDITION,
+                 "tensord has no folder for checkpoints; start it with --checkpoint-dir (and use "
+                 "no token that has prefixes), " ELSEWHERE);
 }
 
 static td_code save(td_save_restore *self) {

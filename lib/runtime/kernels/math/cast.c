@@ -1,3 +1,5 @@
+#include "runtime/kernels/math/cast.h"
+
 #include <math.h>
 
 #include "base/numbers.h"
@@ -61,12 +63,22 @@ static void cast_range(void *argument, uint64_t begin, uint64_t end) {
     if (source->load_bits && target->store_bits) {
       source->load_bits(from, batch.bits, count);
       target->store_bits(batch.bits, to, count);
+    } else if (source->widen && cast->dtype == TD_FLOAT32) {
+      source->widen(from, to, count);
+    } else if (target->narrow && cast->input.dtype == TD_FLOAT32 && !cast->dropped) {
+      target->narrow(from, to, count);
     } else {
       (rounds ? source->load_singles : source->load_reals)(from, batch.reals, count);
       if (cast->dropped) drop_bits(batch.reals, count, cast->dropped);
       target->store_reals(batch.reals, to, count);
     }
   }
+}
+
+td_code td_kernel_cast(td_kernel_context *context, const td_view *input, td_dtype dtype,
+                       void *out) {
+  return td_kernel_parallel_for(context, td_view_count(input), GRAIN, cast_range,
+                                &(struct cast){*input, dtype, out, 0});
 }
 
 static td_code create_cast(void *data, const char *node, td_attrs attrs, td_allocator *allocator,

@@ -1,4 +1,4 @@
-// MatMul and BatchMatMulV2.
+// MatMul, BatchMatMul and BatchMatMulV2.
 #include <inttypes.h>
 
 #include "runtime/kernels/math/products.h"
@@ -8,6 +8,7 @@
 typedef struct variant {
   const char *transposes[2]; // For each operand, the attribute that says whether to transpose it.
   bool has_batches;
+  bool broadcasts;
 } variant;
 
 typedef struct operand {
@@ -70,6 +71,9 @@ static td_code compute_matmul(void *kernel, td_kernel_context *context) {
                             "a matrix of %" PRId64 " by %" PRId64
                             " cannot be multiplied by one of %" PRId64 " by %" PRId64,
                             a.rows, a.columns, b.rows, b.columns);
+  if (!((const variant *)kernel)->broadcasts && !td_view_same_shape(&a.batch, &b.batch))
+    return td_kernel_refuse(context, "the batch axes must be alike, but are %s and %s",
+                            td_view_shape_text(&a.batch).text, td_view_shape_text(&b.batch).text);
   td_shape shape;
   td_code code = td_kernel_broadcast(context, (const td_view[]){a.batch, b.batch}, 2, &shape);
   if (code) return td_wrap(td_kernel_error(context), code, "the batch axes");
@@ -80,7 +84,10 @@ static td_code compute_matmul(void *kernel, td_kernel_context *context) {
   return out ? multiply(context, &a, &b, &shape, out) : TD_OK;
 }
 
-#define TYPES TD_FLOAT_NAMES ", " TD_COMPLEX_NAMES ", int32, int64, uint8, uint16, uint32, uint64"
+#define SIGNED_TYPES TD_FLOAT_NAMES ", " TD_COMPLEX_NAMES ", int32, int64"
+#define TYPES SIGNED_TYPES ", uint8, uint16, uint32, uint64"
+#define BATCH_ATTRS                                                                                \
+  "adj_x: bool = false; adj_y: bool = false; grad_x: bool = false; grad_y: bool = false"
 
 const td_builtin td_matmul_ops[] = {
     {.name = "MatMul",
@@ -89,15 +96,21 @@ const td_builtin td_matmul_ops[] = {
      .attrs = "transpose_a: bool = false; transpose_b: bool = false; T: {" TYPES "}; "
               "grad_a: bool = false; grad_b: bool = false",
      .compute = compute_matmul,
-     .data = &(const variant){{"transpose_a", "transpose_b"}, false},
+     .data = &(const variant){{"transpose_a", "transpose_b"}, false, false},
+     .dtypes = TD_NUMBER_DTYPES},
+    {.name = "BatchMatMul",
+     .inputs = "x: T; y: T",
+     .outputs = "output: T",
+     .attrs = "T: {" SIGNED_TYPES "}; " BATCH_ATTRS,
+     .compute = compute_matmul,
+     .data = &(const variant){{"adj_x", "adj_y"}, true, false},
      .dtypes = TD_NUMBER_DTYPES},
     {.name = "BatchMatMulV2",
      .inputs = "x: T; y: T",
      .outputs = "output: T",
-     .attrs = "T: {" TYPES ", int16}; adj_x: bool = false; adj_y: bool = false; "
-              "grad_x: bool = false; grad_y: bool = false",
+     .attrs = "T: {" TYPES ", int16}; " BATCH_ATTRS,
      .compute = compute_matmul,
-     .data = &(const variant){{"adj_x", "adj_y"}, true},
+     .data = &(const variant){{"adj_x", "adj_y"}, true, true},
      .dtypes = TD_NUMBER_DTYPES},
     {0},
 };

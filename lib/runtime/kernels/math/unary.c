@@ -9,6 +9,9 @@
   FLOAT_LOOPS(name, value, value)                                                                  \
   TD_UNARY_LOOP(name##_i32, type_i32, type_i32, value)                                             \
   TD_UNARY_LOOP(name##_i64, type_i64, type_i64, value)
+#define TEST_LOOPS(name, value)                                                                    \
+  TD_UNARY_LOOP(name##_f32, float, uint8_t, value)                                                 \
+  TD_UNARY_LOOP(name##_f64, double, uint8_t, value)
 
 NUMBER_LOOPS(negate, uint32_t, uint64_t, -x)
 NUMBER_LOOPS(square, uint32_t, uint64_t, (x * x))
@@ -28,10 +31,15 @@ FLOAT_LOOPS(logarithm_1p, log1pf(x), log1p(x))
 FLOAT_LOOPS(exponential_m1, expm1f(x), expm1(x))
 FLOAT_LOOPS(sine, sinf(x), sin(x))
 FLOAT_LOOPS(cosine, cosf(x), cos(x))
+FLOAT_LOOPS(error_function, erff(x), erf(x))
+FLOAT_LOOPS(error_complement, erfcf(x), erfc(x))
 FLOAT_LOOPS(round_down, floorf(x), floor(x))
 FLOAT_LOOPS(round_up, ceilf(x), ceil(x))
 FLOAT_LOOPS(round_to_even, rintf(x), rint(x))
 NUMBER_LOOPS(sign, int32_t, int64_t, x > 0 ? 1 : (x < 0 ? -1 : (x == 0 ? 0 : x)))
+TEST_LOOPS(is_finite, isfinite(x) != 0)
+TEST_LOOPS(is_infinite, isinf(x) != 0)
+TEST_LOOPS(is_nan, isnan(x) != 0)
 TD_UNARY_LOOP(not_bool, uint8_t, uint8_t, x ^ 1)
 
 enum { MAX_COMPOSED = 256 };
@@ -42,20 +50,27 @@ typedef struct job {
   const char *x;
   char *out;
   size_t item_size;
+  size_t out_item_size;
 } job;
 
 static void run_range(void *argument, uint64_t begin, uint64_t end) {
   const job *work = argument;
-  uint64_t offset = begin * work->item_size;
+  const char *x = work->x + begin * work->item_size;
+  char *out = work->out + begin * work->out_item_size;
   for (size_t i = 0; i < work->loop_count; i++)
-    work->loops[i](work->out + offset, (i ? work->out : work->x) + offset, (size_t)(end - begin));
+    work->loops[i](out, i ? out : x, (size_t)(end - begin));
 }
 
 static td_code run_loops(td_kernel_context *context, td_unary_loop *const *loops, size_t count) {
   td_view x = td_kernel_input(context, 0);
   void *out;
   TD_TRY(td_kernel_forward_or_allocate_output(context, 1, 0, x.rank, x.dims, &out));
-  job work = {loops, count, x.data, out, td_dtype_size(x.dtype)};
+  job work = {loops,
+              count,
+              x.data,
+              out,
+              td_dtype_size(x.dtype),
+              td_dtype_size(td_kernel_output_dtype(context, 0))};
   return td_kernel_parallel_for(context, td_view_count(&x), TD_GRAIN, run_range, &work);
 }
 
@@ -65,6 +80,11 @@ static td_code compute_unary(void *kernel, td_kernel_context *context) {
   // td_formula_applies is always true for a deferred input, so run_loops never sees one.
   if (td_formula_applies(context)) return td_formula_extend(context, (td_formula){.unary = loop});
   return run_loops(context, &loop, 1);
+}
+
+// As compute_unary, for the ops that give a bool for each float.
+static td_code compute_test(void *kernel, td_kernel_context *context) {
+  return run_loops(context, (td_unary_loop *const *)kernel + td_kernel_input(context, 0).dtype, 1);
 }
 
 static td_unary_loop *find_loop(td_span name, td_dtype dtype) {
@@ -100,6 +120,9 @@ static td_code compute_composition(void *kernel, td_kernel_context *context) {
     .compute = compute_unary, .data = LOOPS(TD_##kind##_LOOPS(loop)),                              \
     .dtypes = TD_##kind##_DTYPES, .takes_deferred = true                                           \
   }
+#define TEST(loop)                                                                                 \
+  "x: T", "y: bool", "T: {" TD_FLOAT_NAMES "}",                                                    \
+      .compute = compute_test, .data = LOOPS(TD_FLOAT_LOOPS(loop)), .dtypes = TD_FLOAT_DTYPES
 #define INEXACT TD_FLOAT_NAMES ", " TD_COMPLEX_NAMES
 
 const td_builtin td_unary_ops[] = {
@@ -117,12 +140,17 @@ const td_builtin td_unary_ops[] = {
     UNARY("Expm1", "x", "y", INEXACT, FLOAT, exponential_m1),
     UNARY("Sin", "x", "y", INEXACT, FLOAT, sine),
     UNARY("Cos", "x", "y", INEXACT, FLOAT, cosine),
+    UNARY("Erf", "x", "y", TD_FLOAT_NAMES, FLOAT, error_function),
+    UNARY("Erfc", "x", "y", TD_FLOAT_NAMES, FLOAT, error_complement),
     UNARY("Floor", "x", "y", TD_FLOAT_NAMES, FLOAT, round_down),
     UNARY("Ceil", "x", "y", TD_FLOAT_NAMES, FLOAT, round_up),
     UNARY("Round", "x", "y", INEXACT ", " TD_SIGNED_NAMES, FLOAT, round_to_even),
     UNARY("Sign", "x", "y", INEXACT ", " TD_SIGNED_NAMES, NUMBER, sign),
     UNARY("Relu", "features", "activations", "realnumbertype, qint8", NUMBER, relu),
     UNARY("Relu6", "features", "activations", "realnumbertype", NUMBER, relu6),
+    {"IsFinite", TEST(is_finite)},
+    {"IsInf", TEST(is_infinite)},
+    {"IsNan", TEST(is_nan)},
     {.name = "LogicalNot",
      .inputs = "x: bool",
      .outputs = "y: bool",

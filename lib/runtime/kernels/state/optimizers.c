@@ -1,9 +1,15 @@
 // The ResourceApply and ResourceSparseApply ops, each of which takes one step of an optimizer on a
 // variable and its slots. They always lock, whatever `use_locking` says.
 #include "runtime/kernels/state/optimizer_math.h"
+#include "runtime/kernels/support/convert.h"
+#include "runtime/kernels/support/half.h"
 #include "tensor/view.h"
 
+_Static_assert((int)TD_MAX_UPDATED < TD_MAX_HALF_ARRAYS, "the gradient is one more array");
+
 struct step {
+  td_dtype dtype;
+  size_t variable_count;
   td_optimizer_loop *loop;
   td_optimizer_operands operands;
   uint64_t row_length;
@@ -17,8 +23,8 @@ static td_code read_scalars(td_kernel_context *context, const td_optimizer *opti
     if (scalar.rank > 0)
       return td_kernel_refuse(context, "input %zu must be a scalar, not %s", i,
                               td_view_shape_text(&scalar).text);
-    operands->scalars[operands->scalar_count++] =
-        scalar.dtype == TD_FLOAT32 ? *(const float *)scalar.data : *(const double *)scalar.data;
+    td_converter_of(scalar.dtype)
+        ->load_reals(scalar.data, &operands->scalars[operands->scalar_count++], 1);
   }
   return optimizer->check ? optimizer->check(context, operands) : TD_OK;
 }
@@ -34,9 +40,10 @@ static td_code prepare(const td_update *update, const td_optimizer *optimizer,
                               td_view_shape_text(&update->old[i]).text);
   }
   td_view gradient = td_kernel_input(context, optimizer->gradient);
-  *out_step = (struct step){optimizer->loops[gradient.dtype], .operands.gradient = gradient.data,
-                            .operands.option = optimizer->option &&
-                                               td_kernel_value(context, optimizer->option).boolean};
+  *out_step = (struct step){
+      gradient.dtype, update->count, optimizer->loops[td_loop_dtype(gradient.dtype)],
+      .operands.gradient = gradient.data,
+      .operands.option = optimizer->option && td_kernel_value(context, optimizer->option).boolean};
   return read_scalars(context, optimizer, after_gradient, &out_step->operands);
 }
 
@@ -47,9 +54,35 @@ static void take_places(const td_update *update, td_optimizer_operands *operands
   }
 }
 
-static void step_range(void *argument, uint64_t begin, uint64_t end) {
+// The blocks are those of the variables, and then the gradient's.
+static void step_blocks(const void *argument, float *const blocks[], size_t count) {
   const struct step *step = argument;
-  step->loop(&step->operands, begin, begin, (size_t)(end - begin));
+  td_optimizer_operands operands = step->operands;
+  for (size_t i = 0; i < step->variable_count; i++)
+    operands.old[i] = operands.out[i] = blocks[i];
+  operands.gradient = blocks[step->variable_count];
+  step->loop(&operands, 0, 0, count);
+}
+
+// Works as a td_optimizer_loop does, for any dtype.
+static void take_step(const struct step *step, uint64_t first, uint64_t first_gradient,
+                      size_t count) {
+  const td_optimizer_operands *operands = &step->operands;
+  if (!td_is_half(step->dtype)) {
+    step->loop(operands, first, first_gradient, count);
+    return;
+  }
+  td_half_array arrays[TD_MAX_HALF_ARRAYS];
+  for (size_t i = 0; i < step->variable_count; i++)
+    arrays[i] = (td_half_array){(const uint16_t *)operands->old[i] + first,
+                                (uint16_t *)operands->out[i] + first};
+  arrays[step->variable_count] =
+      (td_half_array){(const uint16_t *)operands->gradient + first_gradient, NULL};
+  td_half_visit(step->dtype, arrays, step->variable_count + 1, count, step_blocks, step);
+}
+
+static void step_range(void *argument, uint64_t begin, uint64_t end) {
+  take_step(argument, begin, begin, (size_t)(end - begin));
 }
 
 static td_code apply_dense(td_update *update, const void *argument) {
@@ -69,8 +102,7 @@ static td_code apply_dense(td_update *update, const void *argument) {
 
 static void step_row(const void *argument, uint64_t position, uint64_t row) {
   const struct step *step = argument;
-  step->loop(&step->operands, row * step->row_length, position * step->row_length,
-             (size_t)step->row_length);
+  take_step(step, row * step->row_length, position * step->row_length, (size_t)step->row_length);
 }
 
 static td_code check_sparse_shapes(const td_update *update, const td_view *gradient,
@@ -122,7 +154,7 @@ static td_code compute_sparse(void *optimizer, td_kernel_context *context) {
   {                                                                                                \
     .name = (op_name), .inputs = "var: resource; " op_inputs,                                      \
     .attrs = "T: numbertype; use_locking: bool = false; " more_attrs, .compute = (function),       \
-    .data = &(optimizer), .dtypes = TD_FLOAT_DTYPES, .is_stateful = true                           \
+    .data = &(optimizer), .dtypes = TD_FLOAT_DTYPES | TD_HALF_DTYPES, .is_stateful = true          \
   }
 #define DENSE(name, inputs, attrs, optimizer)                                                      \
   OPTIMIZER("ResourceApply" name, inputs, attrs, compute_dense, optimizer)

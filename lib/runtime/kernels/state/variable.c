@@ -2,6 +2,7 @@
 #include "runtime/kernels/math/binary.h"
 #include "runtime/kernels/math/formula.h"
 #include "runtime/kernels/state/access.h"
+#include "runtime/kernels/support/half.h"
 #include "tensor/view.h"
 
 static td_code compute_is_initialized(void *kernel, td_kernel_context *context) {
@@ -118,13 +119,32 @@ static td_code compute_assign(void *kernel, td_kernel_context *context) {
   return code;
 }
 
+struct combination {
+  td_dtype dtype;
+  td_binary_loop *loop;
+  uint16_t *out;
+  const uint16_t *old, *delta;
+};
+
+static void combine_halves(void *argument, uint64_t begin, uint64_t end) {
+  const struct combination *work = argument;
+  td_loop_run(work->dtype, work->loop, work->out + begin, work->old + begin, work->delta + begin,
+              (size_t)(end - begin));
+}
+
 static td_code combine(td_update *update, const void *argument) {
   const td_binary_op *op = argument;
   td_view delta = td_kernel_input(update->context, 1);
   TD_TRY(check_same_shape(update->context, update->variables[0]));
   TD_TRY(td_update_open_whole(update, 1));
+  td_binary_loop *loop = op->loops[td_loop_dtype(delta.dtype)];
+  if (td_is_half(delta.dtype)) {
+    struct combination work = {delta.dtype, loop, update->out[0], update->old[0].data, delta.data};
+    td_update_visit_elements(update->context, td_view_count(&delta), combine_halves, &work);
+    return TD_OK;
+  }
   td_formula formula = {
-      .binary = op->loops[delta.dtype],
+      .binary = loop,
       .operands = {update->variables[0]->value, td_kernel_input_tensor(update->context, 1)}};
   td_update_visit_elements(update->context, td_view_count(&delta), td_formula_evaluate,
                            &(td_evaluation){&formula, update->out[0]});
@@ -138,7 +158,7 @@ static td_code compute_combine(void *op, td_kernel_context *context) {
 #define HANDLE "resource: resource"
 #define COMBINE(op)                                                                                \
   HANDLE "; value: dtype", NULL, "dtype: type",                                                    \
-      .compute = compute_combine, .data = &(op), .dtypes = TD_NUMBER_DTYPES,                       \
+      .compute = compute_combine, .data = &(op), .dtypes = TD_NUMBER_DTYPES | TD_HALF_DTYPES,      \
       .dtypes_attr = "dtype", .is_stateful = true, .takes_deferred = true
 
 const td_builtin td_variable_ops[] = {

@@ -95,6 +95,10 @@ STORE(store_float32, double, float, x)
 // TensorFlow also rounds twice for these dtypes, through float32.
 STORE(store_float16, double, uint16_t, to_half((float)x))
 STORE(store_bfloat16, double, uint16_t, to_bfloat16((float)x))
+LOAD(widen_float16, uint16_t, float, from_half(x))
+LOAD(widen_bfloat16, uint16_t, float, td_float_of((uint32_t)x << 16))
+STORE(narrow_float16, float, uint16_t, to_half(x))
+STORE(narrow_bfloat16, float, uint16_t, to_bfloat16(x))
 
 static const td_converter converters[TD_DTYPE_END] = {
     [TD_BOOL] = {load_uint8, .store_reals = store_bool},
@@ -106,8 +110,9 @@ static const td_converter converters[TD_DTYPE_END] = {
     [TD_UINT16] = {load_uint16, store_int16, extend_uint16, .store_bits = wrap_16},
     [TD_UINT32] = {load_uint32, store_uint32, extend_uint32, .store_bits = wrap_32},
     [TD_UINT64] = {load_uint64, store_uint64, extend_uint64, wrap_64, round_uint64},
-    [TD_FLOAT16] = {load_float16, .store_reals = store_float16},
-    [TD_BFLOAT16] = {load_bfloat16, .store_reals = store_bfloat16},
+    [TD_FLOAT16] = {load_float16, store_float16, .widen = widen_float16, .narrow = narrow_float16},
+    [TD_BFLOAT16] = {load_bfloat16, store_bfloat16, .widen = widen_bfloat16,
+                     .narrow = narrow_bfloat16},
     [TD_FLOAT32] = {load_float32, .store_reals = store_float32},
     [TD_FLOAT64] = {load_float64, .store_reals = store_float64},
 };

@@ -27,6 +27,9 @@ typedef struct td_converter {
   // Set only for dtypes that a double cannot hold exactly. Rounds straight to float32, because
   // rounding twice may give another result.
   void (*load_singles)(const void *from, double *to, size_t count);
+  // Set only for float16 and bfloat16: the direct way to and from float32.
+  void (*widen)(const void *from, float *to, size_t count);
+  void (*narrow)(const float *from, void *to, size_t count);
 } td_converter;
 
 // Returns NULL unless the dtype is bool, an integer of 8 bits or more, or a float of 16 bits or

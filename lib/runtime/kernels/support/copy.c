@@ -39,6 +39,14 @@ void td_copy_init_broadcast(td_copy_plan *copy, const td_view *view, const td_sh
   }
 }
 
+void td_copy_reverse(td_copy_plan *copy) {
+  uint64_t from = copy->from;
+  copy->from = copy->to;
+  copy->to = from;
+  for (td_copy_axis *axis = copy->axes; axis < copy->axes + copy->rank; axis++)
+    *axis = (td_copy_axis){axis->length, axis->to, axis->from};
+}
+
 bool td_copy_is_whole(const td_copy_plan *copy, uint64_t count) {
   if (copy->is_empty) return count == 0;
   if (copy->rank == 0) return count == 1;

@@ -33,6 +33,9 @@ void td_copy_add_dense_axis(td_copy_plan *copy, uint64_t length, uint64_t from_s
 // Makes the copy that fills `shape` from a view that broadcasts to it.
 void td_copy_init_broadcast(td_copy_plan *copy, const td_view *view, const td_shape *shape);
 
+// Swaps the plan's source and destination.
+void td_copy_reverse(td_copy_plan *copy);
+
 // Returns whether the plan copies exactly the first `count` items, in their order.
 bool td_copy_is_whole(const td_copy_plan *copy, uint64_t count);
 

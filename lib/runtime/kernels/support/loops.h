@@ -24,9 +24,9 @@
 // Promises that the iterations of the next loop are independent. It needs no OpenMP runtime.
 #define TD_SIMD _Pragma("omp simd")
 
-// Works as TD_SIMD does, but lets the iterations accumulate into one variable in any order:
+// Works as TD_SIMD does, but lets the iterations accumulate into variables in any order:
 // TD_SIMD_FOLD(+ : sum).
-#define TD_SIMD_FOLD(clause) TD_PRAGMA(omp simd reduction(clause))
+#define TD_SIMD_FOLD(...) TD_PRAGMA(omp simd reduction(__VA_ARGS__))
 #define TD_PRAGMA(text) _Pragma(#text)
 
 // The least number of cheap elements that is worth handing to another thread.
