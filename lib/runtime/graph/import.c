@@ -81,18 +81,32 @@ static td_code read_graph(td_import *self, td_span message) {
   return code;
 }
 
-td_code td_graph_import(td_graph *graph, const void *graph_def, size_t size,
-                        const td_import_options *options, td_import_results **out_results,
-                        td_error *error) {
+static td_code import(td_graph *graph, td_span graph_def, const td_import_options *options,
+                      const td_names *part_inputs, td_import_results **out_results,
+                      td_error *error) {
   if (out_results) *out_results = NULL;
-  td_import self = {.graph = graph, .arena.allocator = graph->allocator, .error = error};
+  td_import self = {.graph = graph,
+                    .part_inputs = part_inputs,
+                    .arena.allocator = graph->allocator,
+                    .error = error};
   TD_TRY(td_options_copy(options, &self.options, sizeof self.options, error));
   if (self.options.skip_mapped_nodes && self.options.return_nodes.count > 0)
     return td_fail(error, TD_INVALID_ARGUMENT, "return_nodes cannot go with skip_mapped_nodes");
-  td_code code = read_graph(&self, (td_span){graph_def, size});
+  td_code code = read_graph(&self, graph_def);
   if (code == TD_OK) code = run(&self, out_results);
   td_arena_fini(&self.arena);
   return code;
+}
+
+td_code td_graph_import(td_graph *graph, const void *graph_def, size_t size,
+                        const td_import_options *options, td_import_results **out_results,
+                        td_error *error) {
+  return import(graph, (td_span){graph_def, size}, options, NULL, out_results, error);
+}
+
+td_code td_graph_import_part(td_graph *graph, td_span graph_def, const td_import_options *options,
+                             td_names inputs, td_import_results **out_results, td_error *error) {
+  return import(graph, graph_def, options, &inputs, out_results, error);
 }
 
 td_code td_graph_add_node(td_graph *graph, const td_function_node *node, td_error *error) {

@@ -192,7 +192,7 @@ static td_code search(const td_import *self, struct visit *visits, size_t root) 
 td_code td_import_edges(td_import *self) {
   size_t count = self->def.node_count;
   for (size_t i = 0; i < count; i++) {
-    td_code code = connect(self, &self->nodes[i]);
+    td_code code = self->nodes[i].is_outside ? TD_OK : connect(self, &self->nodes[i]);
     if (code) return td_wrap(self->error, code, "node %s", td_quote(self->def.nodes[i].name).text);
   }
   struct visit *visits = td_arena_allocate(&self->arena, count, sizeof *visits, self->error);

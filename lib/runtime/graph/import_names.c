@@ -110,7 +110,7 @@ td_code td_import_names(td_import *self) {
   for (size_t i = 0; i < self->def.node_count; i++)
     TD_TRY(choose_name(self, prefix, &self->nodes[i]));
   for (size_t i = 0; i < self->def.node_count; i++) {
-    if (self->nodes[i].is_skipped) continue;
+    if (self->nodes[i].is_skipped || self->nodes[i].is_outside) continue;
     TD_TRY(rename_colocations(self, &self->nodes[i]));
     sort_control_inputs(&self->nodes[i]);
   }

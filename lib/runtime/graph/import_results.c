@@ -55,7 +55,8 @@ static td_code report_nodes(const td_import *self, td_arena *arena, td_names *ou
 static bool is_missing_and_unused(const td_import *self, const td_name_entry *key) {
   if (((const td_mapping *)key->value)->is_used) return false;
   const td_imported_node *imported = td_import_find(self, key->id.name);
-  return !imported || key->id.index >= (int64_t)imported->vertex.node.output_count;
+  if (!imported) return true;
+  return imported->vertex.op && key->id.index >= (int64_t)imported->vertex.node.output_count;
 }
 
 static td_code report_keys(const td_import *self, td_arena *arena, td_names *out_names) {

@@ -1,5 +1,6 @@
 // A GraphDef is imported, and exported again. Then a function is cut out of it and run: its last
-// node gives the results, and every Placeholder gets a scalar zero.
+// node gives the results, and every Placeholder gets a scalar zero. The part between that node
+// and its first input is also imported alone, and run.
 #include "tensord/graph.h"
 
 #include <stdio.h>
@@ -7,6 +8,7 @@
 
 #include "runtime/executor/environment.h"
 #include "runtime/executor/variables.h"
+#include "runtime/graph/import.h"
 #include "tests/fuzz/bell.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -129,7 +131,36 @@ static void import_again(td_graph *graph) {
   td_serialized_fini(&exported);
 }
 
+static void import_part(td_span graph_def, const td_node_def *last) {
+  td_graph *graph;
+  assert_ok(td_graph_create(fuzz_registry(), td_pool_allocator(fuzz_pool()), &graph, &last_error));
+  td_subgraph subgraph = {.struct_size = sizeof subgraph,
+                          .name = "fuzzed",
+                          .inputs = {last->inputs, 1},
+                          .outputs = {&last->name, 1}};
+  td_import_options options = {.struct_size = sizeof options, .return_tensors = subgraph.outputs};
+  if (succeeded(
+          td_graph_import_part(graph, graph_def, &options, subgraph.inputs, NULL, &last_error))) {
+    td_tensor_id fed = td_tensor_id_parse(last->inputs[0]);
+    const td_graph_node *source = &td_graph_find(graph, fed.name)->node;
+    td_dtype type =
+        (size_t)fed.index < source->output_count ? source->output_types[fed.index] : TD_NO_DTYPE;
+    run_subgraph(graph, &subgraph, &type);
+  }
+  td_graph_destroy(graph);
+}
+
+static void import_last_node(td_span graph_def) {
+  td_arena arena = {.allocator = td_pool_allocator(fuzz_pool())};
+  td_graph_def def;
+  if (succeeded(td_graph_def_read(graph_def, &arena, &def, &last_error)) && def.node_count > 0 &&
+      def.nodes[def.node_count - 1].input_count > 0)
+    import_part(graph_def, &def.nodes[def.node_count - 1]);
+  td_arena_fini(&arena);
+}
+
 void fuzz(td_span input) {
+  import_last_node(input);
   td_graph *graph;
   assert_ok(td_graph_create(fuzz_registry(), td_pool_allocator(fuzz_pool()), &graph, &last_error));
   if (succeeded(td_graph_import(graph, input.data, input.size, NULL, NULL, &last_error))) {

@@ -251,8 +251,8 @@ def test_tensorctl_imports_with_a_map_and_calls(daemon, peer):
     daemon.ctl("call", "MatMul", "-a", "x", "-a", "x:0", "--attr=transpose_a=true", "--into=y")
     assert get(peer, "y") == {"product": (X.T @ X).tolist()}
 
-    Path("graph.pb").write_bytes(collection(*graph, node("a", "Zig"), node("b", "Zag")))
-    error = json.loads(daemon.ctl(*command[:5], "--json", status=3).stderr)["error"]
+    Path("graph.pb").write_bytes(collection(*graph, node("a", "Zig"), node("b", "Zag", "a")))
+    error = json.loads(daemon.ctl(*command[:4], "--output=b", "--json", status=3).stderr)["error"]
     assert "Zig" in error and "Zag" in error
 
 
