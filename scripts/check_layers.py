@@ -50,6 +50,7 @@ INSTALLED = {
     "client.h": "client/lib",
     "client_connection.h": "client/lib",
     "client_functions.h": "client/lib",
+    "client_queues.h": "client/lib",
     "client_status.h": "client/lib",
 }
 

@@ -33,10 +33,11 @@ struct td_client {
   td_pace pace;           // Of its sends.
   unsigned sends_to_skip; // Until one that names no device asks to write in place again.
 
-  size_t posted;        // The sends that have not been collected.
-  size_t gathered;      // How many of the newest posts have not begun to go out.
-  uint64_t gathered_at; // `gathered` is valid as long as the channel's `written` has this value.
-  size_t shares;        // The GPU shares that the caller holds.
+  size_t posted;          // The sends that have not been collected.
+  size_t gathered;        // How many of the newest posts have not begun to go out.
+  uint64_t gathered_at;   // `gathered` is valid as long as the channel's `written` has this value.
+  uint64_t posts_wait_ms; // The longest that any of them may wait for room in a queue.
+  size_t shares;          // The GPU shares that the caller holds.
 
   size_t reads_ahead;  // The requests of a pipeline that were written behind its current one.
   uint64_t fetch_left; // The data of a fetch that this connection has yet to deliver.

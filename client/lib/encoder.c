@@ -130,8 +130,17 @@ static bool put_metadata(pb_ostream_t *stream, const void *subject) {
          td_put_text(stream, tensord_v1_MetadataEntry_value_tag, entry->value);
 }
 
+static bool put_push(pb_ostream_t *stream, const void *subject) {
+  const td_push *push = subject;
+  return td_put_number(stream, tensord_v1_Push_max_length_tag, push->max_length) &&
+         td_put_number(stream, tensord_v1_Push_max_size_tag, push->max_size) &&
+         td_put_number(stream, tensord_v1_Push_drops_oldest_tag, push->drops_oldest) &&
+         td_put_number(stream, tensord_v1_Push_wait_ms_tag, (uint64_t)push->wait_ms) &&
+         td_put_number(stream, tensord_v1_Push_follows_tag, push->follows);
+}
+
 static bool has_terms(const td_send *send) {
-  return send->if_absent || send->is_update || send->evictable ||
+  return send->if_absent || send->is_update || send->evictable || send->push ||
          (send->if_version | send->ttl_ms | send->expires | send->keep);
 }
 
@@ -154,7 +163,9 @@ static bool put_send_header(pb_ostream_t *stream, const void *subject) {
          td_put_number(stream, tensord_v1_SendHeader_expires_tag, send->expires) &&
          td_put_number(stream, tensord_v1_SendHeader_keep_tag, send->keep) &&
          td_put_number(stream, tensord_v1_SendHeader_is_update_tag, send->is_update) &&
-         td_put_number(stream, tensord_v1_SendHeader_evictable_tag, send->evictable);
+         td_put_number(stream, tensord_v1_SendHeader_evictable_tag, send->evictable) &&
+         (!send->push ||
+          td_put_message(stream, tensord_v1_SendHeader_push_tag, put_push, send->push));
 }
 
 static bool put_shape(struct encoding *self, const td_view *view) {

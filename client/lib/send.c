@@ -79,11 +79,22 @@ static td_code copy_send(const td_send *send, struct sending *out_sending, td_er
   return TD_OK;
 }
 
+// How long the daemon may keep a send waiting, on top of the timeout.
+static int64_t wait_of(const td_send *send) {
+  return send->push ? send->push->wait_ms : 0;
+}
+
+static void extend_deadline(td_client *client, uint64_t wait_ms) {
+  client->channel.deadline = td_add(client->channel.deadline, td_multiply(wait_ms, 1000));
+}
+
 // Writes a send that has no other ahead of it, and so may go on another connection.
 static td_code send_alone(td_client *client, const struct sending *sending,
                           td_reply_listener *listen, void *answer, td_error *error) {
+  int64_t wait_ms = wait_of(&sending->send);
   td_exchange exchange = {.speak = write_send,
                           .subject = sending,
+                          .wait_ms = &wait_ms,
                           .is_unrepeatable = !td_send_can_read_again(&sending->send),
                           .listen = listen,
                           .answer = answer};
@@ -153,6 +164,7 @@ static td_code upload(td_client *client, struct upload *self, td_error *error) {
 
 static td_code send_resumably(td_client *client, const struct sending *sending,
                               uint64_t *out_version, td_error *error) {
+  extend_deadline(client, (uint64_t)wait_of(&sending->send));
   struct upload self = {.sending = {sending->send, &self.part, sending->outflow},
                         .backoff = td_client_backoff(client, client->channel.deadline)};
   start_part(&self);
@@ -255,11 +267,14 @@ td_code td_client_send(td_client *client, const td_send *send, uint64_t *out_ver
   if (known->base_count > 0 && !td_send_can_read_again(known))
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "a send with a base needs a source that can restart or seek");
+  if (known->base_count > 0 && known->push)
+    return td_fail(error, TD_INVALID_ARGUMENT, "a queue's item has no earlier version, so no base");
   if (may_gain(client, known)) return send_changes(client, known, out_version, error);
   client->traffic = (td_traffic){0};
   td_client_enter(client);
   bool is_done = false;
-  if (client->settings.address.is_unix && td_send_size(known) >= TD_LEAST_SEND_IN_PLACE)
+  if (client->settings.address.is_unix && td_send_size(known) >= TD_LEAST_SEND_IN_PLACE &&
+      !known->push)
     TD_TRY(td_send_in_place(client, known, &is_done, out_version, error));
   return is_done ? TD_OK : place(client, &sending, out_version, error);
 }
@@ -273,9 +288,14 @@ td_code td_send_over_socket(td_client *client, const td_send *send, uint64_t *ou
 
 // Many sends in flight
 
+static void start_pipeline_clock(td_client *client) {
+  td_client_enter(client);
+  if (client->posts_wait_ms) extend_deadline(client, client->posts_wait_ms);
+}
+
 // Begins a call on the connection that has posts out.
 static td_code enter_pipeline(td_client *client, td_error *error) {
-  td_client_enter(client);
+  start_pipeline_clock(client);
   return td_channel_is_open(&client->channel) ? TD_OK : td_client_check_reconnect(client, error);
 }
 
@@ -288,6 +308,8 @@ td_code td_client_post(td_client *client, const td_send *send, td_error *error) 
   struct sending sending;
   TD_TRY(copy_send(send, &sending, error));
   client->traffic = (td_traffic){0};
+  uint64_t wait_ms = (uint64_t)wait_of(&sending.send);
+  if (client->posted == 0 || wait_ms > client->posts_wait_ms) client->posts_wait_ms = wait_ms;
   if (client->posted == 0) {
     td_client_enter(client);
     TD_TRY(send_alone(client, &sending, NULL, NULL, error));
@@ -314,7 +336,7 @@ td_code td_client_collect(td_client *client, uint64_t *out_version, td_error *er
   client->posted--;
   if (client->reply_state == TD_DISMISSED)
     return td_fail(error, TD_UNAVAILABLE, "the daemon hung up before it came to this send");
-  td_client_enter(client);
+  start_pipeline_clock(client);
   client->reply_state = TD_UNANSWERED;
   td_code code = td_client_read_version(client, out_version, error);
   if (client->reply_state != TD_UNANSWERED) return code;

@@ -7,6 +7,7 @@
 #include "device/transfer.h"
 #include "device/upload.h"
 #include "service/store/drafts.h"
+#include "service/store/queues.h"
 #include "service/store/selection.h"
 
 // Drafts
@@ -85,7 +86,7 @@ static td_code join_draft(td_call *call, const Tensord__V1__SendHeader *header,
   TD_TRY(td_call_check_known(call, &header->base));
   if (header->n_metadata || header->device.len || header->if_absent || header->if_version ||
       header->ttl_ms || header->expires || header->keep || header->is_update || header->evictable ||
-      header->lease_ms)
+      header->push || header->lease_ms)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
                    "a header with a draft and no name can have only boxes, tensors, a part and an "
                    "offset");
@@ -198,14 +199,17 @@ static td_code finish_writer(td_call *call, td_send_state *send, td_device *devi
   if (td_writer_lack(writer) > 0)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
                    "the upload was cut short: it lacks %" PRIu64 " bytes", td_writer_lack(writer));
+  const td_push_terms *push = td_draft_push_terms(writer->draft);
+  if (push) TD_TRY(td_push_take_turn(call, td_bundle_name(bundle), push));
   td_draft_status status;
   td_code code = is_slow(call, send, bundle->count)
                      ? TD_WOULD_BLOCK
                      : td_writer_finish(writer, device, call->may_block, &status, &call->error);
-  if (code == TD_WOULD_BLOCK)
-    return td_call_queue_change(call, td_bundle_name(bundle), device ? device : bundle->device);
+  if (!device) device = bundle->device;
+  if (push) TD_TRY(td_push_go_on(call, td_bundle_name(bundle), push, device, code));
+  if (code == TD_WOULD_BLOCK) return td_call_queue_change(call, td_bundle_name(bundle), device);
   if (code) return code;
-  if (send->decoder) td_send_cache_patches(call, send);
+  if (send->decoder && !push) td_send_cache_patches(call, send);
   // A commit must be reported, even if there is no memory to describe its draft.
   code = td_call_report_draft(call, status);
   return status.commit.version ? TD_OK : code;
@@ -234,12 +238,15 @@ static td_code commit_tensors(td_call *call, td_send_state *send, const td_op *o
   if (td_is_empty(parts.name)) parts.name = spell_id(op->id, id);
   TD_TRY(td_call_authorize(call, TD_TO_WRITE, parts.name));
   send->terms.may_block = call->may_block;
+  const td_push_terms *push = send->terms.push;
+  if (push) TD_TRY(td_push_take_turn(call, parts.name, push));
   td_commit commit;
   td_code code = is_slow(call, send, op->count)
                      ? TD_WOULD_BLOCK
                      : td_store_place(call->service->store, device, &parts, send->terms, &commit,
                                       &call->error);
   if (code == TD_OK) td_call_report_commit(call, commit);
+  if (push) return td_push_go_on(call, parts.name, push, device, code);
   return code == TD_WOULD_BLOCK ? td_call_queue_change(call, parts.name, device) : code;
 }
 

@@ -89,7 +89,8 @@ TD_MUST_USE td_code td_send_write(td_call *call, td_send_state *send, td_span *i
 // Decodes an encoded block, and writes the data that it stands for.
 TD_MUST_USE td_code td_send_write_block(td_call *call, td_send_state *send, td_span block);
 
-// Ends the send, and fills the call's reply. `op` is NULL after bare data.
+// Ends the send, and fills the call's reply. `op` is NULL after bare data. A push may also return
+// TD_WOULD_WAIT.
 TD_MUST_USE td_code td_send_commit(td_call *call, td_send_state *send, const td_op *op);
 
 #endif

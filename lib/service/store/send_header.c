@@ -1,6 +1,7 @@
 // What a SendHeader says of the bundle to be.
 #include "base/limits.h"
 #include "protobuf/encoding.h"
+#include "service/store/queues.h"
 #include "service/store/send.h"
 #include "tensor/names.h"
 #include "tensor/view.h"
@@ -81,6 +82,7 @@ td_code td_send_read_header(td_call *call, const Tensord__V1__SendHeader *header
                            .if_version = header->if_version,
                            .ttl_ms = header->ttl_ms,
                            .expires = header->expires};
+  if (header->push) return td_push_read_terms(call, header, &send->terms.push);
   if (header->ttl_ms && header->expires)
     return td_fail(&call->error, TD_INVALID_ARGUMENT, "give `ttl_ms` or `expires`, not both");
   if (!header->if_absent || !header->if_version) return TD_OK;

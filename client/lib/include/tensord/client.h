@@ -30,6 +30,7 @@
 
 #include "tensord/client_connection.h"
 #include "tensord/client_functions.h"
+#include "tensord/client_queues.h"
 #include "tensord/client_status.h"
 #include "tensord/encoder.h"
 

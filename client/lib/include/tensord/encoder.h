@@ -31,6 +31,18 @@ typedef struct td_tensor_box {
   const int64_t *end;
 } td_tensor_box;
 
+// The terms of a push to a queue. Items that are on a lease count towards the bounds.
+typedef struct td_push {
+  // Unless 0, the most items, and the most bytes of data, that the queue may have with this item.
+  uint64_t max_length;
+  uint64_t max_size;
+  // How long to wait for room, on top of the timeout, before TD_DEADLINE_EXCEEDED; -1 for ever.
+  // With 0, a full queue is TD_RESOURCE_EXHAUSTED.
+  int64_t wait_ms;
+  bool drops_oldest; // Do not wait, but drop the oldest items that are not on a lease.
+  bool follows;      // Fail with TD_ABORTED if the connection's last request has failed.
+} td_push;
+
 // One bundle to send, or one write into a draft. Set `struct_size` to sizeof the struct, and leave
 // zero what you do not need.
 typedef struct td_send {
@@ -78,6 +90,9 @@ typedef struct td_send {
 
   // The daemon may remove the bundle when a send needs its room, least recently used first.
   bool evictable;
+
+  // Unless NULL, the bundle is appended to the queue `name`. td_client_push sets this.
+  const td_push *push;
 } td_send;
 
 // Writes the frames of one send. Tensor data goes to `sink` straight from where it lies.
