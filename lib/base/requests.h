@@ -31,6 +31,12 @@
   X(RESERVE,      reserve,      reserve_request,      "",           TD_TO_WRITE, true)  \
   X(COMMIT,       commit,       reservation_request,  "",           TD_TO_WRITE, false) \
   X(CANCEL,       cancel,       reservation_request,  "",           TD_TO_READ,  true)  \
+  X(POP,          pop,          pop_request,          "Pop",        TD_TO_WRITE, true)  \
+  X(CONFIRM,      confirm,      lease_request,        "Confirm",    TD_TO_WRITE, false) \
+  X(REQUEUE,      requeue,      lease_request,        "Requeue",    TD_TO_WRITE, true)  \
+  X(RENEW,        renew,        lease_request,        "Renew",      TD_TO_WRITE, true)  \
+  X(LIST_QUEUES,  list_queues,  list_request,         "ListQueues", TD_TO_READ,  true)  \
+  X(REMOVE_QUEUE, remove_queue, remove_queue_request, "RemoveQueue", TD_TO_WRITE, false) \
   X(DEVICES,      devices,      devices_request,      "Devices",    TD_TO_READ,  true)  \
   X(STATUS,       status,       status_request,       "Status",     TD_TO_READ,  true)  \
   X(AUTHENTICATE, authenticate, authenticate_request, "",           TD_TO_READ,  true)  \
