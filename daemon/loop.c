@@ -50,12 +50,14 @@ static void on_doorbell(uv_async_t *doorbell) {
   td_connections_review(&loop->connections);
   td_routes_run(&loop->routes);
   td_connections_wake(&loop->connections);
+  td_connections_run_errands(&loop->connections);
   if (on_drained) drain(loop, on_drained);
   if (is_stopping) close_handles(loop);
 }
 
 static void *run(void *argument) {
   td_loop *loop = argument;
+  td_connections_join_directory(&loop->connections);
   uv_run(&loop->uv, UV_RUN_DEFAULT);
   return NULL;
 }
@@ -64,7 +66,7 @@ static int start_thread(td_loop *loop, td_daemon *daemon, size_t index) {
   int status = uv_async_init(&loop->uv, &loop->doorbell, on_doorbell);
   if (status != 0) return status;
   loop->doorbell.data = loop;
-  td_connections_init(&loop->connections, daemon, &daemon->metrics.meters[index], &loop->doorbell);
+  td_connections_init(&loop->connections, daemon, index, &loop->doorbell);
   td_routes_init(&loop->routes, &loop->connections, &daemon->pullers.inboxes[index]);
   status = uv_translate_sys_error(pthread_create(&loop->thread, NULL, run, loop));
   if (status == 0) {
@@ -72,7 +74,7 @@ static int start_thread(td_loop *loop, td_daemon *daemon, size_t index) {
     return 0;
   }
   close_handles(loop);
-  run(loop);
+  uv_run(&loop->uv, UV_RUN_DEFAULT);
   return status;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
+#include "daemon/connection/directory.h"
 #include "daemon/follow/settings.h"
 #include "daemon/listen/listener.h"
 #include "daemon/loop.h"
@@ -42,6 +43,7 @@ struct server {
   uv_signal_t signals[TD_COUNT_OF(signals)];
   td_listener *listeners; // One for each endpoint.
   td_loop *loops[TD_MAX_THREADS];
+  td_loop_directory directory;
   uint64_t accepted;
 };
 
@@ -198,6 +200,7 @@ static td_code start(struct server *self, td_error *error) {
   TD_TRY(td_follow_check_with_store(daemon, &daemon->config, error));
   TD_TRY(start_handles(self, error));
   start_lookup_threads(self);
+  daemon->service.directory = td_loop_directory_init(&self->directory, daemon->config.threads);
   for (size_t i = 0; i < daemon->config.threads; i++)
     TD_TRY(td_loop_start(daemon, i, &self->loops[i], error));
   TD_TRY(start_listening(self, error));

@@ -28,18 +28,27 @@ static td_code open_channel(td_client *client, td_error *error) {
              : TD_OK;
 }
 
-static bool put_token(pb_ostream_t *stream, const void *token) {
-  return td_put_text(stream, tensord_v1_AuthenticateRequest_token_tag, token);
+struct greeting {
+  const char *token;
+  const char *client_name;
+};
+
+static bool put_greeting(pb_ostream_t *stream, const void *subject) {
+  const struct greeting *greeting = subject;
+  return td_put_text(stream, tensord_v1_AuthenticateRequest_token_tag, greeting->token) &&
+         td_put_text(stream, tensord_v1_AuthenticateRequest_client_name_tag, greeting->client_name);
 }
 
-// With neither TLS nor a token there is nothing to present, and the first request finds out as
+// With no TLS, token or name there is nothing to present, and the first request finds out as
 // much, a round trip sooner.
 static td_code authenticate(td_client *client, td_error *error) {
   const char *token = client->settings.token;
-  if (!client->channel.tls && !*token) return TD_OK;
-  bool is_withheld = !client->channel.tls && !td_socket_stays_here(client->channel.socket);
-  TD_TRY(td_client_request(client, tensord_v1_Request_authenticate_tag, put_token,
-                           is_withheld ? NULL : token, error));
+  const char *name = client->settings.options.client_name;
+  if (!client->channel.tls && !*token && !name) return TD_OK;
+  bool is_withheld =
+      *token && !client->channel.tls && !td_socket_stays_here(client->channel.socket);
+  TD_TRY(td_client_request(client, tensord_v1_Request_authenticate_tag, put_greeting,
+                           &(struct greeting){is_withheld ? NULL : token, name}, error));
   td_code code = td_client_read_version(client, NULL, error);
   client->is_authenticated = code == TD_OK;
   if (code != TD_UNAUTHENTICATED || !is_withheld) return code;

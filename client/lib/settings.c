@@ -25,6 +25,7 @@ static const struct {
     {offsetof(td_client_options, tls_cert_file), "TENSORD_TLS_CERT"},
     {offsetof(td_client_options, tls_key_file), "TENSORD_TLS_KEY"},
     {offsetof(td_client_options, tls_server_name), NULL},
+    {offsetof(td_client_options, client_name), "TENSORD_CLIENT_NAME"},
 };
 
 static td_code keep_texts(td_client_settings *settings, td_error *error) {
@@ -102,6 +103,14 @@ static td_code settle_encoding(td_encoding *encoding, td_error *error) {
                  encoding_names[*encoding]);
 }
 
+static td_code check_client_name(const char *name, td_error *error) {
+  if (!name || (strlen(name) <= TD_MAX_CLIENT_NAME_SIZE && td_is_utf8(name, strlen(name))))
+    return TD_OK;
+  return td_fail(error, TD_INVALID_ARGUMENT,
+                 "a client's name is at most %d bytes of UTF-8, which %s is not",
+                 TD_MAX_CLIENT_NAME_SIZE, td_quote(name).text);
+}
+
 td_code td_client_settings_init(td_client_settings *settings, const td_client_options *given,
                                 td_error *error) {
   td_client_options *options = &settings->options;
@@ -110,6 +119,7 @@ td_code td_client_settings_init(td_client_settings *settings, const td_client_op
   TD_TRY(keep_texts(settings, error));
   TD_TRY(settle_address(settings, needs_tls, error));
   TD_TRY(settle_encoding(&options->encoding, error));
+  TD_TRY(check_client_name(options->client_name, error));
   if (options->keepalive_ms == 0) options->keepalive_ms = DEFAULT_KEEPALIVE_MS;
   const char *token = options->token;
   options->token = NULL;

@@ -103,6 +103,8 @@ static bool visit_status(void *context, uint32_t tag, uint64_t number, pb_istrea
   if (tag == tensord_v1_Status_memory_used_tag) status->memory_used = number;
   if (tag == tensord_v1_Status_memory_limit_tag) status->memory_limit = number;
   if (tag == tensord_v1_Status_may_write_tag) status->may_write = number;
+  if (tag == tensord_v1_Status_bytes_received_tag) status->bytes_received = number;
+  if (tag == tensord_v1_Status_bytes_sent_tag) status->bytes_sent = number;
   if (tag == tensord_v1_Status_bytes_saved_tag) status->bytes_saved = number;
   return true;
 }

@@ -3,6 +3,7 @@
 #define TD_DAEMON_CONNECTION_CONNECTION_H
 
 #include "daemon/access/lobby.h"
+#include "daemon/connection/directory.h"
 #include "daemon/connection/loans.h"
 #include "daemon/daemon.h"
 #include "service/session.h"
@@ -13,6 +14,7 @@ typedef struct td_connections {
   td_meter *meter;
   uv_loop_t *loop;
   LIST_HEAD(, td_connection) open;
+  td_peer_list peers;
   td_lobby lobby;
   td_loans loans;
   bool is_draining;
@@ -30,8 +32,15 @@ typedef struct td_connections {
 
 // `connections` must be zeroed, up to `input`. The doorbell is signalled when a connection is
 // woken, and when the last connection closes during a drain.
-void td_connections_init(td_connections *connections, td_daemon *daemon, td_meter *meter,
+void td_connections_init(td_connections *connections, td_daemon *daemon, size_t index,
                          uv_async_t *doorbell);
+
+// Lets workers reach the connections through the daemon's directory. Call this function first on
+// the loop's thread.
+void td_connections_join_directory(td_connections *connections);
+
+// Does what workers have asked through the directory. Call it when the doorbell is signalled.
+void td_connections_run_errands(td_connections *connections);
 
 // Takes over the link, and closes the link if its peer cannot be served.
 void td_connection_open(td_connections *connections, td_link link);

@@ -12,10 +12,10 @@ static void expel(void *connection, const td_error *cause) {
   td_connection_drop(connection, TD_DROP_HANDSHAKE, cause);
 }
 
-void td_connections_init(td_connections *connections, td_daemon *daemon, td_meter *meter,
+void td_connections_init(td_connections *connections, td_daemon *daemon, size_t index,
                          uv_async_t *doorbell) {
   connections->daemon = daemon;
-  connections->meter = meter;
+  connections->meter = &daemon->metrics.meters[index];
   connections->loop = doorbell->loop;
   connections->doorbell = doorbell;
   connections->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -25,6 +25,7 @@ void td_connections_init(td_connections *connections, td_daemon *daemon, td_mete
                 config->handshake_timeout, expel);
   td_loans_init(&connections->loans, daemon, doorbell->loop);
   td_jobs_init(connections);
+  td_peer_list_init(connections, index);
 }
 
 void td_connection_wake(void *connection) {
@@ -94,6 +95,7 @@ void td_connections_close(td_connections *connections) {
   pthread_mutex_unlock(&connections->lock);
   while (!LIST_EMPTY(&connections->open))
     td_connection_close(LIST_FIRST(&connections->open));
+  td_peer_list_close(connections);
   td_lobby_close(&connections->lobby);
   td_loans_close(&connections->loans);
   td_jobs_close(connections);

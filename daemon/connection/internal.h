@@ -36,6 +36,11 @@ typedef struct td_connection {
   size_t grace;     // During a drain, how many more bytes may be read before the session is told.
   td_timeout stall; // Runs while the peer makes no progress with a request or a reply.
   int unsent;       // The bytes that the kernel held for the peer when `stall` started.
+  td_peer_node listing;
+  uint64_t connected; // This and the next are on uv_now's clock.
+  uint64_t last_moved;
+  uint64_t bytes_received;
+  uint64_t bytes_sent;
   uv_poll_t poll;
   uv_timer_t timer; // Waits for a stall, a lull in the input, or the session's deadline.
 } td_connection;
@@ -91,6 +96,19 @@ void td_connection_start_job(td_peer *peer, td_job *job);
 
 // Implements `wake` of td_peer_ops.
 void td_connection_wake(void *connection);
+
+// directory.c
+
+void td_peer_list_init(td_connections *group, size_t index);
+
+// Call this function once the connections are closed.
+void td_peer_list_close(td_connections *group);
+
+// Gives a connection that a peer has made its id.
+void td_connection_list(td_connection *self);
+
+// Call this function before the connection is dismissed. It does nothing for one that has no id.
+void td_connection_unlist(td_connection *self);
 
 // admission.c
 

@@ -47,6 +47,7 @@ void td_connection_close(td_connection *self) {
   if (self->is_closing) return;
   self->is_closing = true;
   trace(self, "is gone");
+  td_connection_unlist(self);
   td_connection_end_session(self);
   td_connection_dismiss(self);
   LIST_REMOVE(self, open_link);
@@ -247,6 +248,7 @@ void td_connection_open(td_connections *connections, td_link link) {
     return;
   }
   trace(self, "has connected");
+  td_connection_list(self);
   if (!link.needs_tls && !td_gate_offers_tls(&connections->daemon->gate)) self->phase = TD_TALKING;
   td_connection_review(self);
   td_connection_watch(self, UV_READABLE);

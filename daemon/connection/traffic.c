@@ -24,6 +24,7 @@ static size_t moved(td_connection *self, ssize_t result, td_counter *counter) {
   if (result <= 0) return 0;
   td_count(counter, (size_t)result);
   self->stall = TD_NO_TIMEOUT;
+  self->last_moved = uv_now(self->group->loop);
   return (size_t)result;
 }
 
@@ -32,6 +33,7 @@ static size_t read_into(td_connection *self, struct iovec parts[2]) {
   if (result == 0 && self->session) td_session_end_input(self->session);
   if (result == 0 && !self->session) td_connection_close(self);
   size_t size = moved(self, result, &self->peer.meter->bytes_received);
+  self->bytes_received += size;
   self->grace -= td_min(self->grace, size);
   self->is_flowing |= size > 0;
   return size;
@@ -68,6 +70,7 @@ static size_t write_once(td_connection *self) {
   ssize_t result = td_loans_write(&self->group->loans, &self->loan, &self->link, parts, pinned > 0,
                                   &self->peer.meter->bytes_lent);
   size_t size = moved(self, result, &self->peer.meter->bytes_sent);
+  self->bytes_sent += size;
   if (size > 0) td_session_wrote(self->session, size);
   return size == parts[0].iov_len + parts[1].iov_len ? size : 0;
 }

@@ -22,7 +22,18 @@ enum {
 __attribute__((weak)) void nghttp2_option_set_glitch_rate_limit(nghttp2_option *option,
                                                                 uint64_t burst, uint64_t rate);
 
-enum { METHOD, PATH, AUTHORIZATION, CONTENT_TYPE, ENCODING, TIMEOUT, STATUS, CODE, MESSAGE };
+enum {
+  METHOD,
+  PATH,
+  AUTHORIZATION,
+  CONTENT_TYPE,
+  ENCODING,
+  TIMEOUT,
+  CLIENT_NAME,
+  STATUS,
+  CODE,
+  MESSAGE
+};
 
 static const char *const kept_names[TD_HTTP2_KEPT_HEADERS] = {[METHOD] = ":method",
                                                               [PATH] = ":path",
@@ -30,6 +41,7 @@ static const char *const kept_names[TD_HTTP2_KEPT_HEADERS] = {[METHOD] = ":metho
                                                               [CONTENT_TYPE] = "content-type",
                                                               [ENCODING] = "grpc-encoding",
                                                               [TIMEOUT] = "grpc-timeout",
+                                                              [CLIENT_NAME] = "tensord-client-name",
                                                               [STATUS] = ":status",
                                                               [CODE] = "grpc-status",
                                                               [MESSAGE] = "grpc-message"};
@@ -107,6 +119,7 @@ static void open_stream(td_http2 *self, int32_t id) {
       .content_type = span_of(self->kept[CONTENT_TYPE]),
       .encoding = span_of(self->kept[ENCODING]),
       .timeout = span_of(self->kept[TIMEOUT]),
+      .client_name = span_of(self->kept[CLIENT_NAME]),
       .is_too_large = self->list_size > TD_MAX_HEADER_LIST_SIZE};
   self->waste = 0;
   td_stream *stream = id <= self->last_id ? self->events->open(self->context, id, &head) : NULL;

@@ -20,6 +20,7 @@ typedef struct td_http2_head {
   td_span content_type;
   td_span encoding;
   td_span timeout;
+  td_span client_name;
   bool is_too_large;
 } td_http2_head;
 

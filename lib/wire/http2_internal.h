@@ -8,7 +8,7 @@
 #include "wire/http2.h"
 #include "wire/http2_framer.h"
 
-enum { TD_HTTP2_KEPT_HEADERS = 9 };
+enum { TD_HTTP2_KEPT_HEADERS = 10 };
 
 struct td_http2 {
   nghttp2_session *session;

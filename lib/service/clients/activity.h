@@ -14,8 +14,8 @@ typedef enum td_activity_state { TD_MOVING, TD_WORKING, TD_WAITING, TD_HOLDING }
 typedef struct td_activity {
   td_op_kind kind;
   td_activity_state state;
-  td_span name;     // Borrowed from the call. It may be any bytes.
-  uint64_t account; // That of the caller's principal.
+  td_span name;                  // Borrowed from the call. It may be any bytes.
+  const td_principal *principal; // Borrowed from the call too.
   uint64_t version;
   uint64_t done;
   uint64_t size;

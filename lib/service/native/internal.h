@@ -43,8 +43,9 @@ struct td_native {
   enum stop stop;
   task_function *work; // A task that needs a worker. It gets one once the outbox is empty.
   td_job job;
-  // While a worker has the session, the loop touches only `stop`, the stash, and the next three.
+  // While a worker has the session, the loop touches only `stop`, the stash, and the next four.
   bool is_working;
+  td_activity_copy before_job;
   bool has_lost_input;
   uint64_t received; // All the input so far.
   td_bytes message;  // The frame's body, if it did not come in one piece.

@@ -7,8 +7,47 @@
 #include "base/numbers.h"
 #include "service/native/internal.h"
 
+static td_activity_state state_of(const td_native *self) {
+  if (self->is_working) return TD_WORKING;
+  return self->state == WAIT ? TD_WAITING : TD_MOVING;
+}
+
+// A request has a kind once it is unpacked. Every kind is a pointer to a message, in one union.
+static td_call_parts parts_of(const td_native *self) {
+  td_op_kind kind = self->call.kind;
+  bool is_reading = self->state == MESSAGE || self->state == OP;
+  bool has_request = self->call.started && kind != TD_OP_OTHER && kind != TD_OP_SEND;
+  const Tensord__V1__Request *request = self->unpacked;
+  return (td_call_parts){.state = state_of(self),
+                         .request = has_request ? &request->fetch->base : NULL,
+                         .send = &self->send,
+                         .answer = &self->answer,
+                         .message_size = is_reading ? self->frame.size : 0,
+                         .message_left = is_reading ? self->left : 0,
+                         .unsent = td_outbox_size(&self->session.outbox)};
+}
+
+static void describe(const td_session *session, td_activity_visitor *visit, void *context) {
+  const td_native *self = (const td_native *)session;
+  if (self->is_working) {
+    td_activities_visit(self->before_job.activities, visit, context);
+    return;
+  }
+  td_call_parts parts = parts_of(self);
+  td_activities activities = td_call_activities(&self->call, &parts);
+  td_activities_visit(&activities, visit, context);
+}
+
+TD_NOINLINE static void start_work(td_native *self) {
+  td_call_parts parts = parts_of(self);
+  td_activity_copy_init(&self->before_job, &self->call, &parts);
+  td_call_start_job(&self->call, &self->job);
+}
+
 static void end_work(void *native) {
-  ((td_native *)native)->is_working = false;
+  td_native *self = native;
+  self->is_working = false;
+  td_activity_copy_fini(&self->before_job, self->call.service);
 }
 
 // Call it when all has been done that can be on the loop. A worker may have the session afterwards.
@@ -20,7 +59,7 @@ static void rest(td_native *self) {
   self->session.why_dropped = why ? why : self->call.overwriting.why_ended;
   td_call_rest(&self->call, !self->is_working && self->state != WAIT,
                self->received + self->session.outbox.total);
-  if (self->is_working) td_call_start_job(&self->call, &self->job);
+  if (self->is_working) start_work(self);
 }
 
 static void resume(td_session *session) {
@@ -128,8 +167,8 @@ static void destroy(td_session *session) {
 
 td_code td_native_create(const td_service *service, td_peer *peer, td_session **out_session,
                          td_error *error) {
-  static const td_session_ops ops = {destroy, wants,    window,  receive, end_input,
-                                     resume,  deadline, give_up, drain};
+  static const td_session_ops ops = {destroy,  wants,   window, receive,  end_input, resume,
+                                     deadline, give_up, drain,  describe, "native"};
   td_allocator *allocator = td_pool_overdraft_allocator(service->pool);
   td_native *self = td_allocate_zeroed(peer->allocator, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;

@@ -73,6 +73,10 @@ typedef struct td_client_options {
   // A library built without libzstd has only bare data, and refuses the last two choices with
   // TD_UNIMPLEMENTED.
   td_encoding encoding;
+
+  // What this client calls itself in the daemon's list of clients ($TENSORD_CLIENT_NAME): at most
+  // 128 bytes of UTF-8. It gives no rights. Giving one can cost each connection a round trip.
+  const char *client_name;
 } td_client_options;
 
 // `options` may be NULL. The caller closes the result.
