@@ -39,6 +39,9 @@
   X(REMOVE_QUEUE, remove_queue, remove_queue_request, "RemoveQueue", TD_TO_WRITE, false) \
   X(DEVICES,      devices,      devices_request,      "Devices",    TD_TO_READ,  true)  \
   X(STATUS,       status,       status_request,       "Status",     TD_TO_READ,  true)  \
+  X(CLIENTS,      clients,      clients_request,      "Clients",    TD_TO_READ,  true)  \
+  X(DROP_CLIENT,  drop_client,  drop_client_request,  "DropClient", TD_TO_WRITE, false) \
+  X(PREFIXES,     prefixes,     prefixes_request,     "Prefixes",   TD_TO_READ,  true)  \
   X(AUTHENTICATE, authenticate, authenticate_request, "",           TD_TO_READ,  true)  \
   X(AWAIT_FOLLOWERS, await_followers, await_followers_request, "AwaitFollowers", TD_TO_READ, true) \
   X(FOLLOW,       follow,       follow_request,       "",           TD_TO_READ,  true)  \
