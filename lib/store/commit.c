@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "store/claim.h"
 #include "store/copy.h"
+#include "store/quota.h"
 
 // One attempt to commit a bundle.
 struct attempt {
@@ -259,14 +260,17 @@ TD_NOINLINE static td_code try_update(td_store *store, const td_bundle *changes,
   td_code code = td_terms_check(terms, td_bundle_name(base), base, error);
   if (code == TD_OK) code = td_bundle_merge(base, changes, device, &merged, error);
   terms.if_version = base->version;
+  terms.is_update = false;
   td_bundle_release(base);
-  if (code == TD_OK) code = commit_to(store, merged, device, terms, out_commit, error);
+  if (code == TD_OK) code = td_store_commit(store, merged, device, terms, out_commit, error);
   td_bundle_release(merged);
   return code;
 }
 
 td_code td_store_commit(td_store *store, td_bundle *bundle, td_device *device, td_terms terms,
                         td_commit *out_commit, td_error *error) {
+  if (terms.quota && !terms.is_update)
+    return td_quota_commit(bundle, device, terms, out_commit, error);
   if (terms.push) return td_queue_push(store, bundle, device, terms, out_commit, error);
   if (!terms.is_update) return commit_to(store, bundle, device, terms, out_commit, error);
   if (!terms.may_block) return TD_WOULD_BLOCK;

@@ -160,7 +160,10 @@ size_t td_store_history(td_store *store, const char *name, td_bundle **out_bundl
 td_code td_store_get(td_store *store, const char *name, td_bundle **out_bundle, td_error *error) {
   TD_TRY(td_store_find(store, name, 0, out_bundle, error));
   td_code code = td_bundle_check_known(*out_bundle, error);
-  if (code == TD_OK) return TD_OK;
+  if (code == TD_OK) {
+    td_store_touch(store, *out_bundle);
+    return TD_OK;
+  }
   td_bundle_release(*out_bundle);
   *out_bundle = NULL;
   return code;
@@ -268,7 +271,8 @@ void td_store_notice(const td_store *store, const td_error *notice) {
 td_device_usage td_store_usage(td_store *store, td_device *device) {
   td_capacity capacity = device->ops->capacity(device);
   pthread_mutex_lock(&store->lock);
-  td_device_usage usage = {device->bundle_count, device->bundle_bytes, .capacity = capacity};
+  td_device_usage usage = {device->bundle_count, device->bundle_bytes, capacity, device->evictions,
+                           device->evicted_bytes};
   pthread_mutex_unlock(&store->lock);
   return usage;
 }

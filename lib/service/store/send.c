@@ -26,15 +26,6 @@ td_code td_send_find_device(td_call *call, const td_send_state *send, td_device 
   return td_store_check_terms(store, send->parts.name, send->terms, out_device, &call->error);
 }
 
-// A writer's buffer may overdraw the limit, but would then leave no room for the description.
-static uint64_t memory_needed(const td_send_state *send, const td_device *device) {
-  if (!device->is_in_memory) return TD_CHUNK_SIZE;
-  uint64_t size = 0;
-  for (size_t i = 0; i < send->announced.count; i++)
-    size = td_add(size, send->announced.tensors[i].size);
-  return size;
-}
-
 td_code td_send_open_draft(td_call *call, td_send_state *send, uint64_t id, td_draft **out_draft) {
   if (!has_manifest(send))
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
@@ -48,7 +39,6 @@ td_code td_send_open_draft(td_call *call, td_send_state *send, uint64_t id, td_d
   TD_TRY(td_send_find_device(call, send, &plan.device));
   td_call_choose_lane(call, TD_TO_WRITE, plan.device);
   if ((!plan.device->is_in_memory || send->is_large) && !call->may_block) return TD_WOULD_BLOCK;
-  TD_TRY(td_call_make_room(call, memory_needed(send, plan.device)));
   plan.terms.may_block = call->may_block;
   return td_draft_open(call->service->store, &plan, out_draft, &call->error);
 }
@@ -151,7 +141,8 @@ td_code td_send_begin_op(td_call *call, td_send_state *send, uint64_t size) {
     send->announced.stage = td_writer_stage(&send->writer);
   }
   if (!call->decoder)
-    TD_TRY(td_decoder_create(td_pool_allocator(call->service->pool), &call->decoder, &call->error));
+    TD_TRY(td_decoder_create(td_pool_evicting_allocator(call->service->pool), &call->decoder,
+                             &call->error));
   // An Enqueue keeps the tensors of its earlier ops.
   call->transfer.memory = td_add(call->transfer.memory, td_decoder_size(call->decoder));
   td_decoder_begin(call->decoder, size);

@@ -140,6 +140,7 @@ void td_queue_append(td_store *store, td_item_queue *queue, td_queue_item *item,
   queue->figures.size += bundle->size;
   queue->file_count += td_device_has_files(bundle->device);
   store->saving.needed += td_saving_size_of(bundle);
+  td_accounts_count(&store->room.accounts, bundle, true);
   td_queue_call_consumer(queue);
 }
 
@@ -152,6 +153,7 @@ void td_queue_take_out(td_store *store, td_queue_item *item, td_items *removed) 
   queue->figures.size -= item->bundle->size;
   queue->file_count -= td_device_has_files(item->bundle->device);
   store->saving.needed -= td_saving_size_of(item->bundle);
+  td_accounts_count(&store->room.accounts, item->bundle, false);
   td_queue_call_producer(queue);
 }
 
@@ -230,6 +232,15 @@ bool td_queue_has(td_store *store, const td_bundle *bundle) {
   return has;
 }
 
+// Only its tree points to an item that is ready, so a compaction can move it.
+static td_queue_item *move_if_wanted(td_store *store, td_queue_item *item) {
+  if (!td_pool_wants_moved(td_queue_allocator(store), item, sizeof *item)) return item;
+  RB_REMOVE(td_item_tree, &item->queue->ready, item);
+  item = td_pool_move(td_queue_allocator(store), item, sizeof *item);
+  RB_INSERT(td_item_tree, &item->queue->ready, item);
+  return item;
+}
+
 void td_queues_visit_items(td_store *store, const char *prefix, td_item_visitor *visit,
                            void *context) {
   for (td_item_queue *queue = first_from(store, prefix);
@@ -239,6 +250,7 @@ void td_queues_visit_items(td_store *store, const char *prefix, td_item_visitor 
       visit(context, &item->bundle);
     }
     RB_FOREACH(item, td_item_tree, &queue->ready) {
+      item = move_if_wanted(store, item);
       visit(context, &item->bundle);
     }
   }

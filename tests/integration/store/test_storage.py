@@ -114,7 +114,7 @@ def test_the_format_is_as_the_manual_specifies(peer):
     assert raw[4096:] == content + b"x"
 
 
-@pytest.mark.parametrize("sample", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize("sample", ["format-1", "format-2", "format-3", "format-4"])
 def test_the_stored_sample_of_each_format_opens(start_with_devices, sample):
     lay_out_sample(sample)
     for _ in range(2):
