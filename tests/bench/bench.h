@@ -34,6 +34,7 @@ void bench_footprint(void);
 void bench_devices(void);
 void bench_scale(void);
 void bench_connections(void);
+void bench_tokens(void);
 void bench_stalls(void);
 void bench_values(void);
 void bench_gpu(void);

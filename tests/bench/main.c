@@ -9,14 +9,11 @@
 static const struct {
   const char *name;
   void (*run)(void);
-} parts[] = {{"transfers", bench_transfers},
-             {"devices", bench_devices},
-             {"scale", bench_scale},
-             {"footprint", bench_footprint}, // Times a fork, so it runs while we are small.
-             {"connections", bench_connections},
-             {"stalls", bench_stalls},
-             {"values", bench_values},
-             {"gpu", bench_gpu}};
+} parts[] = {
+    {"transfers", bench_transfers},     {"devices", bench_devices}, {"scale", bench_scale},
+    {"footprint", bench_footprint}, // Times a fork, so it runs while we are small.
+    {"connections", bench_connections}, {"tokens", bench_tokens},   {"stalls", bench_stalls},
+    {"values", bench_values},           {"gpu", bench_gpu}};
 
 static int compare(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);

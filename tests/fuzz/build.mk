@@ -5,7 +5,8 @@ FUZZERS := $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzzers/%)
 $(BUILD)/lib/libfuzzing.a: $(call objects,$(filter-out %/replay.c %/mutator.c,$(wildcard tests/fuzz/*.c)) \
   $(filter-out %/main.c,$(call sources_in,client/cli)) \
   $(wildcard daemon/config/*.c) \
-  $(addprefix daemon/,log.c access/network.c access/secret.c access/tokens.c listen/socket.c)) \
+  $(addprefix daemon/,log.c access/network.c access/secret.c access/token_line.c access/tokens.c \
+    listen/socket.c)) \
   $(NET_OBJECTS) $(SERVICE_OBJECTS)
 
 # All but the target is in archives, so that a target can stand in for a whole object file.

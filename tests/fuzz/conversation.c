@@ -34,11 +34,17 @@ static const char *const every_name[] = {""};
 static const td_principal reader = {
     .name = "reader", .has_every_name = {true}, .prefixes = {{every_name, 1}}};
 
+static const char *const few_names[] = {"1", "a", "f"};
+static const td_principal team = {
+    .name = "team", .view = 1, .prefixes = {{few_names, 3}, {few_names, 2}}};
+
 static td_code admit(td_peer *peer, td_credentials *credentials, td_error *error) {
   unsigned mood = ((conversation *)peer)->mood;
   if (mood & MOOD_STRANGER && !credentials->has_token)
     return td_fail(error, TD_UNAUTHENTICATED, "a token is needed");
-  credentials->principal = mood & MOOD_READ_ONLY ? &reader : &td_trusted_peer;
+  credentials->principal = !(mood & MOOD_READ_ONLY) ? &td_trusted_peer
+                           : mood & MOOD_PREFIXED   ? &team
+                                                    : &reader;
   return TD_OK;
 }
 

@@ -24,7 +24,8 @@ enum {
   MOOD_READ_ONLY = 1 << 2, // These two are the peer's rights.
   MOOD_STRANGER = 1 << 3,
   MOOD_STOPPING = 1 << 4,
-  MOOD_WHOLE = 1 << 5, // The peer's bytes are not split.
+  MOOD_WHOLE = 1 << 5,    // The peer's bytes are not split.
+  MOOD_PREFIXED = 1 << 6, // With MOOD_READ_ONLY: the peer may read and write under a few prefixes.
 };
 
 typedef struct conversation conversation;

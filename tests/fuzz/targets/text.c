@@ -9,8 +9,10 @@
 #include "base/address.h"
 #include "base/machine.h"
 #include "base/units.h"
+#include "daemon/access/token_line.h"
 #include "daemon/access/tokens.h"
 #include "daemon/config/config.h"
+#include "daemon/config/lines.h"
 #include "device/file/name.h"
 #include "device/name.h"
 #include "runtime/graph/signature.h"
@@ -61,12 +63,44 @@ static void read_flags(td_span text) {
   td_arena_fini(&arena);
 }
 
+static bool is_granted(const td_token_line *line, td_access access, const char *name) {
+  bool is_found = false;
+  for (const td_grant *grant = line->grants; grant < line->grants + line->grant_count; grant++)
+    is_found |= grant->access >= access && td_starts_with(name, grant->prefix);
+  return is_found;
+}
+
+// A line's principal may do just what the line grants, to each start of each of its prefixes.
+static td_code check_line(void *tokens, char *text, unsigned number, td_error *error) {
+  (void)number;
+  td_token_line line;
+  assert_ok(td_token_line_parse(text, &line, error));
+  td_credentials credentials = td_make_credentials(td_span_of(line.token ? line.token : ""));
+  const td_token *token = line.token ? td_tokens_find(tokens, &credentials)
+                                     : td_tokens_find_subject(tokens, td_span_of(line.subject));
+  assert_non_null(token);
+  for (size_t i = 0; i < line.grant_count; i++) {
+    char *name = strdup(line.grants[i].prefix);
+    for (size_t size = strlen(name) + 1; size-- > 0;) {
+      name[size] = '\0';
+      for (td_access access = 0; access < TD_ACCESSES; access++)
+        assert_true(td_principal_may(token->principal, access, name) ==
+                    is_granted(&line, access, name));
+      assert_true(td_principal_narrow(token->principal, (const char *[]){name}).count > 0);
+    }
+    free(name);
+  }
+  return TD_OK;
+}
+
 static void read_tokens(td_span text) {
   td_logger logger;
   td_logger_init(&logger);
   logger.level = TD_LOG_ERROR;
   td_tokens tokens = {0};
-  succeeded(td_tokens_load(&tokens, fuzz_file("tokens", text).text, &logger, &last_error));
+  td_path path = fuzz_file("tokens", text);
+  if (succeeded(td_tokens_load(&tokens, path.text, &logger, &last_error)))
+    assert_ok(td_read_lines(path.text, check_line, &tokens, &last_error));
   td_tokens_fini(&tokens);
 }
 
