@@ -16,6 +16,7 @@
 #include "format/json.h"
 #include "runtime/service/extension.h"
 #include "runtime/service/functions/table.h"
+#include "store/room.h"
 #include "tensord/plugin.h"
 
 enum { EXIT_USAGE = 2 };
@@ -68,9 +69,10 @@ static td_code open_store(td_daemon *daemon, td_error *error) {
   td_long_step_begin(&step, "Restoring the bundles");
   td_code code = td_store_create(&options, &daemon->service.store, error);
   td_long_step_end(&step);
-  if (code == TD_OK)
-    td_pool_set_reclaimer(daemon->service.pool, td_store_drop_deltas, daemon->service.store);
-  return code;
+  if (code) return code;
+  td_pool_set_reclaimer(daemon->service.pool, td_store_drop_deltas, daemon->service.store);
+  td_pool_set_evictor(daemon->service.pool, td_store_evict, daemon->service.store);
+  return TD_OK;
 }
 
 static td_code save_store(td_daemon *daemon, td_error *error) {
@@ -131,6 +133,7 @@ static td_code serve(td_daemon *daemon, td_error *error) {
   td_gate_detach(&daemon->gate);
   td_store_destroy(daemon->service.store);
   td_pool_set_reclaimer(daemon->service.pool, NULL, NULL);
+  td_pool_set_evictor(daemon->service.pool, NULL, NULL);
   return code ? code : saved;
 }
 

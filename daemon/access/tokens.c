@@ -4,7 +4,6 @@
 #include <search.h>
 #include <stdio.h>
 
-#include "base/hash.h"
 #include "base/memory/allocator.h"
 #include "base/text.h"
 #include "daemon/access/secret.h"
@@ -13,17 +12,17 @@
 
 enum { MAX_LINES = 10000 };
 
-// The first line that gives a name is kept under that too, so that later ones can be compared.
-enum kind { TOKEN, SUBJECT, NAME };
+enum kind { TOKEN, SUBJECT };
 
 struct key {
   uint8_t kind;
   uint8_t digest[TD_DIGEST_SIZE];
 };
 
-struct item {
+struct td_token_item {
   struct key key;
   td_token token;
+  const struct td_token_item *previous;
 };
 
 static int compare_keys(const void *a, const void *b) {
@@ -31,8 +30,8 @@ static int compare_keys(const void *a, const void *b) {
 }
 
 static void destroy_item(void *item) {
-  td_principal_release(((struct item *)item)->token.principal);
-  td_deallocate(NULL, item, sizeof(struct item));
+  td_principal_release(((struct td_token_item *)item)->token.principal);
+  td_deallocate(NULL, item, sizeof(struct td_token_item));
 }
 
 static td_code make_key(enum kind kind, td_span text, struct key *out_key, td_error *error) {
@@ -42,7 +41,7 @@ static td_code make_key(enum kind kind, td_span text, struct key *out_key, td_er
 }
 
 static const td_token *find(const td_tokens *tokens, const struct key *key) {
-  struct item *const *found = tfind(key, &tokens->items, compare_keys);
+  struct td_token_item *const *found = tfind(key, &tokens->tree, compare_keys);
   return found ? &(*found)->token : NULL;
 }
 
@@ -65,40 +64,31 @@ const td_token *td_tokens_find_subject(const td_tokens *tokens, td_span subject)
 
 // Loading
 
+// Takes over the token's principal.
 static td_code insert(td_tokens *tokens, const struct key *key, td_token token, td_error *error) {
-  struct item *item = td_allocate(NULL, sizeof *item, error);
-  if (!item) return TD_RESOURCE_EXHAUSTED;
-  *item = (struct item){*key, token};
-  td_principal_retain(token.principal);
-  if (tsearch(item, &tokens->items, compare_keys)) return TD_OK;
-  destroy_item(item);
-  return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory");
+  struct td_token_item *item = td_allocate(NULL, sizeof *item, error);
+  if (!item) {
+    td_principal_release(token.principal);
+    return TD_RESOURCE_EXHAUSTED;
+  }
+  *item = (struct td_token_item){*key, token, tokens->last};
+  if (!tsearch(item, &tokens->tree, compare_keys)) {
+    destroy_item(item);
+    return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory");
+  }
+  tokens->last = item;
+  return TD_OK;
 }
 
-static td_code note_name(td_tokens *tokens, td_token token, td_error *error) {
-  struct key key;
-  TD_TRY(make_key(NAME, td_span_of(token.principal->name), &key, error));
-  const td_token *first = find(tokens, &key);
-  if (!first) return insert(tokens, &key, token, error);
-  if (first->principal->quota == token.principal->quota) return TD_OK;
-  return td_fail(error, TD_INVALID_ARGUMENT,
-                 "an earlier line has the same name and another quota; lines of one name share "
-                 "their quota, so give it on each");
-}
-
-// A line that gives no name goes by its number, and has an account only if it has a quota.
-static td_code create_principal(td_token_line *line, unsigned number, const struct key *key,
+// A line that gives no name goes by its number.
+static td_code create_principal(td_token_line *line, unsigned number,
                                 const td_principal **out_principal, td_error *error) {
   char numbered[sizeof "line 4294967295"];
   snprintf(numbered, sizeof numbered, "line %u", number);
   td_principal_plan plan = {.name = line->name ? line->name : numbered,
-                            .quota = line->quota,
+                            .quota_size = line->quota,
                             .grants = line->grants,
                             .grant_count = line->grant_count};
-  if (line->name || line->quota)
-    plan.account =
-        (line->name ? td_hash(line->name, strlen(line->name), 0) : td_hash(key, sizeof *key, 1)) |
-        1;
   return td_principal_create(&plan, out_principal, error);
 }
 
@@ -118,11 +108,8 @@ static td_code add_line(void *context, char *text, unsigned number, td_error *er
   tokens->has_subjects |= !line.token;
   tokens->has_options |= line.token && line.has_options;
   td_token token = {.has_options = line.has_options};
-  TD_TRY(create_principal(&line, number, &key, &token.principal, error));
-  td_code code = insert(tokens, &key, token, error);
-  if (code == TD_OK && line.name) code = note_name(tokens, token, error);
-  td_principal_release(token.principal);
-  return code;
+  TD_TRY(create_principal(&line, number, &token.principal, error));
+  return insert(tokens, &key, token, error);
 }
 
 td_code td_tokens_load(td_tokens *tokens, const char *path, td_logger *logger, td_error *error) {
@@ -133,7 +120,13 @@ td_code td_tokens_load(td_tokens *tokens, const char *path, td_logger *logger, t
   return TD_OK;
 }
 
+td_code td_tokens_open_quotas(const td_tokens *tokens, td_store *store, td_error *error) {
+  for (const struct td_token_item *item = tokens->last; item; item = item->previous)
+    TD_TRY(td_principal_open_quota(item->token.principal, store, error));
+  return TD_OK;
+}
+
 void td_tokens_fini(td_tokens *tokens) {
-  tdestroy(tokens->items, destroy_item);
+  tdestroy(tokens->tree, destroy_item);
   *tokens = (td_tokens){0};
 }

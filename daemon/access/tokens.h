@@ -8,7 +8,8 @@
 
 // A zeroed struct is an empty set of tokens.
 typedef struct td_tokens {
-  void *items; // A tree of tsearch's.
+  void *tree;                       // Of tsearch's.
+  const struct td_token_item *last; // The same items, in a list.
   size_t line_count;
   bool has_subjects;
   bool has_options; // Whether any token's line goes on after the token.
@@ -24,6 +25,10 @@ typedef struct td_token {
 TD_MUST_USE td_code td_tokens_load(td_tokens *tokens, const char *path, td_logger *logger,
                                    td_error *error);
 void td_tokens_fini(td_tokens *tokens);
+
+// See td_principal_open_quota.
+TD_MUST_USE td_code td_tokens_open_quotas(const td_tokens *tokens, td_store *store,
+                                          td_error *error);
 
 // Makes the credentials for a token of any length. An empty token means that the peer has none.
 td_credentials td_make_credentials(td_span token);

@@ -6,6 +6,7 @@
 #include "service/authorize.h"
 #include "service/extension.h"
 #include "service/follow/following.h"
+#include "store/room.h"
 
 void td_call_size_arena(td_call *call, uint64_t request_size) {
   td_allocator *allocator = td_request_allocator(call->service, request_size);
@@ -60,6 +61,7 @@ void td_call_fini(td_call *call) {
   for (size_t i = 0; i < call->reservations.size / sizeof(td_reserved); i++)
     td_draft_release(((td_reserved *)call->reservations.data)[i].draft);
   td_bytes_fini(&call->reservations);
+  td_quota_hold_end(&call->hold);
   td_credentials_fini(&call->credentials);
   td_arena_fini(&call->arena);
 }
@@ -78,6 +80,7 @@ void td_call_follow(td_call *call, td_op_kind kind) {
 void td_call_end(td_call *call, td_code code) {
   if (call->deed.name) td_call_record_deed(call, code);
   call->deed = (td_deed){0};
+  if (call->hold.quota) td_quota_hold_end(&call->hold);
   call->has_changed = call->has_effects = false;
   static const Tensord__V1__Reply no_reply = TENSORD__V1__REPLY__INIT;
   call->ended = td_steady_now();
@@ -186,10 +189,11 @@ void td_call_rest(td_call *call, bool awaits_peer, uint64_t moved) {
 }
 
 td_code td_call_make_room(td_call *call, uint64_t size) {
+  if (size > TD_SMALL_REQUEST_SIZE && call->kind == TD_OP_SEND && td_call_quota(call))
+    TD_TRY(td_quota_hold_unnamed(&call->hold, td_call_quota(call), size, &call->error));
   if (!td_store_is_crowded(call->service->store, size)) return TD_OK;
   if (!call->may_block) return TD_WOULD_BLOCK;
-  td_store_free_memory(call->service->store, size);
-  return TD_OK;
+  return td_store_make_room(call->service->store, size, &call->error);
 }
 
 td_code td_call_cut_off(td_call *call, td_code code) {

@@ -14,6 +14,7 @@
 #include "service/service.h"
 #include "store/draft.h"
 #include "store/queue/party.h"
+#include "store/quota.h"
 #include "store/store.h"
 #include "store/transfers.h"
 #include "store/watch.h"
@@ -66,6 +67,7 @@ typedef struct td_call {
   bool has_effects; // A function has begun to run that may publish bundles or write files.
   td_deed deed;     // It has a name only while changes are audited.
   td_transfer transfer;
+  td_quota_hold hold; // Of an op or a copy in flight.
   td_watcher *waiter;
   td_watcher *awaited;
   struct td_computation *computation; // Cancelled if the call ends first.
@@ -99,6 +101,11 @@ TD_MUST_USE td_code td_call_check_wanted(td_call *call);
 // Who the admitted peer is. The next td_call_admit may release it.
 static inline const td_principal *td_call_principal(const td_call *call) {
   return call->credentials.principal;
+}
+
+// The quota that the peer's changes must keep to, or NULL. It lasts as the principal does.
+static inline td_quota *td_call_quota(const td_call *call) {
+  return call->credentials.principal->quota;
 }
 
 // Decides whether the admitted peer may do this to a name, or with NULL to every name. Fails with
@@ -173,8 +180,9 @@ bool td_call_arm(td_call *call);
 // bytes that have come from the peer and gone to it.
 void td_call_rest(td_call *call, bool awaits_peer, uint64_t moved);
 
-// Call this before taking `size` bytes of the pool for a request. If stalled transfers are in the
-// way, it has them give way, or returns TD_WOULD_BLOCK. The allocation may still fail.
+// Call this before taking `size` bytes of the pool for a request. It holds a send's quota, and
+// evicts and has stalled transfers give way, or returns TD_WOULD_BLOCK. It may refuse, and the
+// allocation may still fail.
 TD_MUST_USE td_code td_call_make_room(td_call *call, uint64_t size);
 
 static inline void td_call_report_commit(td_call *call, td_commit commit) {

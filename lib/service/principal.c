@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/memory/allocator.h"
 #include "base/text.h"
+#include "store/quota.h"
 
 static const char *const every_name[] = {""};
 
@@ -43,8 +44,7 @@ td_code td_principal_create(const td_principal_plan *plan, const td_principal **
   *self = (td_principal){.references = 1,
                          .size = size,
                          .name = copy_text(&room, plan->name),
-                         .account = plan->account,
-                         .quota = plan->quota,
+                         .quota_size = plan->quota_size,
                          .prefixes = {{items, 0}, {items + count, 0}}};
   qsort(plan->grants, count, sizeof(td_grant), compare_grants);
   for (const td_grant *grant = plan->grants; grant < plan->grants + count; grant++) {
@@ -56,6 +56,14 @@ td_code td_principal_create(const td_principal_plan *plan, const td_principal **
   return TD_OK;
 }
 
+td_code td_principal_open_quota(const td_principal *principal, td_store *store, td_error *error) {
+  td_principal *self = (td_principal *)principal;
+  td_prefixes own = self->prefixes[TD_TO_WRITE];
+  if (!self->quota_size || own.count == 0) return TD_OK;
+  return td_quota_create(store, self->name, own.items, own.count, self->quota_size, &self->quota,
+                         error);
+}
+
 const td_principal *td_principal_retain(const td_principal *principal) {
   if (principal && principal->references) ((td_principal *)principal)->references++;
   return principal;
@@ -63,7 +71,9 @@ const td_principal *td_principal_retain(const td_principal *principal) {
 
 void td_principal_release(const td_principal *principal) {
   td_principal *self = (td_principal *)principal;
-  if (self && self->references && --self->references == 0) td_deallocate(NULL, self, self->size);
+  if (!self || !self->references || --self->references > 0) return;
+  td_quota_release(self->quota);
+  td_deallocate(NULL, self, self->size);
 }
 
 td_prefixes td_principal_narrow(const td_principal *principal, const char *const *prefix) {

@@ -9,17 +9,17 @@
 #include <stdint.h>
 
 #include "base/prefixes.h"
-#include "tensord/status.h"
+#include "tensord/store.h"
 
 typedef enum td_access { TD_TO_READ, TD_TO_WRITE, TD_ACCESSES } td_access;
 
 typedef struct td_principal {
   atomic_size_t references; // 0 for one that is never freed.
   size_t size;
-  const char *name; // Empty for a peer that is admitted by its address or its user alone.
-  uint64_t account; // Who is charged for its bundles. It is the same after a restart; 0 for nobody.
-  uint64_t quota;   // The most bytes that the account may hold; 0 for no limit.
-  uint64_t view;    // A hash of the prefixes that it may read; 0 if it may read every name.
+  const char *name;       // Empty for a peer that is admitted by its address or its user alone.
+  uint64_t quota_size;    // 0 for no limit.
+  struct td_quota *quota; // NULL if it has no limit or nothing to write, or has no store yet.
+  uint64_t view;          // A hash of the prefixes that it may read; 0 if it may read every name.
   bool has_every_name[TD_ACCESSES];
   td_prefixes prefixes[TD_ACCESSES]; // What it may write, it may read too.
 } td_principal;
@@ -35,8 +35,7 @@ typedef struct td_grant {
 
 typedef struct td_principal_plan {
   const char *name;
-  uint64_t account;
-  uint64_t quota;
+  uint64_t quota_size;
   td_grant *grants; // These get sorted.
   size_t grant_count;
 } td_principal_plan;
@@ -45,7 +44,12 @@ typedef struct td_principal_plan {
 TD_MUST_USE td_code td_principal_create(const td_principal_plan *plan,
                                         const td_principal **out_principal, td_error *error);
 
-// Both functions accept NULL.
+// Gives the principal its quota in the store, which must outlast it. No other thread may have the
+// principal yet.
+TD_MUST_USE td_code td_principal_open_quota(const td_principal *principal, td_store *store,
+                                            td_error *error);
+
+// Both functions accept NULL. The store's lock must not be held.
 const td_principal *td_principal_retain(const td_principal *principal);
 void td_principal_release(const td_principal *principal);
 

@@ -38,7 +38,7 @@ static td_test_daemon start(enum setup setup) {
     dprintf(fd,
             "read-write " TOKEN "%d name=team-%d prefix=team-%d/ read-prefix=shared/ quota=4G\n", i,
             i, i);
-  dprintf(fd, "read-write " TOKEN " name=bench prefix=tensorctl read-prefix=shared/%s\n",
+  dprintf(fd, "read-write " TOKEN " name=bench prefix=bench- read-prefix=shared/%s\n",
           setup == PREFIXES_AND_QUOTA ? " quota=4G" : "");
   close(fd);
   td_test_daemon daemon = td_test_daemon_start((const char *[]){"--tokens", path, NULL});

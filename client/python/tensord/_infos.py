@@ -40,6 +40,8 @@ class BundleInfo:
     """From stat(): 32 hex digits for all the version's tensors, the same on any host and device."""
     ties: dict[str, str] = field(default_factory=dict)
     """Each further name of one of `tensors`, with that tensor's own name."""
+    is_evictable: bool = False
+    """Whether the daemon may remove the version when a send needs its room."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,8 +195,9 @@ def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> Bundle
         tuple([TensorInfo(*tensor) for tensor in tensors]),
         metadata,
         expires / 1e6 if expires else None,
-        *fields[8:],
+        *fields[8:12],
         {tie.name: tie.tensor for tie in ties},
+        *fields[12:],
     )
 
 

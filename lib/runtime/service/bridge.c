@@ -42,6 +42,7 @@ static td_code publish(td_bridge *self, const td_publication *publication, td_er
   td_terms terms = {.if_absent = publication->if_absent,
                     .if_version = publication->if_version,
                     .ttl_ms = publication->ttl_ms,
+                    .quota = ((const td_store_bridge *)self)->principal->quota,
                     .may_block = true};
   td_device *device;
   td_commit commit = {0};

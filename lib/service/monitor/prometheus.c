@@ -48,7 +48,7 @@ static void write_devices(struct page *page, td_store *store) {
     const char *family;
     size_t offset;
     const char *help;
-  } gauges[] = {
+  } rows[] = {
       {"tensord_device_bundles", offsetof(td_device_usage, bundle_count), "Bundles on the device."},
       {"tensord_device_bundle_bytes", offsetof(td_device_usage, bundle_bytes),
        "The data of those bundles."},
@@ -60,14 +60,19 @@ static void write_devices(struct page *page, td_store *store) {
        "Old files that wait to be reused, and give way to any shortage."},
       {"tensord_device_limit_bytes", offsetof(td_device_usage, capacity.limit),
        "The device's limit. The CPU devices share one."},
+      {"tensord_evictions_total", offsetof(td_device_usage, evictions),
+       "Versions that were evicted to make room."},
+      {"tensord_evicted_bytes_total", offsetof(td_device_usage, evicted_bytes),
+       "The data of those versions."},
   };
-  for (size_t i = 0; i < TD_COUNT_OF(gauges); i++) {
-    begin(page, gauges[i].family, "gauge", gauges[i].help);
+  for (size_t i = 0; i < TD_COUNT_OF(rows); i++) {
+    bool is_counter = td_ends_with(rows[i].family, "_total");
+    begin(page, rows[i].family, is_counter ? "counter" : "gauge", rows[i].help);
     td_device *device;
     for (size_t index = 0; (device = td_store_device(store, index)); index++) {
       td_device_usage usage = td_store_usage(store, device);
       write_labelled(page, "device", device->short_name,
-                     *(uint64_t *)((char *)&usage + gauges[i].offset));
+                     *(uint64_t *)((char *)&usage + rows[i].offset));
     }
   }
 }

@@ -206,7 +206,11 @@ static void begin_upload(td_native *self) {
 }
 
 static void make_room(td_native *self) {
-  if (td_call_make_room(&self->call, self->frame.size) == TD_WOULD_BLOCK) self->work = make_room;
+  td_code code = td_call_make_room(&self->call, self->frame.size);
+  if (code == TD_WOULD_BLOCK)
+    self->work = make_room;
+  else if (code)
+    reply(self, code);
 }
 
 // Begins the op of a send, or a frame of its data.

@@ -23,6 +23,13 @@ static td_code commit_copy(td_call *call, const td_bundle *source, const char *n
   terms.may_block = true;
   if (!device) device = source->device;
   TD_TRY(td_store_check_terms(store, name, terms, &device, &call->error));
+  // The mark stays with a move or a rollback. The quota is held before any data is copied.
+  terms.evictable =
+      source->is_evictable && (terms.source || strcmp(name, td_bundle_name(source)) == 0);
+  terms.quota = td_call_quota(call);
+  terms.hold = &call->hold;
+  if (terms.quota)
+    TD_TRY(td_quota_hold_bundle(terms.hold, name, source, device, terms, &call->error));
   td_bundle *copy;
   TD_TRY(td_bundle_copy(source, device, name, &copy, &call->error));
   if (!terms.source && !terms.supersedes) copy->expires = 0;

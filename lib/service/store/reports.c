@@ -117,6 +117,10 @@ static td_code add_rights(td_call *call, Tensord__V1__Status *status) {
   const td_principal *principal = td_call_principal(call);
   status->principal = td_text_field(principal->name);
   status->may_write = principal->prefixes[TD_TO_WRITE].count > 0;
+  if (principal->quota) {
+    status->quota = principal->quota_size;
+    status->quota_used = td_quota_used(principal->quota);
+  }
   TD_TRY(write_prefixes(call, principal->prefixes[TD_TO_READ], &status->read_prefixes,
                         &status->n_read_prefixes));
   return write_prefixes(call, principal->prefixes[TD_TO_WRITE], &status->write_prefixes,

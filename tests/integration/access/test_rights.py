@@ -12,18 +12,20 @@ from certificates import make_certificate
 from definitions import scaling
 from harness import TIMEOUT, http_get
 from rpc import Client, fails
-from teams import ADMIN, FLAGS, GUEST, A, B, Member, reload, write_tokens
+from teams import ADMIN, FLAGS, GUEST, LINES, A, B, Member, reload, write_tokens
 from users import BOB, acting_as, needs_root
 from wire import (
     DEADLINE_EXCEEDED,
     FAILED_PRECONDITION,
     OK,
     PERMISSION_DENIED,
+    RESOURCE_EXHAUSTED,
     STRING,
     UINT8,
     UNAUTHENTICATED,
     Peer,
     blob,
+    op,
     request,
     send,
     tensor,
@@ -157,13 +159,13 @@ def test_a_reload_narrows_what_is_half_written(daemon, admin, a):
     assert admin.do(stat={"name": "a/2"}) == before
 
 
-def run_op(peer, op, prefix, code, cause=""):
+def run_op(peer, kernel, prefix, code, cause=""):
     texts = [([], prefix), ([1], "t"), ([1], "")]
     args = [tensor(STRING, shape, string_val=[text.encode()]) for shape, text in texts]
-    args += [blob(b"new")] if op == "SaveV2" else []
+    args += [blob(b"new")] if kernel == "SaveV2" else []
     peer.ask(send("a/args", "", *args, manifest=False))
-    attrs = [{"name": "dtypes", "value": "[uint8]"}] if op == "RestoreV2" else []
-    call = {"function": op, "args": [{"name": "a/args"}], "attrs": attrs, "into": "a/out"}
+    attrs = [{"name": "dtypes", "value": "[uint8]"}] if kernel == "RestoreV2" else []
+    call = {"function": kernel, "args": [{"name": "a/args"}], "attrs": attrs, "into": "a/out"}
     peer.do(code, cause, call=call)
 
 
@@ -181,8 +183,38 @@ def test_kernels_have_the_rights_of_their_caller(daemon, admin, a):
 
     path = os.path.abspath("checkpoints/model")
     run_op(admin, "SaveV2", path, OK)
-    for op in "SaveV2", "RestoreV2":
-        run_op(a, op, path, FAILED_PRECONDITION, "no folder for checkpoints")
+    for kernel in "SaveV2", "RestoreV2":
+        run_op(a, kernel, path, FAILED_PRECONDITION, "no folder for checkpoints")
+
+
+def test_every_way_to_make_a_bundle_keeps_to_the_quota(daemon, admin, a):
+    large = bytes(600 << 10)
+    admin.put("shared/large", large, names=["t"])
+    a.put("a/large", large, keep=2)
+    reload(daemon, {A: LINES[A] + " prefix=7 quota=1M"})
+    manifest = [{"dtype": UINT8, "shape": [len(large)], "size": len(large)}]
+    version = a.do(stat={"name": "a/large"}).bundle.version
+    texts = [([], b"tensord://a/new"), ([1], b"t"), ([1], b"")]
+    a.ask(
+        send("a/args", "", *(tensor(STRING, s, string_val=[t]) for s, t in texts), manifest=False)
+    )
+    args = [{"name": "a/args"}, {"name": "shared/large"}]
+    for frames in [
+        send("a/new", "", blob(large)),
+        send("a/new", "SHM", blob(large)),
+        op(blob(large)),
+        request(open_draft={"name": "a/new", "tensors": manifest}),
+        request(reserve={"header": {"name": "a/new", "tensors": manifest, "device": "SHM"}}),
+        request(copy={"name": "shared/large", "new_name": "a/new"}),
+        request(rollback={"name": "a/large", "version": version}),
+        request(call={"function": "Identity", "args": args[1:], "into": "a/new"}),
+        request(call={"function": "SaveV2", "args": args, "into": "a/out"}),
+    ]:
+        a.ask(frames, RESOURCE_EXHAUSTED, 'quota of 1.0 MiB for "team-a"')
+    status = a.do(status={}).status
+    assert len(large) <= status.quota_used < status.quota == 1 << 20
+    reload(daemon, {A: LINES[A] + " quota=2M"})
+    a.put("a/new", large)
 
 
 # Where a peer comes from

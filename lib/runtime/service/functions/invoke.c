@@ -140,8 +140,8 @@ static td_code finish(td_call *call, const char *into, td_device *device) {
   TD_TRY(td_call_check_wanted(call));
   parts.name = into;
   td_commit commit;
-  TD_TRY(td_store_place(call->service->store, device, &parts, (td_terms){.may_block = true},
-                        &commit, &call->error));
+  td_terms terms = {.may_block = true, .quota = td_call_quota(call)};
+  TD_TRY(td_store_place(call->service->store, device, &parts, terms, &commit, &call->error));
   td_call_report_commit(call, commit);
   return TD_OK;
 }
