@@ -99,8 +99,17 @@ static const struct rule {
     [TD_OP_RESERVE] = {BY_HANDLER},
     [TD_OP_COMMIT] = {BY_HANDLER},
     [TD_OP_CANCEL] = {NO_NAME},
+    [TD_OP_POP] = NAME_IN(PopRequest, name),
+    [TD_OP_CONFIRM] = NAME_IN(LeaseRequest, name),
+    [TD_OP_REQUEUE] = NAME_IN(LeaseRequest, name),
+    [TD_OP_RENEW] = NAME_IN(LeaseRequest, name),
+    [TD_OP_LIST_QUEUES] = {BY_HANDLER},
+    [TD_OP_REMOVE_QUEUE] = NAME_IN(RemoveQueueRequest, name),
     [TD_OP_DEVICES] = {BY_HANDLER},
     [TD_OP_STATUS] = {BY_HANDLER},
+    [TD_OP_CLIENTS] = {BY_HANDLER},
+    [TD_OP_DROP_CLIENT] = {EVERY_NAME},
+    [TD_OP_PREFIXES] = {BY_HANDLER},
     [TD_OP_AUTHENTICATE] = {NO_NAME},
     [TD_OP_AWAIT_FOLLOWERS] = NAME_IN(AwaitFollowersRequest, name),
     [TD_OP_FOLLOW] = {BY_HANDLER},
@@ -129,9 +138,10 @@ td_code td_request_authorize(td_call *call, td_access action, const ProtobufCMes
   return needs_no_check(call, action) ? TD_OK : apply_rule(call, action, message);
 }
 
-// These two need the right to write, but change nothing.
+// These need the right to write, but change nothing that is stored.
 static bool only_looks(td_op_kind kind) {
-  return kind == TD_OP_STAT_DRAFT || kind == TD_OP_RESERVE;
+  return kind == TD_OP_STAT_DRAFT || kind == TD_OP_RESERVE || kind == TD_OP_REQUEUE ||
+         kind == TD_OP_RENEW;
 }
 
 void td_call_record_deed(td_call *call, td_code code) {

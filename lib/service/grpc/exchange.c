@@ -32,6 +32,7 @@ typedef struct td_rpc_exchange {
   uint64_t wake_time;
   td_timeout stall; // Any progress stops it.
   td_job job;
+  td_activity_copy before_job;
   td_allocator *allocator;
   size_t allocated;
   td_rpc rpc;
@@ -119,6 +120,22 @@ static void fail(td_rpc_exchange *self, td_code code, const td_error *cause) {
 
 // Going on
 
+static td_activity_state state_of(const td_rpc_exchange *self) {
+  if (self->is_working || self->is_queued) return TD_WORKING;
+  return td_timeout_is_running(self->stall) ? TD_MOVING : TD_WAITING;
+}
+
+static td_call_parts parts_of(const td_rpc_exchange *self) {
+  const td_rpc *rpc = &self->rpc;
+  td_call_parts parts = {.state = state_of(self), .unsent = td_outbox_size(&self->stream.outbox)};
+  if (rpc->step == TD_RPC_BODY) {
+    parts.message_size = td_load_big_endian(rpc->prefix + 1, TD_GRPC_PREFIX_SIZE - 1);
+    parts.message_left = rpc->left;
+  }
+  if (rpc->method->find_parts) rpc->method->find_parts(rpc, &parts);
+  return parts;
+}
+
 static void start_work(td_rpc_exchange *self) {
   td_exchanges *group = self->group;
   td_http2_flush(group->http2, &self->stream);
@@ -127,6 +144,8 @@ static void start_work(td_rpc_exchange *self) {
   if (self->is_queued) return;
   self->is_working = self->stream.is_paused = true;
   group->working++;
+  td_call_parts parts = parts_of(self);
+  td_activity_copy_init(&self->before_job, &self->rpc.call, &parts);
   td_call_start_job(&self->rpc.call, &self->job);
 }
 
@@ -187,6 +206,7 @@ static void end_work(void *exchange) {
   td_rpc_exchange *self = exchange;
   self->is_working = false;
   self->group->working--;
+  td_activity_copy_fini(&self->before_job, self->group->service);
   if (is_cancelled(self)) {
     abandon(self, TD_CANCELLED);
     return;
@@ -231,6 +251,7 @@ static td_code start_rpc(td_rpc_exchange *self, const td_http2_head *head,
   if (!method)
     return td_fail(error, TD_UNIMPLEMENTED, "tensord has no method %s",
                    td_quote_span(head->request.path).text);
+  TD_TRY(td_peer_notes_set_name(&self->group->peer->notes, head->client_name, error));
   uint64_t timeout;
   TD_TRY(td_grpc_parse_timeout(head->timeout, &timeout, error));
   if (timeout == 0) return td_fail(error, TD_DEADLINE_EXCEEDED, "the call's deadline has passed");
@@ -404,6 +425,20 @@ void *td_exchanges_window(td_exchanges *exchanges, size_t *out_size) {
   void *place = td_rpc_window(&self->rpc, out_size);
   *out_size = td_min(*out_size, frame_left);
   return place;
+}
+
+void td_exchanges_describe(const td_exchanges *exchanges, td_activity_visitor *visit,
+                           void *context) {
+  for (const td_rpc_exchange *self = LIST_FIRST(&exchanges->all); self;
+       self = LIST_NEXT(self, link)) {
+    if (self->is_working) {
+      td_activities_visit(self->before_job.activities, visit, context);
+    } else if (self->rpc.step != TD_RPC_OVER) {
+      td_call_parts parts = parts_of(self);
+      td_activities activities = td_call_activities(&self->rpc.call, &parts);
+      td_activities_visit(&activities, visit, context);
+    }
+  }
 }
 
 void td_exchanges_check_times(td_exchanges *exchanges) {

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "service/call.h"
+#include "service/clients/activity.h"
 #include "wire/http2.h"
 
 typedef struct td_exchanges {
@@ -38,6 +38,10 @@ bool td_exchanges_run(td_exchanges *exchanges);
 
 // The final place of the next input, if it is a tensor's content. See td_session_window.
 void *td_exchanges_window(td_exchanges *exchanges, size_t *out_size);
+
+// See td_session_describe.
+void td_exchanges_describe(const td_exchanges *exchanges, td_activity_visitor *visit,
+                           void *context);
 
 // Ends or wakes the exchanges that are due.
 void td_exchanges_check_times(td_exchanges *exchanges);

@@ -84,6 +84,10 @@ static void drain(td_session *session) {
   resume(session);
 }
 
+static void describe(const td_session *session, td_activity_visitor *visit, void *context) {
+  td_exchanges_describe(&((const struct grpc *)session)->exchanges, visit, context);
+}
+
 static void destroy(td_session *session) {
   struct grpc *self = (struct grpc *)session;
   td_exchanges_close(&self->exchanges);
@@ -102,7 +106,9 @@ td_code td_grpc_create(const td_service *service, td_peer *peer, td_session **ou
                                      .resume = resume,
                                      .deadline = deadline,
                                      .give_up = give_up,
-                                     .drain = drain};
+                                     .drain = drain,
+                                     .describe = describe,
+                                     .protocol = "grpc"};
   td_allocator *allocator = peer->allocator;
   struct grpc *self = td_allocate(allocator, sizeof *self, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;

@@ -109,13 +109,13 @@ ALSO_READS = {
 # The requests that are answered for any peer, and must then tell nothing of others' names.
 OPEN = {
     **dict.fromkeys(["unshare", "commit", "cancel", "devices", "status", "list_ops"], {}),
-    **dict.fromkeys(["list", "list_functions", "list_queues", "prefixes"], {}),
+    **dict.fromkeys(["list", "list_functions", "list_queues", "prefixes", "clients"], {}),
     "watch": {"is_prefix": True},
     "authenticate": {"token": A},
     "report": {"followers": [{"life": 1}]},
 }
 NEEDS_EVERY_NAME = {
-    **dict.fromkeys(["clients", "drop_client", "follow"], {}),
+    "drop_client": {"id": 1},
     "follow": {"follower": 1},
     "share": {"name": OWN},
     "register_function": {"function_def": scaling(2)},  # It would be named "scale".
@@ -131,8 +131,7 @@ def daemon(start):
             for _ in range(2):
                 admin.ask(send(name, "", tensor(FLOAT32, [], tensor_content=bytes(4)), keep=2))
             admin.do(register_function={"name": name, "function_def": scaling(2)})
-            if "pop" in ROWS:
-                admin.put(name, push={})
+            admin.put(name, push={})
         for name, number in DRAFTS.items():
             admin.do(open_draft={"name": name, "tensors": BYTE, "draft": number, "lease_ms": HOUR})
         admin.do(report={"followers": [{"life": 2, "error": f"cannot store {SECRET}"}]})
@@ -143,8 +142,8 @@ def daemon(start):
 
 def others(admin):
     """All that team A must not be able to change."""
-    kinds = {"list", "list_functions", "list_queues"} & ROWS.keys()
-    state = [admin.do(**{k: {"prefix": p}}) for k in sorted(kinds) for p in ("b/", "shared/")]
+    kinds = "list", "list_functions", "list_queues"
+    state = [admin.do(**{k: {"prefix": p}}) for k in kinds for p in ("b/", "shared/")]
     return state + [admin.do(stat_draft={"id": DRAFTS[name]}) for name in (READABLE, SECRET)]
 
 
@@ -181,7 +180,7 @@ def walk(request, daemon):
 
 
 def test_each_request_has_a_place_here():
-    assert ROWS.keys() <= {*ACTS, *OPEN, *NEEDS_EVERY_NAME}
+    assert ROWS.keys() == {*ACTS, *OPEN, *NEEDS_EVERY_NAME}
     assert len(ROWS) == TABLE.count("  X(")
 
 
@@ -218,7 +217,7 @@ def test_each_form_of_a_send_keeps_to_them(daemon):
             send(name, "", blob(b"x"), manifest=False, is_update=True, names=["t"]),
             header(name=name, tensors=BYTE) + frame(DATA, b"x"),
             header(draft=DRAFTS[name], part=1) + frame(DATA, b"x"),
-            *([send(name, "", blob(b"x"), push={})] if "pop" in ROWS else []),
+            send(name, "", blob(b"x"), push={}),
         ]
 
     def calls(name):

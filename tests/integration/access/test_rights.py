@@ -128,6 +128,7 @@ def test_a_watch_whose_rights_grow_misses_nothing(daemon, a, reconnects):
         {"watch": {"name": "a/n", "is_prefix": True, "wait_ms": -1}},
         {"fetch": {"name": "a/new", "wait_ms": -1}},
         {"take": {"name": "a/new", "wait_ms": -1}},
+        {"pop": {"name": "a/new", "wait_ms": -1}},
     ],
     ids=str,
 )
@@ -135,6 +136,7 @@ def test_a_reload_narrows_a_request_that_waits(daemon, admin, a, waiting):
     a.ask(request(status={}) + request(**waiting))
     reload(daemon, NARROW)
     admin.put("a/new")
+    admin.put("a/new", push={})
     assert a.reply().code == PERMISSION_DENIED
     assert a.names() == ["a/1"]
 
@@ -202,6 +204,7 @@ def test_every_way_to_make_a_bundle_keeps_to_the_quota(daemon, admin, a):
     for frames in [
         send("a/new", "", blob(large)),
         send("a/new", "SHM", blob(large)),
+        send("a/new", "", blob(large), push={}),
         op(blob(large)),
         request(open_draft={"name": "a/new", "tensors": manifest}),
         request(reserve={"header": {"name": "a/new", "tensors": manifest, "device": "SHM"}}),
