@@ -40,7 +40,7 @@ PyObject *td_py_from_bundle(const void *entry) {
       td_py_from_array(info->metadata, info->metadata_count, sizeof(td_metadata), from_pair),
       PyLong_FromUnsignedLongLong(info->expires), PyBool_FromLong(info->is_damaged),
       td_py_from_text(info->path), PyLong_FromUnsignedLongLong(info->keep),
-      td_py_from_text(info->digest));
+      td_py_from_text(info->digest), PyBool_FromLong(info->is_evictable));
 }
 
 static PyObject *from_address(const void *view) {

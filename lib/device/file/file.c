@@ -47,17 +47,37 @@ static uint64_t free_space(const td_folder *folder) {
   return td_multiply(status.f_bavail, status.f_frsize);
 }
 
+struct space {
+  td_file_device *device;
+  uint64_t size;
+};
+
 static uint64_t lack_of_space(void *subject) {
-  const td_bundle *bundle = subject;
-  return bundle->size -
-         td_min(bundle->size, free_space(&((td_file_device *)bundle->device)->folder));
+  const struct space *self = subject;
+  return self->size - td_min(self->size, free_space(&self->device->folder));
+}
+
+static bool make_space(struct space *space) {
+  return td_device_make_room(&(td_shortage){&space->device->device, lack_of_space, space, false});
+}
+
+// Other sends and other programs may have taken the space that was free when the file was made.
+static td_code write_at(const td_file *file, int fd, uint64_t place, td_span data,
+                        td_error *error) {
+  enum { MOST_ATTEMPTS = 16, PARTIAL_BLOCKS = 8 << 10 };
+  struct space space = {td_file_device_of(file), data.size + PARTIAL_BLOCKS};
+  for (unsigned attempts = 1;; attempts++) {
+    td_code code = td_write_fully(fd, place, data.data, data.size, error);
+    if (code != TD_RESOURCE_EXHAUSTED || attempts == MOST_ATTEMPTS || lack_of_space(&space) == 0 ||
+        !make_space(&space))
+      return code;
+  }
 }
 
 // This check only serves to refuse a bundle before its data has been sent. A write may still find
 // the disk full.
 static td_code check_free_space(td_file_device *self, td_bundle *bundle, td_error *error) {
-  if (td_device_make_room(&(td_shortage){&self->device, lack_of_space, bundle, false}))
-    return TD_OK;
+  if (make_space(&(struct space){self, bundle->size})) return TD_OK;
   return td_fail(error, TD_RESOURCE_EXHAUSTED,
                  "%s is full: the bundle needs %s, and its file system has %s left",
                  self->device.short_name, td_format_size(bundle->size).text,
@@ -180,7 +200,7 @@ static td_code write_runs(const td_file *file, int fd, uint64_t offset, td_span 
   while (data.size > 0) {
     td_device_run run = td_placement_run(&file->placement, offset, data.size);
     make_huge_ahead(file, fd, run);
-    TD_TRY(td_write_fully(fd, run.place, td_span_take(&data, run.size).data, run.size, error));
+    TD_TRY(write_at(file, fd, run.place, td_span_take(&data, run.size), error));
     // The disk can start on this run while the rest is still arriving.
     if (td_file_device_of(file)->is_durable && run.size >= TD_BLOCK_SIZE)
       sync_file_range(fd, (off_t)run.place, (off_t)run.size, SYNC_FILE_RANGE_WRITE);
@@ -215,7 +235,7 @@ static td_code write_header(const td_bundle *bundle, int fd, td_error *error) {
   td_file *file = td_file_of(bundle);
   TD_TRY(td_file_sum_other_blocks(bundle, fd, error));
   td_stored_seal(&file->header, bundle, file->checksums, file->checksum_count);
-  TD_TRY(td_write_fully(fd, 0, file->header.data, file->header.size, error));
+  TD_TRY(write_at(file, fd, 0, td_bytes_span(&file->header), error));
   if (!td_file_device_of(file)->is_durable || fdatasync(fd) == 0) return TD_OK;
   return td_fail_errno(error, errno, "cannot sync");
 }

@@ -100,6 +100,11 @@ static bool has_unread_data(const td_answer *self) {
   return td_cursor_left(&self->cursor) > 0;
 }
 
+static void note_receipt(td_peer_notes *notes, const td_bundle *bundle) {
+  notes->last_version = bundle->version;
+  stpcpy(notes->last_name, td_bundle_name(bundle));
+}
+
 TD_FLATTEN td_code td_answer_pump(td_answer *answer, td_call *call, const td_framing *framing,
                                   td_outbox *outbox) {
   if (answer->driver) return answer->driver->pump(answer, call, framing, outbox);
@@ -118,7 +123,9 @@ TD_FLATTEN td_code td_answer_pump(td_answer *answer, td_call *call, const td_fra
   size_t encoded = answer->encoder ? td_answer_encoder_memory(answer->encoder) : 0;
   call->transfer.memory = is_done ? 0 : answer->cursor.chunk_size + encoded;
   call->take.awaits_confirmation = is_done && answer->awaits_confirmation;
-  return is_done ? TD_OK : TD_HAS_MORE;
+  if (!is_done || call->may_block) return TD_HAS_MORE; // Only the loop may write the peer's notes.
+  if (answer->extra != TD_NO_EXTRA) note_receipt(&call->peer->notes, answer->bundle);
+  return TD_OK;
 }
 
 void td_answer_fini(td_answer *answer) {
