@@ -2,8 +2,6 @@
 #include "service/requests.h"
 #include "service/store/queues.h"
 
-td_handler td_handle_pop;
-
 struct pop {
   td_answer_driver driver;
   td_store *store;

@@ -7,9 +7,6 @@
 #include "service/requests.h"
 #include "tensor/names.h"
 
-td_handler td_handle_confirm, td_handle_requeue, td_handle_renew, td_handle_remove_queue,
-    td_handle_list_queues;
-
 enum { DEFAULT_LEASE_MILLISECONDS = 60000, LIST_PAGE_ENTRIES = 256 };
 
 td_code td_call_need_party(td_call *call) {

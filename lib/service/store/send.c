@@ -40,7 +40,9 @@ td_code td_send_open_draft(td_call *call, td_send_state *send, uint64_t id, td_d
   td_call_choose_lane(call, TD_TO_WRITE, plan.device);
   if ((!plan.device->is_in_memory || send->is_large) && !call->may_block) return TD_WOULD_BLOCK;
   plan.terms.may_block = call->may_block;
-  return td_draft_open(call->service->store, &plan, out_draft, &call->error);
+  TD_TRY(td_draft_open(call->service->store, &plan, out_draft, &call->error));
+  if (id) call->peer->notes.draft = id;
+  return TD_OK;
 }
 
 static td_code begin_writer(td_call *call, td_send_state *send, td_draft *draft) {
