@@ -1,5 +1,5 @@
-// Sending: one bundle at a time, by a publisher, many in flight, in place, or in parts into a
-// draft.
+// Sending: one bundle at a time, by a publisher, many in flight, to a queue, in place, or in parts
+// into a draft.
 #include "client/python/native/binding.h"
 
 #define PUBLISHER_NAME "tensord.publisher"
@@ -121,6 +121,52 @@ static PyObject *post(PyObject *module, PyObject *args) {
             TD_PY_TRANSFER(self.connection, td_client_post(self.connection->client, &self.send,
                                                            &self.connection->error));
   sending_fini(&self);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+// Each item is a pair of its tensors and its `Send` tuple. The caller finishes `inout_count` of the
+// sendings, even if this fails.
+static bool read_items(PyObject *items, const char *name, struct sending *sendings, td_send *sends,
+                       size_t *inout_count) {
+  for (Py_ssize_t i = 0; i < PyTuple_Size(items); i++) {
+    struct sending *self = &sendings[(*inout_count)++];
+    *self = (struct sending){.send = {.struct_size = sizeof self->send, .name = name}};
+    PyObject *pair[2];
+    if (!td_py_unpack(PyTuple_GetItem(items, i), 2, pair) || !read_settings(self, pair[1]) ||
+        !read_tensors(self, pair[0]))
+      return false;
+    sends[i] = self->send;
+  }
+  return true;
+}
+
+static PyObject *push(PyObject *module, PyObject *args) {
+  (void)module;
+  td_py_connection *self;
+  const char *name;
+  PyObject *items;
+  unsigned long long max_length, max_size;
+  long long wait_ms;
+  int drops_oldest;
+  Py_buffer ids;
+  if (!PyArg_ParseTuple(args, "O&sO!(KKLp)w*:push", td_py_to_connection, &self, &name,
+                        &PyTuple_Type, &items, &max_length, &max_size, &wait_ms, &drops_oldest,
+                        &ids))
+    return NULL;
+  td_push terms = {max_length, max_size, wait_ms, .drops_oldest = drops_oldest};
+  td_arena arena = {0};
+  size_t count = (size_t)PyTuple_Size(items), read_count = 0;
+  struct sending *sendings = td_py_allocate(&arena, count, sizeof *sendings);
+  td_send *sends = sendings ? td_py_allocate(&arena, count, sizeof *sends) : NULL;
+  bool ok = sends && ((size_t)ids.len == count * sizeof(uint64_t) ||
+                      PyErr_Format(PyExc_ValueError, "each item needs the room for one id"));
+  ok = ok && read_items(items, name, sendings, sends, &read_count) &&
+       TD_PY_TRANSFER(self,
+                      td_client_push(self->client, &terms, sends, count, ids.buf, &self->error));
+  for (size_t i = 0; i < read_count; i++)
+    sending_fini(&sendings[i]);
+  td_arena_fini(&arena);
+  PyBuffer_Release(&ids);
   return ok ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -292,6 +338,7 @@ const PyMethodDef td_py_send_methods[] = {
     {"create_publisher", create_publisher, METH_NOARGS, NULL},
     {"publish", publish, METH_VARARGS, NULL},
     {"post", post, METH_VARARGS, NULL},
+    {"push", push, METH_VARARGS, NULL},
     {"collect", collect, METH_O, NULL},
     {"open_draft", open_draft, METH_VARARGS, NULL},
     {"reserve", reserve, METH_VARARGS, NULL},

@@ -45,7 +45,9 @@ from ._infos import (
     TensorInfo,
     Traffic,
 )
+from ._items import Item, Items
 from ._publishing import Publisher
+from ._queue_calls import QueueInfo
 from ._reservations import Reservation
 from ._store import Store
 from ._warnings import CopyWarning
@@ -71,10 +73,13 @@ __all__ = [
     "FunctionInfo",
     "InternalError",
     "InvalidArgumentError",
+    "Item",
+    "Items",
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
     "Publisher",
+    "QueueInfo",
     "Removal",
     "Reservation",
     "Reset",

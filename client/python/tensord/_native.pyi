@@ -39,6 +39,11 @@ Fetch: TypeAlias = tuple[
     int,
     bool,
 ]
+# Max_length, max_size, wait_ms, drops_oldest.
+Push: TypeAlias = tuple[int, int, int, bool]
+# The queue, the lease's id, the items' ids.
+Lease: TypeAlias = tuple[str, int, tuple[int, ...]]
+QueueInfo: TypeAlias = tuple[str, str, int, int, int, int, int, int, int, int, int]
 # Name, is_prefix, removals, life and newer_than, wait_ms.
 Watch: TypeAlias = tuple[str, bool, bool, tuple[int, int], int]
 BundleInfo: TypeAlias = tuple[
@@ -116,6 +121,26 @@ def publish(
 ) -> int: ...
 def post(c: Connection, name: str, tensors: tuple[View, ...], send: Send, /) -> None: ...
 def collect(c: Connection, /) -> int: ...
+
+# It fills `ids`, a buffer of uint64, even if it fails.
+def push(
+    c: Connection,
+    queue: str,
+    items: tuple[tuple[tuple[View, ...], Send], ...],
+    push: Push,
+    ids: object,
+    /,
+) -> None: ...
+
+# Gives the lease's id, and for each item the bundle, its id and its count of deliveries.
+def pop(
+    c: Connection, queue: str, count: int, wait_ms: int, lease_ms: int, /
+) -> tuple[int, tuple[tuple[Fetched, int, int], ...]]: ...
+def confirm(c: Connection, lease: Lease, /) -> None: ...
+def requeue(c: Connection, lease: Lease, /) -> None: ...
+def renew(c: Connection, lease: Lease, lease_ms: int, /) -> None: ...
+def list_queues(c: Connection, prefix: str, visit: Callable[[QueueInfo], object], /) -> None: ...
+def remove_queue(c: Connection, queue: str, /) -> None: ...
 def open_draft(
     c: Connection, id: int, name: str, manifest: tuple[Layout, ...], send: Send, lease_ms: int, /
 ) -> None: ...

@@ -57,7 +57,7 @@ class Options(NamedTuple):
         `tensors` is None for an update.
         """
         device, entries, if_absent, if_version, ttl_ms, keep, _, files, evictable = self
-        if type(tensors) is Bundle:
+        if isinstance(tensors, Bundle):
             modules = tensors._modules()
             entries = _arguments.pairs("metadata", tensors.metadata) if entries is None else entries
             if (structure := tensors._structure()) is not None:

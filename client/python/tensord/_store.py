@@ -31,13 +31,14 @@ from ._function_calls import FunctionCalls
 from ._infos import BundleInfo, DeviceInfo, Status, Traffic, device_info, summary
 from ._pool import Pool
 from ._publishing import Publisher
+from ._queue_calls import QueueCalls
 from ._reservations import Reservation
 from ._sending import SendOptions
 from ._watch_calls import WatchCalls
 
 
-class Store(FetchCalls, WatchCalls, FollowerCalls, FunctionCalls):
-    """A daemon's bundles and functions. Get one from connect().
+class Store(FetchCalls, WatchCalls, QueueCalls, FollowerCalls, FunctionCalls):
+    """A daemon's bundles, queues and functions. Get one from connect().
 
     Any thread may use it at any time, and so may a forked child, or a process that unpickles it.
     One that was given a `token` can be pickled only by multiprocessing.

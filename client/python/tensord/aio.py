@@ -4,7 +4,7 @@ async with await tensord.aio.connect("trainer:2222") as store:
     async for weights in store.watch("policy"):
         model.load_state_dict(weights.torch())
 
-Cancelling a call ends it at once, and loses no bundle of a take and no item of a watch.
+Cancelling a call ends it at once, and loses no bundle of a take, and no item of a watch or a queue.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from . import _awaiting, _connect, _scope, _store
 from ._aio_handles import Draft, Publisher, Reservation, Watch
+from ._aio_items import Item, Items, Popping
 from ._awaiting import Call
 from ._bundle import Key
 from ._infos import Traffic
@@ -24,11 +25,13 @@ from ._pool import MAX_IDLE
 from ._scope import Scope
 from ._sending import SendOptions
 
-__all__ = ["Draft", "Publisher", "Reservation", "Store", "Watch", "connect"]
+__all__ = ["Draft", "Item", "Items", "Publisher", "Reservation", "Store", "Watch", "connect"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Blocking = _store.Store
+
+_WAITING_OPTIONS = "wait", "wait_for", "max_length", "max_bytes"
 
 
 async def connect(address: str | None = None, **options: Any) -> Store:
@@ -42,7 +45,7 @@ def _awaitable(
 ) -> Callable[Concatenate[Store, P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(self: Store, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        waits = always_waits or bool(kwargs.get("wait") or kwargs.get("wait_for"))
+        waits = always_waits or any(map(kwargs.get, _WAITING_OPTIONS))
         return await self._call(lambda: method(self.blocking, *args, **kwargs), waits=waits)
 
     return call
@@ -104,6 +107,10 @@ class Store:
     fetch_many = _awaitable(Blocking.fetch_many)
     fetch_into = _awaitable(Blocking.fetch_into)
     take = _awaitable(Blocking.take)
+    push = _awaitable(Blocking.push)
+    push_many = _awaitable(Blocking.push_many)
+    queues = _awaitable(Blocking.queues)
+    remove_queue = _awaitable(Blocking.remove_queue)
     stat = _awaitable(Blocking.stat)
     contains = _awaitable(Blocking.__contains__)
     list = _awaitable(Blocking.list)
@@ -122,6 +129,26 @@ class Store:
     remove_function = _awaitable(Blocking.remove_function)
     functions = _awaitable(Blocking.functions)
     ops = _awaitable(Blocking.ops)
+
+    def pop(
+        self, queue: str, *, wait: bool | float = False, lease: float | None = None
+    ) -> Popping[Item]:
+        """As tensord.Store.pop(), for `async with` or `await`."""
+
+        def pop() -> Item:
+            return Item(self, self.blocking.pop(queue, wait=wait, lease=lease))
+
+        return Popping(self._call(pop, waits=bool(wait)))
+
+    def pop_many(
+        self, queue: str, count: int, *, wait: bool | float = False, lease: float | None = None
+    ) -> Popping[Items]:
+        """As tensord.Store.pop_many(), for `async with` or `await`."""
+
+        def pop() -> Items:
+            return Items(self, self.blocking.pop_many(queue, count, wait=wait, lease=lease))
+
+        return Popping(self._call(pop, waits=bool(wait)))
 
     def watch(
         self, name: str, tensors: Key | Iterable[Key] | None = None, **options: Any
