@@ -43,7 +43,9 @@ td_code td_cli_open_client(const td_cli *cli, const td_cli_server *server, td_cl
                                .tls_server_name = server->tls_server_name,
                                .keepalive_ms = cli->keepalive,
                                .wait_for_daemon = cli->wait_for_daemon,
-                               .encoding = td_cli_encoding(cli)};
+                               .should_cancel = cli->should_cancel,
+                               .encoding = td_cli_encoding(cli),
+                               .client_name = cli->client_name};
   if (cli->reconnect != TD_CLI_UNSET)
     options.reconnect_ms = cli->reconnect ? (int64_t)cli->reconnect : TD_NEVER_RECONNECT;
   return td_client_connect(&options, out_client, error);

@@ -29,6 +29,7 @@ typedef struct td_cli {
   uint64_t keepalive;
   bool wait_for_daemon;
   const char *encoding;
+  const char *client_name;
   bool json;
   bool quiet;
   bool help;
@@ -75,6 +76,8 @@ typedef struct td_cli {
   td_cli_server to_server;
   const char *to_folder;
   const char *from_folder;
+  uint64_t drop;
+  uint64_t interval;
   uint64_t max_length;
   uint64_t max_size;
   bool drop_oldest;
@@ -83,6 +86,7 @@ typedef struct td_cli {
 
   char **operands;
   size_t operand_count;
+  td_cancel_check *should_cancel; // Optional, for the clients that are opened. It gets no context.
   td_client *client;
   td_arena arena;
 } td_cli;
@@ -123,6 +127,8 @@ extern const td_command td_command_ops;
 extern const td_command td_command_call;
 extern const td_command td_command_devices;
 extern const td_command td_command_status;
+extern const td_command td_command_clients;
+extern const td_command td_command_top;
 extern const td_command td_command_bench;
 
 // Checks the value of --encoding.

@@ -6,42 +6,26 @@
 
 #include "base/numbers.h"
 #include "client/cli/print.h"
+#include "client/cli/reported.h"
 
 enum { MAX_DRAWN_DEPTH = 16 }; // A deeper follower is indented no further, and shows its depth.
 
 #define STATE_TITLES "STATE,LAG,RELAY,LAST ERROR"
-
-// JSON can carry only UTF-8.
-static json_t *text_json(const char *text) {
-  json_t *json = json_string(text);
-  if (json) return json;
-  char escaped[4096];
-  td_escape(text, strlen(text), escaped, sizeof escaped);
-  return json_string(escaped);
-}
-
-static json_t *optional_text_json(const char *text) {
-  return *text ? text_json(text) : json_null();
-}
 
 // A life is a string, since JSON's readers would round so large a number.
 static json_t *life_json(uint64_t life) {
   return life ? json_sprintf("%" PRIu64, life) : json_null();
 }
 
-static json_t *milliseconds_json(uint64_t milliseconds) {
-  return json_integer((json_int_t)td_min(milliseconds, INT64_MAX));
-}
-
 static json_t *follower_json(const td_follower_info *info) {
   return json_pack("{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:o, s:o, s:o}", "name",
-                   text_json(info->name), "life", life_json(info->life), "source",
-                   text_json(info->source), "source_life", life_json(info->source_life), "relay",
-                   optional_text_json(info->relay), "offers_relay", info->offers_relay, "connected",
-                   info->is_connected, "ready", info->is_ready, "failing", info->is_failing,
-                   "lag_ms", milliseconds_json(info->lag_ms), "error",
-                   optional_text_json(info->error), "error_age_ms",
-                   *info->error ? milliseconds_json(info->error_age_ms) : json_null());
+                   td_text_json(info->name), "life", life_json(info->life), "source",
+                   td_text_json(info->source), "source_life", life_json(info->source_life), "relay",
+                   td_optional_text_json(info->relay), "offers_relay", info->offers_relay,
+                   "connected", info->is_connected, "ready", info->is_ready, "failing",
+                   info->is_failing, "lag_ms", td_count_json(info->lag_ms), "error",
+                   td_optional_text_json(info->error), "error_age_ms",
+                   *info->error ? td_count_json(info->error_age_ms) : json_null());
 }
 
 static json_t *list_json(const td_follower_info *const *infos, size_t count) {
@@ -57,22 +41,7 @@ void td_add_followers_json(const td_daemon_status *status, json_t *object) {
   json_object_set_new(object, "followers", list_json(status->followers, status->follower_count));
 }
 
-// Rounds down, to the largest unit of which there are two.
-static td_phrase format_duration(uint64_t milliseconds) {
-  static const struct {
-    const char *name;
-    uint64_t milliseconds;
-  } units[] = {{"d", 86400000}, {"h", 3600000}, {"m", 60000}, {"s", 1000}, {"ms", 1}};
-  size_t i = 0;
-  while (i + 1 < TD_COUNT_OF(units) && milliseconds < 2 * units[i].milliseconds)
-    i++;
-  td_phrase phrase;
-  snprintf(phrase.text, sizeof phrase.text, "%" PRIu64 "%s", milliseconds / units[i].milliseconds,
-           units[i].name);
-  return phrase;
-}
-
-static const char *state_of(const td_follower_info *info) {
+const char *td_follower_state(const td_follower_info *info) {
   if (!info->is_connected) return "cut off";
   if (info->is_failing) return "failing";
   if (!info->is_ready) return "starting";
@@ -81,11 +50,11 @@ static const char *state_of(const td_follower_info *info) {
 
 // Adds the cells of STATE_TITLES.
 static void add_state(td_table *table, const td_follower_info *info) {
-  td_table_add(table, state_of(info));
-  td_table_add(table, format_duration(info->lag_ms).text);
+  td_table_add(table, td_follower_state(info));
+  td_table_add(table, td_format_duration(info->lag_ms).text);
   td_table_addf(table, "%.255s", *info->relay ? info->relay : "-");
   if (*info->error)
-    td_table_addf(table, "%s ago: %s", format_duration(info->error_age_ms).text, info->error);
+    td_table_addf(table, "%s ago: %s", td_format_duration(info->error_age_ms).text, info->error);
   else
     td_table_add(table, "-");
 }

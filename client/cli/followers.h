@@ -7,6 +7,9 @@
 #include "base/memory/arena.h"
 #include "tensord/client.h"
 
+// Returns "current", "behind", "starting", "failing" or "cut off".
+const char *td_follower_state(const td_follower_info *info);
+
 // Adds `life`, `sources` and `followers` to the object.
 void td_add_followers_json(const td_daemon_status *status, json_t *object);
 

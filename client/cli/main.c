@@ -17,7 +17,7 @@ static const td_command *const commands[] = {
     &td_command_watch,     &td_command_history, &td_command_rollback, &td_command_verify,
     &td_command_sync,      &td_command_import,  &td_command_register, &td_command_unregister,
     &td_command_functions, &td_command_ops,     &td_command_call,     &td_command_devices,
-    &td_command_status,    &td_command_bench,
+    &td_command_status,    &td_command_clients, &td_command_top,      &td_command_bench,
 };
 
 static const td_flag common_flags[] = {
@@ -46,6 +46,8 @@ static const td_flag common_flags[] = {
     {"encoding", 0, TD_FLAG_TEXT, "ENCODING",
      "auto, plain, delta or compress ($TENSORD_ENCODING, or auto)", TD_CLI_FIELD(encoding),
      .check = td_cli_check_encoding},
+    {"client-name", 0, TD_FLAG_TEXT, "TEXT",
+     "how `clients` shows this process ($TENSORD_CLIENT_NAME)", TD_CLI_FIELD(client_name)},
     {"json", 0, TD_FLAG_SWITCH, NULL, "print results and errors as JSON", TD_CLI_FIELD(json)},
     {"quiet", 'q', TD_FLAG_SWITCH, NULL, "no progress bar and no confirmations",
      TD_CLI_FIELD(quiet)},

@@ -4,6 +4,7 @@
 #include "client/cli/cli.h"
 #include "client/cli/followers.h"
 #include "client/cli/print.h"
+#include "client/cli/reported.h"
 #include "client/cli/rights.h"
 
 static const char *rights_of(const td_daemon_status *status) {
@@ -34,6 +35,8 @@ static json_t *status_json(const td_daemon_status *status, json_t *devices) {
       (json_int_t)status->memory_used, "memory_limit", (json_int_t)status->memory_limit,
       "bytes_saved", (json_int_t)status->bytes_saved, "rights", rights_of(status), "devices",
       devices, "ops", ops_json(status));
+  json_object_set_new(object, "bytes_received", td_count_json(status->bytes_received));
+  json_object_set_new(object, "bytes_sent", td_count_json(status->bytes_sent));
   td_add_rights_json(status, object);
   td_add_followers_json(status, object);
   return object;

@@ -8,8 +8,6 @@
 #include "service/requests.h"
 #include "store/draft_progress.h"
 
-td_handler td_handle_clients, td_handle_drop_client;
-
 enum {
   PAGE_CLIENTS = 256,
   PAGE_ACTIVITIES = 512, // With the longest names, a page then has under 1 MiB.

@@ -5,8 +5,6 @@
 #include "service/authorize.h"
 #include "service/requests.h"
 
-td_handler td_handle_prefixes;
-
 enum { MOST_GROUPS = 256, USUAL_GROUPS = 32 };
 
 static td_code begin_ranking(td_call *call, size_t capacity, td_ranking *ranking) {
