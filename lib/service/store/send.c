@@ -40,6 +40,7 @@ td_code td_send_open_draft(td_call *call, td_send_state *send, uint64_t id, td_d
   td_call_choose_lane(call, TD_TO_WRITE, plan.device);
   if ((!plan.device->is_in_memory || send->is_large) && !call->may_block) return TD_WOULD_BLOCK;
   plan.terms.may_block = call->may_block;
+  plan.terms.quota = td_call_quota(call);
   TD_TRY(td_draft_open(call->service->store, &plan, out_draft, &call->error));
   if (id) call->peer->notes.draft = id;
   return TD_OK;
@@ -96,6 +97,14 @@ static td_code join_draft(td_call *call, const Tensord__V1__SendHeader *header,
   return code;
 }
 
+// A draft holds a large op to its sender's quota before the data comes.
+static bool needs_hold(const td_call *call, const td_send_state *send) {
+  uint64_t size = 0;
+  for (size_t i = 0; td_call_quota(call) && i < send->announced.count; i++)
+    size = td_add(size, send->announced.tensors[i].size);
+  return size > TD_SMALL_REQUEST_SIZE;
+}
+
 td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td_send_state *send) {
   if (header->draft && header->name.len == 0) return join_draft(call, header, send);
   TD_TRY(td_send_read_header(call, header, send));
@@ -103,7 +112,7 @@ td_code td_send_prepare(td_call *call, const Tensord__V1__SendHeader *header, td
   if (!*send->parts.name || !send->announced.is_manifest) return TD_OK;
   td_device *device;
   TD_TRY(td_send_find_device(call, send, &device));
-  return device->is_in_memory ? TD_OK : open_and_write(call, send);
+  return device->is_in_memory && !needs_hold(call, send) ? TD_OK : open_and_write(call, send);
 }
 
 td_code td_send_reject(td_send_state *send, td_code code) {
@@ -231,6 +240,8 @@ static td_code commit_tensors(td_call *call, td_send_state *send, const td_op *o
   if (td_is_empty(parts.name)) parts.name = spell_id(op->id, id);
   TD_TRY(td_call_authorize(call, TD_TO_WRITE, parts.name));
   send->terms.may_block = call->may_block;
+  send->terms.quota = td_call_quota(call);
+  send->terms.hold = &call->hold;
   const td_push_terms *push = send->terms.push;
   if (push) TD_TRY(td_push_take_turn(call, parts.name, push));
   td_commit commit;
