@@ -336,6 +336,26 @@ static void reserve(td_client *client, bool commits) {
   td_reservation_free(reservation);
 }
 
+static bool check_queue(void *context, const td_queue_info *info) {
+  (void)context;
+  touch_texts((const char *[]){info->name, info->device}, 2);
+  return true;
+}
+
+static void pop_or_list_queues(td_client *client, bool is_listing) {
+  td_pop pop = {.struct_size = sizeof pop, .name = "q", .count = 2};
+  td_delivery *delivery = NULL;
+  td_code code = is_listing ? td_client_list_queues(client, NULL, check_queue, NULL, &last_error)
+                            : td_client_pop(client, &pop, &delivery, &last_error);
+  if (!is_granted(code) || !delivery) return;
+  assert_in_range(delivery->lease.count, 1, pop.count);
+  touch(delivery->deliveries, delivery->lease.count * sizeof *delivery->deliveries);
+  for (size_t i = 0; i < delivery->lease.count; i++)
+    check_bundle(delivery->items[i], true);
+  is_granted(td_client_confirm(client, &delivery->lease, &last_error));
+  td_delivery_free(delivery);
+}
+
 // The channel's buffer would hide a read past the end of a reply.
 static void decode_alone(td_span reply) {
   void *copy = memcpy(malloc(reply.size), reply.data, reply.size);
@@ -353,19 +373,13 @@ static td_client *connect_with(td_span token) {
 }
 
 void fuzz(td_span input) {
-  static call *const calls[] = {fetch_whole,
-                                fetch_to_buffer,
-                                fetch_pieces,
-                                stat_or_share,
-                                list_or_watch,
-                                map,
-                                status_or_devices,
-                                list_or_import,
-                                send_or_post,
-                                open_or_write_draft,
-                                fetch_with_base,
-                                fetch_or_stat_many,
-                                reserve};
+  static call *const calls[] = {fetch_whole,       fetch_to_buffer,
+                                fetch_pieces,      stat_or_share,
+                                list_or_watch,     map,
+                                status_or_devices, list_or_import,
+                                send_or_post,      open_or_write_draft,
+                                fetch_with_base,   fetch_or_stat_many,
+                                reserve,           pop_or_list_queues};
   peer.parts = input;
   peer.seed = input.size;
   decode_alone(find_part(input, REPLY));

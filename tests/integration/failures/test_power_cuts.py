@@ -16,6 +16,7 @@ from harness import ROOT, SANITIZED, Daemon, DaemonDied, eventually
 from histories import NAMES, Author, read_histories, without
 from histories import story as history_story
 from overwrites import refusing_links, run_op, words
+from queues import figures, pop, push
 from volume import Volume, lay_out, resolve
 from wire import DATA_LOSS, NOT_FOUND, OK, UNKNOWN, Peer, blob, request, send
 
@@ -44,6 +45,9 @@ def read_state(peer, folder):
     for each in peer.ask(request(list={})).bundles:
         if each.name not in NAMES:
             state[each.name] = DAMAGED if each.is_damaged else peer.fetch(each.name)[1]
+    for name, queue in figures(peer).items():
+        if queue.length:
+            state[f"queue {name}"] = tuple(pop(peer, name, count=queue.length)[1])
     for prefix in PREFIXES:
         data = run_op(peer, "RestoreV2", *keyed(folder, prefix), dtypes="[uint8]")
         state[prefix] = None if data == NOT_FOUND else data
@@ -120,6 +124,13 @@ def bundles(story):
     story.ask(move, {"a": None, "b": b"second"})
     story.put("b", b"third")
     story.ask(request(remove={"name": "b"}), {"b": None})
+
+
+def a_queue(story):
+    story.ask(push(b"a", "DISK:0"), {"queue q": (b"a",)})
+    dropping = push(b"b", max_length=1, drops_oldest=True)
+    story.ask(dropping, {"queue q": (b"b",)}, {"queue q": (b"a", b"b")})
+    story.ask(request(confirm=pop(story.peer)[0]), {"queue q": None})
 
 
 def make_changes(story, changes):
@@ -227,7 +238,7 @@ def a_migration(story):
     story.ask(request(remove={"name": "old"}), {"old": None})
 
 
-CHAPTERS = first_starts, bundles, functions, kills, a_failed_unlink, damage, checkpoints
+CHAPTERS = first_starts, bundles, a_queue, functions, kills, a_failed_unlink, damage, checkpoints
 
 
 @pytest.fixture
