@@ -378,6 +378,11 @@ static bool answer(td_native *self, td_span *input) {
   return true;
 }
 
+static bool is_receiving_send(const td_native *self) {
+  return self->header == HEADER_ACCEPTED || self->state == OP || self->state == UPLOAD ||
+         self->state == BLOCK;
+}
+
 void td_native_advance(td_native *self, td_span *input) {
   static bool (*const steps[])(td_native *, td_span *) = {
       [FRAME] = read_frame,    [MESSAGE] = read_message, [OP] = read_tensors,
@@ -385,6 +390,8 @@ void td_native_advance(td_native *self, td_span *input) {
       [ANSWER] = answer,       [BLOCK] = read_block,
   };
   self->is_following = false;
+  // A send may take long to arrive, and commits with the rights that the peer has by then.
+  if (is_receiving_send(self) && td_native_can_advance(self)) admit(self);
   while (td_native_can_advance(self) && steps[self->state](self, input)) {
   }
 }

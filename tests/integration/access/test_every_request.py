@@ -88,7 +88,10 @@ ACTS = {
     "open_draft": lambda name: [{"name": name, "tensors": BYTE}],
     "reserve": lambda name: [
         {"header": {"name": name, "tensors": BYTE}},
-        {"header": {"draft": DRAFTS[name], "part": 1}},
+        {
+            "header": {"draft": DRAFTS[name], "part": 1, "boxes": [{"tensor": "0"}]},
+            "overwrites": True,
+        },
     ],
     "follow": lambda name: [{"follower": 1, "prefixes": ["a/", name]}],
     "relay": lambda name: [

@@ -161,6 +161,15 @@ def test_a_reload_narrows_what_is_half_written(daemon, admin, a):
     assert admin.do(stat={"name": "a/2"}) == before
 
 
+@pytest.mark.parametrize("device", ["CPU", "SHM"])
+def test_a_reload_narrows_a_send_that_is_arriving(daemon, admin, a, device):
+    frames = send("a/new", device, blob(bytes(100)))
+    a.ask(request(status={}) + frames[:-1])
+    reload(daemon, NARROW)
+    a.ask(frames[-1:], PERMISSION_DENIED)
+    assert admin.names() == NAMES
+
+
 def run_op(peer, kernel, prefix, code, cause=""):
     texts = [([], prefix), ([1], "t"), ([1], "")]
     args = [tensor(STRING, shape, string_val=[text.encode()]) for shape, text in texts]
