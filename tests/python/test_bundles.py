@@ -121,13 +121,13 @@ def test_a_small_bundle_takes_one_request_until_it_changes_device(store):
     ]
 
 
-def test_a_bundle_whose_file_is_out_of_sight_is_copied(daemon, store):
-    """As it is on another host, or in a container."""
+def test_a_bundle_whose_file_is_out_of_sight_is_mapped_by_its_descriptor(daemon, store):
+    """As it is in a container that has only the daemon's socket."""
     store.send("a", TABLE, device="SHM:0")
     folder = Path(store.stat("a").path).parent
     hidden = after_mounting("-t", "tmpfs", "none", folder)
     text = 'b = tensord.connect(sys.argv[1]).fetch("a"); print(b.is_in_place, b[0].sum())'
-    assert run(*hidden, *script(text, daemon.address)).stdout.decode() == f"False {TABLE.sum()}\n"
+    assert run(*hidden, *script(text, daemon.address)).stdout.decode() == f"True {TABLE.sum()}\n"
 
 
 def test_a_small_part_does_not_keep_its_version_s_file(store):

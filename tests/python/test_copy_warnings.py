@@ -21,10 +21,23 @@ FETCHES = """
 """
 
 
+@pytest.fixture
+def daemon():
+    with tensord.serve(no_gpu=True, listen="127.0.0.1:0") as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def store(daemon):
+    """Over TCP, where no descriptor can be passed."""
+    with tensord.connect(daemon.addresses[1]) as store:
+        yield store
+
+
 def fetch_with_another_folder(daemon, store, *arguments):
     store.send("a", np.arange(3), device="SHM:0")
     hiding = after_mounting("-t", "tmpfs", "none", os.path.dirname(store.stat("a").path))
-    result = run(*hiding, *script(FETCHES, daemon.addresses[0], *arguments))
+    result = run(*hiding, *script(FETCHES, daemon.addresses[1], *arguments))
     assert result.stdout.strip() == b"[False, False, False]"
     return result.stderr
 

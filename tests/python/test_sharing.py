@@ -35,7 +35,7 @@ def test_a_reader_that_cannot_open_the_folder_maps_all_the_same(device):
             with daemon.connect() as owner:
                 owner.send("a/m", {"w": np.arange(1000)}, device=device)
             with acting_as(BOB), tensord.connect(address, token=TOKEN) as reader:
-                bundle = reader.fetch("a/m")
+                bundle = reader.fetch("a/m", mode="in_place")
                 assert not os.access(bundle.info.path, os.R_OK, effective_ids=True)
                 assert bundle.is_in_place and (bundle["w"] == np.arange(1000)).all()
                 assert (bundle.folder() / "model.safetensors").stat().st_size > 8000

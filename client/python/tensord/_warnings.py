@@ -19,13 +19,13 @@ def explain_failed_map(pool: Pool, path: str, error: Error) -> None:
     folder = os.path.dirname(path)
     if isinstance(error, PermissionDeniedError):
         cause = (
-            f"its files in {folder} belong to another user. Run as that user, or join a group that"
-            " can read its --shm-dir, made with `install -d -m 2750 -g GROUP FOLDER`"
+            f"its files in {folder} belong to another user. Connect to its Unix socket, or join a"
+            " group that can read its --shm-dir, made with `install -d -m 2750 -g GROUP FOLDER`"
         )
     elif "not visible here" in str(error):
         cause = (
             f"its {folder} is not the one that this process sees, as happens in a container."
-            " Mount the daemon's --shm-dir here at the same path"
+            " Mount the daemon's --shm-dir here at the same path, or connect to its Unix socket"
         )
     else:
         return

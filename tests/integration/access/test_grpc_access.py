@@ -77,7 +77,8 @@ def test_the_rights_that_each_method_needs(start):
                     denied.add(method.name)
     eager = {method.name for method in POOL.FindServiceByName(EAGER).methods}
     changes = {"SendOp", "Send", "Upload", "Take", "Share", "Remove", "Copy", "Rollback"}
-    changes |= {"OpenDraft", "StatDraft", "AbortDraft"}
+    changes |= {"OpenDraft", "StatDraft", "AbortDraft", "DropClient"}
+    changes |= {"Pop", "Confirm", "Requeue", "Renew", "RemoveQueue"}
     functions = {"RegisterFunction", "ImportGraph", "RemoveFunction", "Call"}
     assert denied == {*changes, *functions, *eager, "RecvTensor"}
 
