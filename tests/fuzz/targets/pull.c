@@ -54,6 +54,7 @@ static void start_pulls(task *self) {
     td_pull_request request = {.address = "127.0.0.1:1",
                                .device = td_span_of("/job:ps/replica:0/task:0/device:CPU:0"),
                                .method = "/tensorflow.WorkerService/RecvTensor",
+                               .is_enqueue = i == PULLS - 1,
                                .message = &message.base,
                                .timeout_code = TD_UNAVAILABLE,
                                .done = on_done,

@@ -4,7 +4,7 @@ import itertools
 import struct
 from dataclasses import dataclass, field
 
-from definitions import dtype
+from definitions import dtype, number
 from harness import MIB, load_vectors
 from rpc import grpc
 from wire import FLOAT32, MESSAGES, SendTensorOp, tensor
@@ -50,6 +50,13 @@ def run(op_id, name, *inputs, attrs=None, **fields):
     pairs = [{"key": key, "value": each} for key, each in (attrs or {}).items()]
     fields = {"device": CPU, "attrs": pairs, "op_inputs": map(input_of, inputs)} | fields
     return QueueItem(operation={"id": op_id, "name": name, **fields}).SerializeToString()
+
+
+def remote_input(op_id, output, device, kind=FLOAT32):
+    """For `op_inputs`. It has the dtype, which TensorFlow sends and our declaration leaves out."""
+    handle = MESSAGES["tensorflow.eager.RemoteTensorHandle"].FromString(number(5, kind))
+    handle.op_id, handle.output_num, handle.device = op_id, output, device
+    return {"remote_handle": handle}
 
 
 def item(**kind):

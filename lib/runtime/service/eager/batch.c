@@ -26,7 +26,10 @@ static td_code sync_stream(td_call *call, td_batch *batch, const td_item *item) 
 }
 
 static td_code run_operation(td_call *call, td_batch *batch, const td_item *item) {
-  return td_operation_run(call, batch->context, &item->operation, &batch->answer);
+  const td_operation *operation = &item->operation;
+  if (!call->computation)
+    TD_TRY(td_remote_inputs_pull(&batch->remote_inputs, call, batch->context, operation));
+  return td_operation_run(call, batch->context, operation, &batch->answer);
 }
 
 static td_code send_tensor(td_call *call, td_batch *batch, const td_item *item) {
@@ -53,19 +56,19 @@ static td_code clean_up(td_call *call, td_batch *batch, const td_item *item) {
   return TD_OK;
 }
 
-// Keeps only the first part of a packed handle. Only a function that is split over devices could
-// use the other parts, and tensord does not split functions.
+// Only a function that is split over devices could use the parts of a packed handle, and tensord
+// does not split functions. So the parts are not kept, unless there is just one, which is here.
 static td_code send_packed_handle(td_call *call, td_batch *batch, const td_item *item) {
   const td_operation *packed = &item->operation;
   td_error *error = &call->error;
   if (packed->input_count == 0)
     return td_fail(error, TD_INVALID_ARGUMENT, "a packed handle needs at least one part");
-  td_tensor *first;
-  TD_TRY(td_operation_input_resolve(call, batch->context, packed->inputs, &first));
+  td_tensor *only = NULL;
+  if (packed->input_count == 1 && !td_operation_input_is_elsewhere(batch->context, packed->inputs))
+    TD_TRY(td_operation_input_resolve(call, batch->context, packed->inputs, &only));
   td_code code =
-      td_handles_put(&batch->context->handles,
-                     &(td_outputs){packed->id, &first, NULL, 1, packed->input_count > 1}, error);
-  td_tensor_release(first);
+      td_handles_put(&batch->context->handles, &(td_outputs){packed->id, &only, NULL, 1}, error);
+  td_tensor_release(only);
   return code;
 }
 
@@ -115,6 +118,7 @@ td_code td_batch_run_item(td_batch *batch) {
 }
 
 td_code td_batch_end_item(td_batch *batch) {
+  td_remote_inputs_fini(&batch->remote_inputs);
   TD_TRY(td_append_field(&batch->response, QUEUE_RESPONSE, td_bytes_span(&batch->answer),
                          &batch->items.call->error));
   td_bytes_clear(&batch->answer);
@@ -124,6 +128,7 @@ td_code td_batch_end_item(td_batch *batch) {
 }
 
 void td_batch_fini(td_batch *batch) {
+  td_remote_inputs_fini(&batch->remote_inputs);
   td_items_fini(&batch->items);
   td_context_release(batch->context);
   td_bytes_fini(&batch->answer);

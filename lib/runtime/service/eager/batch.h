@@ -4,14 +4,16 @@
 #define TD_RUNTIME_SERVICE_EAGER_BATCH_H
 
 #include "runtime/service/eager/items.h"
+#include "runtime/service/eager/remote_inputs.h"
 
 // A batch starts zeroed, and must not move.
 typedef struct td_batch {
   td_items items;
   td_context *context;
-  td_item *next;      // The first item that has not been answered.
-  bool is_next_noted; // The context's td_order has been told of `next`.
-  td_bytes answer;    // The QueueResponse for `next`.
+  td_item *next;                  // The first item that has not been answered.
+  bool is_next_noted;             // The context's td_order has been told of `next`.
+  td_remote_inputs remote_inputs; // Those of `next`.
+  td_bytes answer;                // The QueueResponse for `next`.
   td_bytes response;
 } td_batch;
 

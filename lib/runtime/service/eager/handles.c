@@ -7,8 +7,7 @@ struct td_handle {
   RB_ENTRY(td_handle) link;
   struct td_handle *next; // Links handles that are not in the tree.
   td_handle_id id;
-  bool is_packed;
-  td_tensor *tensor;
+  td_tensor *tensor; // NULL for a packed handle.
 };
 
 static int compare(const struct td_handle *a, const struct td_handle *b) {
@@ -23,11 +22,15 @@ void td_handles_init(td_handles *handles, td_allocator *allocator, td_context_us
   *handles = (td_handles){allocator, usage, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
+static uint64_t size_of(const struct td_handle *handle) {
+  return handle->tensor ? td_tensor_view(handle->tensor).size : 0;
+}
+
 static void free_all(td_handles *handles, struct td_handle *first) {
   for (struct td_handle *handle = first, *next; handle; handle = next) {
     next = handle->next;
     handles->usage->handles--;
-    handles->usage->bytes -= td_tensor_view(handle->tensor).size;
+    handles->usage->bytes -= size_of(handle);
     td_tensor_release(handle->tensor);
     td_deallocate(handles->allocator, handle, sizeof *handle);
   }
@@ -60,10 +63,9 @@ td_code td_handles_put(td_handles *handles, const td_outputs *outputs, td_error 
     }
     *handle = (struct td_handle){
         .id = {outputs->op_id, outputs->numbers ? outputs->numbers[i] : (int32_t)i},
-        .is_packed = outputs->is_packed,
         .tensor = td_tensor_retain(outputs->tensors[i])};
     handles->usage->handles++;
-    handles->usage->bytes += td_tensor_view(handle->tensor).size;
+    handles->usage->bytes += size_of(handle);
     push(&made, handle);
   }
   pthread_mutex_lock(&handles->lock);
@@ -73,14 +75,20 @@ td_code td_handles_put(td_handles *handles, const td_outputs *outputs, td_error 
   return TD_OK;
 }
 
-td_tensor *td_handles_find(td_handles *handles, td_handle_id id, bool *out_is_packed) {
+td_tensor *td_handles_find(td_handles *handles, td_handle_id id) {
   pthread_mutex_lock(&handles->lock);
   const struct td_handle *handle =
       RB_FIND(td_handle_tree, &handles->tree, &(struct td_handle){.id = id});
   td_tensor *tensor = handle ? td_tensor_retain(handle->tensor) : NULL;
-  *out_is_packed = handle && handle->is_packed;
   pthread_mutex_unlock(&handles->lock);
   return tensor;
+}
+
+bool td_handles_has(td_handles *handles, td_handle_id id) {
+  pthread_mutex_lock(&handles->lock);
+  bool exists = RB_FIND(td_handle_tree, &handles->tree, &(struct td_handle){.id = id});
+  pthread_mutex_unlock(&handles->lock);
+  return exists;
 }
 
 void td_handles_drop(td_handles *handles, td_handle_id id) {

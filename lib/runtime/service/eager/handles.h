@@ -31,10 +31,9 @@ typedef struct td_handle_id {
 // The outputs of one op.
 typedef struct td_outputs {
   int64_t op_id;
-  td_tensor *const *tensors;
-  const int32_t *numbers; // The output number of each tensor. If NULL, they count from 0.
+  td_tensor *const *tensors; // A NULL tensor makes a packed handle, whose parts are not kept.
+  const int32_t *numbers;    // The output number of each tensor. If NULL, they count from 0.
   size_t count;
-  bool is_packed; // The tensor is only the first of several that lie on different devices.
 } td_outputs;
 
 void td_handles_init(td_handles *handles, td_allocator *allocator, td_context_usage *usage);
@@ -46,8 +45,11 @@ void td_handles_close(td_handles *handles);
 // keeps its old tensor.
 TD_MUST_USE td_code td_handles_put(td_handles *handles, const td_outputs *outputs, td_error *error);
 
-// Returns NULL if there is no such handle. The caller releases the result.
-td_tensor *td_handles_find(td_handles *handles, td_handle_id id, bool *out_is_packed);
+// Returns NULL if there is no such handle, or if it is packed. The caller releases the result.
+td_tensor *td_handles_find(td_handles *handles, td_handle_id id);
+
+// Returns true for a packed handle too.
+bool td_handles_has(td_handles *handles, td_handle_id id);
 
 // Does nothing if there is no such handle.
 void td_handles_drop(td_handles *handles, td_handle_id id);

@@ -15,15 +15,14 @@
 // The fields of Operation, of its Input, of RemoteTensorHandle and of the responses.
 enum { ID = 1, NAME = 2, ATTRS = 5, DEVICE = 6, IS_COMPONENT = 7, STEP_ID = 8, INPUTS = 10 };
 enum { INPUT_HANDLE = 1, INPUT_TENSOR = 2 };
-enum { HANDLE_OP_ID = 1, HANDLE_OUTPUT = 2, HANDLE_DEVICE = 3 };
+enum { HANDLE_OP_ID = 1, HANDLE_OUTPUT = 2, HANDLE_DEVICE = 3, HANDLE_DTYPE = 5 };
 enum { RESPONSE_SHAPE = 1, RESPONSE_TENSOR = 2 };
-
-enum { NO_HANDLES = -1 }; // An operation with this id has its outputs sent back, and not kept.
 
 td_operation_input td_operation_read_handle(td_proto_reader *reader, td_span message) {
   td_operation_input input = {.device = td_proto_read_text(reader, message, HANDLE_DEVICE)};
   input.handle.op_id = (int64_t)td_proto_read_varint(reader, message, HANDLE_OP_ID);
   input.handle.output = (int32_t)td_proto_read_varint(reader, message, HANDLE_OUTPUT);
+  input.dtype = (td_dtype)td_proto_read_varint(reader, message, HANDLE_DTYPE);
   return input;
 }
 
@@ -74,16 +73,13 @@ td_code td_operation_input_resolve(td_call *call, td_context *context,
     return call->may_block ? td_tensor_decode_any(input->tensor, context->shared->allocator,
                                                   out_tensor, &call->error)
                            : TD_WOULD_BLOCK;
-  bool is_packed;
-  td_tensor *tensor = td_handles_find(&context->handles, input->handle, &is_packed);
-  if (!tensor) return fail_missing(context, input, &call->error);
-  if (is_packed) {
-    td_tensor_release(tensor);
-    return td_fail(&call->error, TD_UNIMPLEMENTED,
-                   "an input is packed from several devices, but " TD_CANNOT_SPLIT);
-  }
-  *out_tensor = tensor;
-  return TD_OK;
+  *out_tensor = input->pulled ? td_tensor_retain(input->pulled)
+                              : td_handles_find(&context->handles, input->handle);
+  if (*out_tensor) return TD_OK;
+  if (!td_handles_has(&context->handles, input->handle))
+    return fail_missing(context, input, &call->error);
+  return td_fail(&call->error, TD_UNIMPLEMENTED,
+                 "an input is packed from several devices, but " TD_CANNOT_SPLIT);
 }
 
 static bool calls_functions(td_attrs attrs) {
@@ -148,7 +144,7 @@ static td_code start(td_call *call, td_context *context, const td_operation *ope
 static void put_outputs(td_proto_writer *out, const td_outputs *outputs) {
   for (size_t i = 0; i < outputs->count; i++) {
     td_view view = td_tensor_view(outputs->tensors[i]);
-    bool is_sent = outputs->op_id == NO_HANDLES;
+    bool is_sent = outputs->op_id == TD_NO_HANDLES;
     size_t start = td_proto_write_begin(out, is_sent ? RESPONSE_TENSOR : RESPONSE_SHAPE);
     if (is_sent)
       td_proto_write_tensor(out, &view);
@@ -162,8 +158,7 @@ static td_code finish(td_call *call, td_context *context, const td_operation *op
                       td_bytes *reply) {
   td_bundle_parts results;
   TD_TRY(td_computation_results(call->computation, &results, &call->error));
-  td_outputs outputs = {operation->id, results.tensors, operation->output_numbers, results.count,
-                        false};
+  td_outputs outputs = {operation->id, results.tensors, operation->output_numbers, results.count};
   if (outputs.numbers && operation->output_number_count != outputs.count)
     return td_fail(&call->error, TD_INVALID_ARGUMENT,
                    "%s has %zu outputs, but the call numbers %zu", td_quote(operation->name).text,
@@ -172,7 +167,7 @@ static td_code finish(td_call *call, td_context *context, const td_operation *op
   put_outputs(&measured, &outputs);
   if (measured.size > TD_SMALL_REQUEST_SIZE && !call->may_block) return TD_WOULD_BLOCK;
   TD_TRY(td_bytes_reserve(reply, measured.size, &call->error));
-  if (outputs.op_id != NO_HANDLES)
+  if (outputs.op_id != TD_NO_HANDLES)
     TD_TRY(td_handles_put(&context->handles, &outputs, &call->error));
   td_proto_writer written = {reply->data, reply->size};
   put_outputs(&written, &outputs);

@@ -11,14 +11,18 @@ typedef struct td_operation_input {
   td_handle_id handle;
   const char *device; // The device that holds the handle.
   td_span tensor;     // `tensor.data` is NULL if the input is a handle.
+  td_dtype dtype;     // The handle's, as the client gives it.
+  td_tensor *pulled;  // The value of a handle on another task; see remote_inputs.h.
 } td_operation_input;
+
+enum { TD_NO_HANDLES = -1 }; // An operation with this id has its outputs sent back, and not kept.
 
 typedef struct td_operation {
   int64_t id;
   const char *name;
   const char *device;
   td_attrs attrs;
-  const td_operation_input *inputs;
+  td_operation_input *inputs;
   size_t input_count;
   bool is_component;
   int64_t step_id;

@@ -1,6 +1,6 @@
-// A puller fetches a tensor from another task of a cluster, by calling a method that answers as
-// RecvTensor does. The daemon supplies the puller, because pulling needs sockets. Any thread may
-// use it.
+// A puller fetches a tensor from another task of a cluster, by calling Enqueue, or a method that
+// answers as RecvTensor does. The daemon supplies the puller, because pulling needs sockets. Any
+// thread may use it.
 #ifndef TD_RUNTIME_SERVICE_EAGER_PULLER_H
 #define TD_RUNTIME_SERVICE_EAGER_PULLER_H
 
@@ -22,6 +22,7 @@ typedef struct td_pull_request {
   td_ip origin;        // The client's own address.
   td_span device;      // A device of the task, which names the task in error messages.
   const char *method;  // In the form /SERVICE/METHOD.
+  bool is_enqueue;     // The reply is an EnqueueResponse with one tensor.
   const ProtobufCMessage *message;
   td_code timeout_code; // The pull fails with this code if the task stops responding.
   td_pull_callback *done;

@@ -1,13 +1,13 @@
 // Imports a GraphDef as a function. The stored tensors of the input map become the constants of a
-// new graph, the GraphDef is imported into that graph, and the function is then extracted from the
-// graph.
+// new graph, the part of the GraphDef that the outputs need is imported into that graph, and the
+// function is then extracted from the graph.
 #include <stdio.h>
 
 #include "base/text.h"
+#include "runtime/graph/import.h"
 #include "runtime/service/functions/arguments.h"
 #include "runtime/service/functions/handlers.h"
 #include "runtime/service/functions/table.h"
-#include "tensord/graph.h"
 
 // The entry function has a fixed name, because a registered name need not be a valid function name
 // in TensorFlow.
@@ -91,8 +91,8 @@ static td_code cut_function(struct import *self, td_runtime runtime) {
   TD_TRY(td_graph_create(runtime.registry, runtime.allocator, &self->graph, &call->error));
   TD_TRY(make_input_map(self, &options));
   td_span graph_def = td_span_of_field(request->graph_def);
-  TD_TRY(td_graph_import(self->graph, graph_def.data, graph_def.size, &options, &self->results,
-                         &call->error));
+  TD_TRY(td_graph_import_part(self->graph, graph_def, &options, subgraph.inputs, &self->results,
+                              &call->error));
   subgraph.outputs = self->results->return_tensors;
   return td_graph_to_function(self->graph, &subgraph, &self->definitions, &call->error);
 }

@@ -69,12 +69,13 @@ static td_code create(td_pullers *pullers, const td_pull_request *request,
                 TD_GRPC_PREFIX_SIZE + message_size;
   td_tensor_pull *self = td_allocate(allocator, size, error);
   if (!self) return TD_RESOURCE_EXHAUSTED;
-  *self = (td_tensor_pull){.inbox = inbox,
-                           .request = *request,
-                           .address_hash = hash,
-                           .started = td_steady_now(),
-                           .allocated = size,
-                           .reply = {.allocator = allocator, .error = &self->error}};
+  *self = (td_tensor_pull){
+      .inbox = inbox,
+      .request = *request,
+      .address_hash = hash,
+      .started = td_steady_now(),
+      .allocated = size,
+      .reply = {.allocator = allocator, .error = &self->error, .is_enqueue = request->is_enqueue}};
   copy_request(self, message_size);
   *out_pull = self; // Once the pull is posted, it may end at any time.
   td_code code = TD_OK;

@@ -4,7 +4,8 @@
 
 #include "base/numbers.h"
 
-enum { TENSOR = 1, IS_DEAD = 2 }; // Fields of RecvTensorResponse.
+enum { TENSOR = 1, IS_DEAD = 2 };               // Fields of RecvTensorResponse.
+enum { QUEUE_RESPONSE = 1, QUEUED_TENSOR = 2 }; // Fields of EnqueueResponse and of QueueResponse.
 
 static td_code begin_tensor(td_pull_reply *self, uint64_t size) {
   if (self->decoder) return td_fail(self->error, TD_INTERNAL, "the reply has a second tensor");
@@ -16,10 +17,14 @@ static td_code begin_tensor(td_pull_reply *self, uint64_t size) {
 
 static td_code begin_field(void *reply, unsigned depth, const td_field *field,
                            td_treatment *treatment) {
-  (void)depth;
   td_pull_reply *self = reply;
-  if (td_field_is(field, IS_DEAD, TD_WIRE_VARINT)) self->is_dead = field->value != 0;
-  if (!td_field_is(field, TENSOR, TD_WIRE_BYTES)) return TD_OK;
+  if (self->is_enqueue && depth == 0) {
+    if (td_field_is(field, QUEUE_RESPONSE, TD_WIRE_BYTES)) *treatment = TD_ENTER_FIELD;
+    return TD_OK;
+  }
+  if (!self->is_enqueue && td_field_is(field, IS_DEAD, TD_WIRE_VARINT))
+    self->is_dead = field->value != 0;
+  if (!td_field_is(field, self->is_enqueue ? QUEUED_TENSOR : TENSOR, TD_WIRE_BYTES)) return TD_OK;
   *treatment = TD_STREAM_FIELD;
   return begin_tensor(self, field->value);
 }

@@ -1,4 +1,5 @@
-// Reads the body of a RecvTensor response as it arrives, or of any response with the same fields.
+// Reads the body of a RecvTensor response as it arrives, or of any response with the same fields,
+// or of an EnqueueResponse that has one tensor.
 #ifndef TD_RUNTIME_SERVICE_PULL_REPLY_H
 #define TD_RUNTIME_SERVICE_PULL_REPLY_H
 
@@ -6,12 +7,13 @@
 #include "protobuf/walker.h"
 #include "wire/grpc.h"
 
-// To start a reply, set `allocator` and `error`, and leave the other members zero. A reply must not
-// move.
+// To start a reply, set `allocator`, `error` and `is_enqueue`, and leave the other members zero. A
+// reply must not move.
 typedef struct td_pull_reply {
   td_allocator *allocator;
   // Receives every failure. After a failure, only td_pull_reply_fini may be called.
   td_error *error;
+  bool is_enqueue;
   uint8_t prefix[TD_GRPC_PREFIX_SIZE];
   uint8_t prefix_size;
   uint64_t left; // The bytes of the message that are still to come.
