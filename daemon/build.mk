@@ -1,6 +1,6 @@
 # It reads and writes none of users' tensor files, and so does without libzip.
-USERS_FORMATS := $(addprefix $(BUILD)/obj/lib/format/,npy/% reader.o writer.o pb.o safetensors/read.o \
-  safetensors/write.o)
+USERS_FORMATS := $(addprefix $(BUILD)/obj/lib/format/,npy/% reader.o writer.o pb.o strings.o \
+  safetensors/read.o safetensors/write.o)
 # A follower connects as a client does.
 CONNECTING := $(addprefix client/lib/,coding.c default_address.c dial.c settings.c socket.c tls.c)
 DAEMON_OBJECTS := $(call objects,$(call sources_in,daemon) $(CONNECTING)) $(NET_OBJECTS) $(SERVICE_OBJECTS) \

@@ -8,7 +8,7 @@ SERVICE_LIBS := -lprotobuf-c -lnghttp2 -lz
 # The core library has no sockets either. net/ is for the daemon and the client library.
 NET_OBJECTS := $(call objects,$(call sources_in,lib/net))
 CORE_OBJECTS := $(filter-out $(SERVICE_OBJECTS) $(NET_OBJECTS),$(call objects,$(call sources_in,lib)))
-CORE_LIBS := -ljansson -lzip -lz -lzstd -lm
+CORE_LIBS := -ljansson -lzip -lz -lzstd -lsnappy -lm
 CORE := $(BUILD)/lib/libtensord.a
 
 all: $(CORE) $(BUILD)/lib/libtensord.so.$(VERSION)

@@ -57,6 +57,7 @@ need_build() {
   need protobuf-c-compiler has_command protoc-c
   need libjansson-dev has_header jansson.h
   need libzip-dev has_header zip.h
+  need libsnappy-dev has_header snappy-c.h
   need zlib1g-dev has_header zlib.h
   need libbsd-dev has_header bsd/sys/tree.h
   need libsystemd-dev has_header systemd/sd-daemon.h

@@ -65,13 +65,6 @@ static bool is_wanted_subfolder(const char *name) {
          (digits > 0 && name[digits] == '_' && !strchr(name, '/'));
 }
 
-static bool is_opened(const td_files *files, const char *path) {
-  for (size_t i = 0; td_files_path(files, i); i++) {
-    if (strcmp(td_files_path(files, i), path) == 0) return true;
-  }
-  return false;
-}
-
 // `folder` ends with a slash. A hidden file, such as .git/config, may hold a password.
 static bool is_visible_in(const char *folder, const char *real_path) {
   return folder && td_starts_with(real_path, folder) &&
@@ -120,7 +113,11 @@ static td_code attach_file(struct attaching *self, const char *name, const char 
   td_span content = {self->content.data, 0};
   td_code code = td_read_fully(fd, 0, self->content.data, size, &content.size, error);
   td_close(fd);
-  return code ? code : attach(self, name, &content, error);
+  TD_TRY(code);
+  if (td_recognize(content) == TD_FOREIGN_LFS_POINTER)
+    td_cli_warn(self->cli, "%s is %s", td_quote(name).text,
+                td_foreign_text(TD_FOREIGN_LFS_POINTER));
+  return attach(self, name, &content, error);
 }
 
 static td_code attach_subfolder(struct attaching *self, const char *subfolder, td_error *error);
@@ -130,7 +127,7 @@ static td_code attach_subfolder(struct attaching *self, const char *subfolder, t
 static td_code consider(struct attaching *self, const char *name, td_error *error) {
   const char *path = td_join_path(&self->files->arena, self->folder, name, error);
   if (!path) return TD_RESOURCE_EXHAUSTED;
-  if (is_of_weights(name) || is_opened(self->files, path)) return TD_OK;
+  if (is_of_weights(name) || td_files_has_path(self->files, path)) return TD_OK;
   struct stat status = {0};
   bool is_broken_link = stat(path, &status) != 0;
   td_code code =

@@ -17,6 +17,7 @@ enum {
 struct run {
   const td_dtype_info *info;
   const float *values; // NULL for a dtype of more than two bytes.
+  bool is_paired;      // Each byte has two values, whose dtype `info` and `values` describe.
   const uint8_t *old;
   const uint8_t *new;
   size_t size;
@@ -83,12 +84,20 @@ static double complex_distance(const struct run *run, size_t offset) {
   return isnan(real) || isnan(imaginary) ? NAN : hypot(real, imaginary);
 }
 
+static double pair_distance(const struct run *run, size_t offset) {
+  uint8_t old = run->old[offset];
+  uint8_t new = run->new[offset];
+  return fmaxf(fabsf(run->values[old & 15] - run->values[new & 15]),
+               fabsf(run->values[old >> 4] - run->values[new >> 4]));
+}
+
 static long double measure_reals(const struct run *run, uint64_t *nan_count) {
   bool is_complex = run->info->kind == TD_KIND_COMPLEX;
   double largest = 0;
   for (size_t i = 0; i < run->changed_count; i++) {
-    double distance =
-        is_complex ? complex_distance(run, run->changed[i]) : real_distance(run, run->changed[i]);
+    double distance = is_complex       ? complex_distance(run, run->changed[i])
+                      : run->is_paired ? pair_distance(run, run->changed[i])
+                                       : real_distance(run, run->changed[i]);
     if (isnan(distance)) ++*nan_count;
     if (distance > largest) largest = distance;
   }
@@ -121,14 +130,17 @@ static td_code tabulate(td_comparer *comparer, td_dtype dtype, td_error *error) 
 
 static td_code compare_numbers(td_comparer *comparer, const td_operand *old, const td_operand *new,
                                td_changes *changes, td_error *error) {
-  td_dtype dtype = old->view->dtype;
+  td_dtype paired = td_dtype_of_pair(old->view->dtype);
+  td_dtype dtype = paired ? paired : old->view->dtype;
   TD_TRY(tabulate(comparer, dtype, error));
   if (!comparer->pieces)
     comparer->pieces = td_arena_allocate(comparer->arena, 2, PIECE_SIZE, error);
   if (!comparer->pieces) return TD_RESOURCE_EXHAUSTED;
   uint8_t *old_piece = comparer->pieces;
   uint8_t *new_piece = comparer->pieces + PIECE_SIZE;
-  struct run run = {.info = td_dtype_info_of(dtype), .values = comparer->values[dtype]};
+  struct run run = {.info = td_dtype_info_of(dtype),
+                    .values = comparer->values[dtype],
+                    .is_paired = paired != TD_NO_DTYPE};
   for (uint64_t left = old->view->size, size; left > 0; left -= size) {
     size = td_min(left, PIECE_SIZE);
     TD_TRY(old->pull(old->context, old_piece, size, error));

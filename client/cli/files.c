@@ -13,7 +13,9 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "client/cli/checkpoint_path.h"
 #include "client/cli/model_folder.h"
+#include "client/cli/pairing.h"
 #include "client/cli/paths.h"
 #include "client/cli/shards.h"
 #include "client/cli/ties.h"
@@ -40,14 +42,6 @@ static bool is_stdin(const char *path) {
 
 static td_code blame_file(const char *path, td_code code, td_error *error) {
   return td_wrap(error, code, "%s", is_stdin(path) ? "standard input" : td_quote(path).text);
-}
-
-bool td_is_checkpoint_prefix(const char *path) {
-  char index[PATH_MAX];
-  struct stat status;
-  return !is_stdin(path) && (stat(path, &status) != 0 || S_ISDIR(status.st_mode)) &&
-         snprintf(index, sizeof index, "%s" TD_CHECKPOINT_SUFFIX, path) < (int)sizeof index &&
-         access(index, F_OK) == 0;
 }
 
 const char *td_bundle_stem(td_arena *arena, const char *path, td_error *error) {
@@ -108,9 +102,12 @@ td_code td_files_set_metadata(td_files *files, td_metadata entry, td_error *erro
   return td_bytes_append(&files->metadata, &entry, sizeof entry, error);
 }
 
-const char *td_files_path(const td_files *files, size_t number) {
-  bool is_opened = number < files->opened.size / sizeof(struct file);
-  return is_opened ? ((const struct file *)files->opened.data)[number].path : NULL;
+bool td_files_has_path(const td_files *files, const char *path) {
+  const struct file *opened = (const struct file *)files->opened.data;
+  for (size_t i = 0; i < files->opened.size / sizeof *opened; i++) {
+    if (strcmp(opened[i].path, path) == 0) return true;
+  }
+  return false;
 }
 
 static td_code begin_file(td_files *files, const char *path, struct file **out_file,
@@ -152,16 +149,19 @@ static td_code add_file(td_files *files, const char *path, bool is_alone, td_sha
   td_contents contents = td_reader_contents(added->reader);
   for (size_t i = 0; i < contents.count; i++) {
     td_view view = contents.tensors[i];
-    if (!is_alone && td_is_empty(view.name)) view.name = td_bundle_stem(&files->arena, path, error);
+    if (!is_alone && td_is_empty(view.name))
+      view.name = contents.count == 1 ? td_bundle_stem(&files->arena, path, error)
+                                      : td_tensor_key(&files->arena, &contents, i, error);
     if (!view.name) return TD_RESOURCE_EXHAUSTED;
     TD_TRY(add_tensor(files, &view, i, shards, error));
   }
   return add_metadata(files, path, &contents, error);
 }
 
-static td_code add_checkpoint(td_files *files, const char *path, size_t length, td_error *error) {
-  const char *prefix = td_arena_copy(&files->arena, path, length, error);
-  if (!prefix) return TD_RESOURCE_EXHAUSTED;
+// A pattern such as ckpt-7.* gives several files of one checkpoint.
+static td_code add_checkpoint(td_files *files, const char *prefix, td_error *error) {
+  files->has_checkpoint = true;
+  if (td_files_has_path(files, prefix)) return TD_OK;
   struct file *added;
   TD_TRY(begin_file(files, prefix, &added, error));
   TD_TRY(td_checkpoint_reader_open(prefix, &added->checkpoint, error));
@@ -199,9 +199,9 @@ static td_code add_folder(td_files *files, const char *folder, bool is_alone, td
 }
 
 static td_code add_operand(td_files *files, const char *path, bool is_alone, td_error *error) {
-  if (td_is_checkpoint_prefix(path)) return add_checkpoint(files, path, strlen(path), error);
-  if (td_ends_with(path, TD_CHECKPOINT_SUFFIX))
-    return add_checkpoint(files, path, strlen(path) - strlen(TD_CHECKPOINT_SUFFIX), error);
+  const char *prefix;
+  TD_TRY(td_find_checkpoint(&files->arena, path, &prefix, error));
+  if (prefix) return add_checkpoint(files, prefix, error);
   if (td_is_folder(path)) return add_folder(files, path, is_alone, error);
   if (is_stdin(path) || !td_is_index(path)) return add_file(files, path, is_alone, NULL, error);
   const char *slash = strrchr(path, '/');

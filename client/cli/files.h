@@ -15,13 +15,15 @@ typedef struct td_files {
   td_bytes origins;  // For each of those, where it comes from.
   td_bytes metadata; // An array of td_metadata.
   bool has_stream;   // A pipe, say, which can be read only once.
-  td_input scratch;  // Has copies of the tensors that could not be used where they are.
+  bool has_checkpoint;
+  td_input scratch; // Has copies of the tensors that could not be used where they are.
 } td_files;
 
 // Opens the files; "-" is standard input, a folder or an index stands for a model's shards, and a
-// checkpoint goes by its prefix or its index.
-// Among several, a tensor that has no name is named after its file. A metadata entry whose key an
-// earlier file has with another value gets the key STEM/KEY, after its own file.
+// checkpoint goes by any path that td_find_checkpoint takes.
+// Among several, a tensor that has no name is named after its file, or by its index if the file has
+// more. A metadata entry whose key an earlier file has with another value gets the key STEM/KEY,
+// after its own file.
 TD_MUST_USE td_code td_files_open(td_files *files, const char *const *paths, size_t count,
                                   td_error *error);
 
@@ -32,8 +34,8 @@ td_contents td_files_contents(const td_files *files);
 // Adds the entry, or replaces the one that has its key. Its text must last as long as `files`.
 TD_MUST_USE td_code td_files_set_metadata(td_files *files, td_metadata entry, td_error *error);
 
-// Gives the paths of the files that have been opened, shards included, and NULL past the last.
-const char *td_files_path(const td_files *files, size_t number);
+// Returns whether a file, a shard or a checkpoint's prefix has been opened by this path.
+bool td_files_has_path(const td_files *files, const char *path);
 
 // `is_dropped` has a flag for each tensor.
 void td_files_drop_tensors(td_files *files, const bool *is_dropped);
@@ -49,9 +51,6 @@ TD_MUST_USE td_code td_files_make_seekable(td_files *files, td_error *error);
 // Sets the `data` of every tensor, until td_files_fini. What cannot be mapped where it is goes to a
 // scratch file first. Call it before any read.
 TD_MUST_USE td_code td_files_map(td_files *files, td_error *error);
-
-// A checkpoint's prefix is no file itself, but there may be a folder of that name beside it.
-bool td_is_checkpoint_prefix(const char *path);
 
 // The name that a path suggests: a folder's own, or a file's without its extension. It is in the
 // arena; NULL means TD_RESOURCE_EXHAUSTED.

@@ -9,11 +9,15 @@
 #include "base/units.h"
 #include "client/cli/cli.h"
 #include "client/cli/print.h"
+#include "format/foreign.h"
 
-static td_code read_all(int fd, td_bytes *bytes, td_error *error) {
+// `expected` is the one kind of foreign file that the command reads, if there is one.
+static td_code read_all(int fd, td_foreign expected, td_bytes *bytes, td_error *error) {
   for (size_t size = TD_MIB; size == TD_MIB; bytes->size += size) {
     TD_TRY(td_bytes_reserve(bytes, TD_MIB, error));
     TD_TRY(td_read_fully(fd, TD_CURRENT_POSITION, bytes->data + bytes->size, TD_MIB, &size, error));
+    td_foreign kind = td_recognize((td_span){bytes->data, bytes->size + size});
+    if (kind != expected) TD_TRY(td_refuse_foreign(kind, error));
     if (bytes->size + size > TD_MAX_REQUEST_SIZE)
       return td_fail(error, TD_RESOURCE_EXHAUSTED, "it is over the limit of %s",
                      td_format_size(TD_MAX_REQUEST_SIZE).text);
@@ -21,10 +25,11 @@ static td_code read_all(int fd, td_bytes *bytes, td_error *error) {
   return bytes->size > 0 ? TD_OK : td_fail(error, TD_INVALID_ARGUMENT, "it is empty");
 }
 
-static td_code read_definition(const char *path, td_bytes *bytes, td_error *error) {
+static td_code read_definition(const char *path, td_foreign expected, td_bytes *bytes,
+                               td_error *error) {
   int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return td_fail_errno(error, errno, "cannot open %s", td_quote(path).text);
-  td_code code = read_all(fd, bytes, error);
+  td_code code = read_all(fd, expected, bytes, error);
   td_close(fd);
   return code ? td_wrap(error, code, "%s", td_quote(path).text) : TD_OK;
 }
@@ -78,10 +83,10 @@ static td_code print_registered(const td_cli *cli, const td_function_info *info,
 typedef td_code definer(td_cli *cli, td_span definition, td_function_info **out_info,
                         td_error *error);
 
-static td_code define(td_cli *cli, definer *send, td_error *error) {
+static td_code define(td_cli *cli, td_foreign expected, definer *send, td_error *error) {
   td_bytes file = {0};
   td_function_info *info = NULL;
-  td_code code = read_definition(cli->operands[0], &file, error);
+  td_code code = read_definition(cli->operands[0], expected, &file, error);
   if (code == TD_OK) code = send(cli, (td_span){file.data, file.size}, &info, error);
   if (code == TD_OK) code = print_registered(cli, info, error);
   td_function_info_free(info);
@@ -102,7 +107,7 @@ static td_code send_function(td_cli *cli, td_span definition, td_function_info *
 }
 
 static td_code run_register(td_cli *cli, td_error *error) {
-  return define(cli, send_function, error);
+  return define(cli, TD_NOT_FOREIGN, send_function, error);
 }
 
 static td_code send_graph(td_cli *cli, td_span definition, td_function_info **out_info,
@@ -122,7 +127,7 @@ static td_code send_graph(td_cli *cli, td_span definition, td_function_info **ou
 }
 
 static td_code run_import(td_cli *cli, td_error *error) {
-  if (cli->name && cli->outputs.count > 0) return define(cli, send_graph, error);
+  if (cli->name && cli->outputs.count > 0) return define(cli, TD_FOREIGN_GRAPH, send_graph, error);
   return td_fail(error, TD_INVALID_ARGUMENT, "give --as, and at least one --output");
 }
 

@@ -1,3 +1,5 @@
+#include "client/cli/get.h"
+
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
@@ -9,7 +11,9 @@
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/ties.h"
+#include "format/safetensors/header.h"
 #include "tensor/ties.h"
+#include "tensor/view.h"
 #include "tensord/format.h"
 
 enum { MAX_ATTEMPTS = 10 }; // Of a get whose version goes while the connection is down.
@@ -29,6 +33,7 @@ struct getting {
   td_output_folder folder;
   td_output_file output;
   td_progress progress;
+  td_format format;
   bool has_dropped_metadata;
   bool has_fetch_failed;
 };
@@ -37,14 +42,13 @@ static bool is_to_stdout(const td_cli *cli) {
   return strcmp(cli->output, "-") == 0;
 }
 
-static bool is_to_folder(const td_cli *cli) {
+bool td_cli_is_to_folder(const td_cli *cli) {
   return td_ends_with(cli->output, "/") || td_is_folder(cli->output);
 }
 
-// Leaves `out_format` alone for standard output, where the bundle may decide.
-static td_code choose_format(const td_cli *cli, td_format *out_format, td_error *error) {
+td_code td_cli_choose_format(const td_cli *cli, td_format *out_format, td_error *error) {
   if (!cli->format && is_to_stdout(cli)) return TD_OK;
-  if (is_to_folder(cli)) {
+  if (td_cli_is_to_folder(cli)) {
     *out_format = TD_FORMAT_SAFETENSORS;
     if (!cli->format || strcasecmp(cli->format, "safetensors") == 0) return TD_OK;
     return td_fail(error, TD_INVALID_ARGUMENT, "a folder's tensors can be only safetensors");
@@ -96,7 +100,10 @@ static td_code describe_file(td_cli *cli, struct getting *self, const td_fetch *
   TD_TRY(td_untying_init(&self->untying, &stored, pull, self, &cli->arena, error));
   size_t metadata_count = cli->no_metadata ? 0 : stored.metadata_count;
   bool is_bare_array = info->count == 1 && !*info->tensors[0].name && metadata_count == 0;
-  if (!*format) *format = is_bare_array ? TD_FORMAT_NPY : TD_FORMAT_SAFETENSORS;
+  if (!*format)
+    *format = is_bare_array && td_file_check(TD_FORMAT_NPY, &stored, NULL) == TD_OK
+                  ? TD_FORMAT_NPY
+                  : TD_FORMAT_SAFETENSORS;
   if (fetch->take && metadata_count > 0 && !keeps_metadata(*format))
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "the bundle's metadata would be lost, since only .safetensors holds it; use "
@@ -122,7 +129,7 @@ static td_code blame_output(const td_cli *cli, td_code code, td_error *error) {
 static td_code get(td_cli *cli, struct getting *self, const td_fetch *fetch, td_format format,
                    td_error *error) {
   // A folder's file cannot be opened yet, since the bundle gives its name.
-  bool is_folder = is_to_folder(cli);
+  bool is_folder = td_cli_is_to_folder(cli);
   if (!is_folder)
     TD_TRY(blame_output(cli, td_output_file_open(&self->output, cli->output, error), error));
   TD_TRY(td_client_fetch_begin(cli->client, fetch, &self->info, error));
@@ -132,6 +139,7 @@ static td_code get(td_cli *cli, struct getting *self, const td_fetch *fetch, td_
     TD_TRY(blame_output(
         cli, td_output_folder_open(&self->folder, cli, self->info, &contents, &self->output, error),
         error));
+  self->format = format;
   self->has_dropped_metadata = contents.metadata_count > 0 && !keeps_metadata(format);
   self->progress = td_progress_start(cli, self->info->size);
   td_code code =
@@ -172,6 +180,23 @@ static td_code get_some_version(td_cli *cli, struct getting *self, const td_fetc
   }
 }
 
+// Says what the file lacks, and what of it only tensord can read.
+static void warn_of_limits(td_cli *cli, const struct getting *self) {
+  const td_bundle_info *info = self->info;
+  if (self->has_dropped_metadata)
+    td_cli_warn(cli, "the bundle's metadata was left out, since only .safetensors holds it");
+  if (self->format == TD_FORMAT_PB && info->size > INT32_MAX)
+    td_cli_warn(cli, "TensorFlow reads no .pb of 2 GiB or more, though tensorctl does");
+  for (size_t i = 0; self->format == TD_FORMAT_SAFETENSORS && i < info->count; i++) {
+    const td_view *view = &info->tensors[i];
+    if (td_safetensors_holds(view)) continue;
+    td_cli_warn(cli,
+                "safetensors has no %s, so other programs will see %s, and any like it, as bytes",
+                td_view_type_text(view).text, td_tensor_label(view->name, i).text);
+    return;
+  }
+}
+
 static void confirm(const td_cli *cli, const struct getting *self) {
   const td_bundle_info *info = self->info;
   if (cli->json) {
@@ -190,7 +215,7 @@ static td_code get_against(td_cli *cli, td_files *base, td_error *error) {
     return td_fail(error, TD_INVALID_ARGUMENT, "say where to write it, with -o FILE or -o -");
   td_format format = 0;
   td_fetch fetch;
-  TD_TRY(choose_format(cli, &format, error));
+  TD_TRY(td_cli_choose_format(cli, &format, error));
   TD_TRY(td_cli_selection(cli, &fetch, error));
   fetch.take = fetch.caller_confirms = cli->take;
   fetch.newer_than = cli->newer_than;
@@ -202,8 +227,7 @@ static td_code get_against(td_cli *cli, td_files *base, td_error *error) {
   struct getting self;
   td_code code = get_some_version(cli, &self, &fetch, format, error);
   if (cli->take) code = end_take(&self, code, error);
-  if (code == TD_OK && self.has_dropped_metadata)
-    td_cli_warn(cli, "the bundle's metadata was left out, since only .safetensors holds it");
+  if (code == TD_OK) warn_of_limits(cli, &self);
   if (code == TD_OK && !self.output.is_stdout) confirm(cli, &self);
   td_bundle_info_free(self.info);
   return code;
@@ -224,10 +248,11 @@ const td_command td_command_get = {
     .summary = "write a bundle, or some of its tensors, to a file or a folder",
     .details =
         "Writes one whole version of a bundle to FILE, which appears complete or not at all,\n"
-        "and is on the disk when the command ends. Only .safetensors holds metadata.\n"
+        "and is on the disk when the command ends. Only .safetensors holds metadata, and any\n"
+        "bundle so that send gives it back unchanged.\n"
         "TENSOR is a name, or else an index. A .npy or .pb file holds one tensor.\n"
         "FILE may be - for standard output, which by default gets .npy for one tensor that\n"
-        "has no name and no metadata, and otherwise .safetensors.\n"
+        "has no name, no metadata and a dtype of numpy's, and otherwise .safetensors.\n"
         "FILE may also be a folder, or end with /. That gets a .safetensors file and the\n"
         "bundle's files, such as config.json, for from_pretrained.",
     .flags =

@@ -12,6 +12,7 @@
 #include "base/numbers.h"
 #include "client/cli/paths.h"
 #include "client/cli/shards.h"
+#include "format/foreign.h"
 
 #define CONFIG "config.json"
 #define WEIGHTS_KEY "transformers_weights"
@@ -132,10 +133,9 @@ static td_code find_configured(td_arena *arena, const char *folder, const char *
   // Python writes Infinity into some configurations, which is no JSON. So only a configuration
   // that mentions the key is parsed.
   if (code || !memmem(text, size, WEIGHTS_KEY, strlen(WEIGHTS_KEY))) return code;
-  json_error_t problem;
-  json_t *config = json_loadb(text, size, JSON_DECODE_INT_AS_REAL, &problem);
-  code = config ? copy_configured_name(json_object_get(config, WEIGHTS_KEY), arena, out_name, error)
-                : td_fail_json(&problem, error);
+  json_t *config;
+  TD_TRY(td_load_json_file(path, &config, error));
+  code = copy_configured_name(json_object_get(config, WEIGHTS_KEY), arena, out_name, error);
   json_decref(config);
   return code;
 }
@@ -188,9 +188,8 @@ static td_code find_standard(const struct listing *listing, td_weights_names *ou
       TD_TRY(check_unambiguous(&best, &file, error));
   }
   if (best.layout->is_pickle)
-    return td_fail(error, TD_INVALID_ARGUMENT,
-                   "its weights, %s, are a PyTorch checkpoint; save them as " SAFETENSORS,
-                   td_quote(best.name).text);
+    return td_fail(error, TD_INVALID_ARGUMENT, "its weights, %s, are %s", td_quote(best.name).text,
+                   td_foreign_text(TD_FOREIGN_PICKLE));
   *out_names = (td_weights_names){.found = best.name, .merged = merged_names[best.layout->library]};
   return TD_OK;
 }
@@ -207,8 +206,23 @@ static size_t find_by_suffix(const struct listing *listing, const char *suffix,
   return count;
 }
 
+// Names a model in a format that tensord does not read, if the folder has one.
+static td_code refuse_foreign_model(td_arena *arena, const char *folder,
+                                    const struct listing *listing, td_error *error) {
+  for (size_t i = 0; i < listing->count; i++) {
+    const char *path = td_join_path(arena, folder, listing->names[i], error);
+    if (!path) return TD_RESOURCE_EXHAUSTED;
+    td_foreign kind = td_recognize_path(path);
+    if (kind >= TD_FOREIGN_LFS_POINTER)
+      return td_fail(error, TD_INVALID_ARGUMENT, "it has no " SAFETENSORS " file, and %s is %s",
+                     td_quote(listing->names[i]).text, td_foreign_text(kind));
+  }
+  return TD_OK;
+}
+
 // Beside a configuration, a file with another name may be any part of the model, or none.
-static td_code find_other(const struct listing *listing, const char **out_name, td_error *error) {
+static td_code find_other(td_arena *arena, const char *folder, const struct listing *listing,
+                          const char **out_name, td_error *error) {
   size_t count = find_by_suffix(listing, TD_INDEX_SUFFIX, out_name);
   if (count == 0) count = find_by_suffix(listing, SAFETENSORS, out_name);
   if (count > 0 && is_shard(*out_name))
@@ -225,6 +239,7 @@ static td_code find_other(const struct listing *listing, const char **out_name, 
   if (count == 0 && has(listing, "snapshots"))
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "this is a repository in Hugging Face's cache; name a folder in its snapshots/");
+  if (count == 0) TD_TRY(refuse_foreign_model(arena, folder, listing, error));
   return td_fail(error, TD_INVALID_ARGUMENT,
                  "a model's folder must have one *" TD_INDEX_SUFFIX " or else one *" SAFETENSORS
                  ", but this has %zu; name the files to send",
@@ -244,7 +259,7 @@ static td_code choose(td_arena *arena, const char *folder, const struct listing 
                    ? (td_weights_names){name, merged_names[TRANSFORMERS], name}
                    : (td_weights_names){name, name, NULL};
   if (!name) TD_TRY(find_standard(listing, out_names, error));
-  return out_names->found ? TD_OK : find_other(listing, &out_names->found, error);
+  return out_names->found ? TD_OK : find_other(arena, folder, listing, &out_names->found, error);
 }
 
 td_code td_find_weights(td_arena *arena, const char *folder, td_weights_names *out_names,

@@ -60,7 +60,7 @@ static td_code complete_metadata(td_cli *cli, td_files *files, td_error *error) 
   const char *first = cli->operands[0];
   if (cli->no_files)
     td_drop_attachments(files);
-  else if (cli->operand_count == 1 && td_is_folder(first) && !td_is_checkpoint_prefix(first))
+  else if (cli->operand_count == 1 && td_is_folder(first) && !files->has_checkpoint)
     TD_TRY(td_attach_folder(cli, files, first, error));
   const td_metadata *pairs;
   TD_TRY(td_cli_pairs(cli, "KEY=VALUE", &pairs, error));
@@ -175,7 +175,8 @@ const td_command td_command_send = {
         "replaces only one whose tensors have the same names. A file's content tells its format.\n"
         "FILE may be - for standard input, or a model's folder or its\n"
         "model.safetensors.index.json, for all its shards. It may also be the prefix of a\n"
-        "TensorFlow checkpoint, such as ckpt-7 for ckpt-7.index and its data files.\n"
+        "TensorFlow checkpoint, such as ckpt-7 for ckpt-7.index and its data files, or any of\n"
+        "those, or a SavedModel's folder, for its variables.\n"
         "A model's folder also gives its small files, such as config.json and the tokenizer.",
     .flags =
         (const td_flag[]){

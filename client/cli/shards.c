@@ -7,11 +7,36 @@
 #include <sys/stat.h>
 
 #include "client/cli/paths.h"
+#include "format/foreign.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+// Some editors on Windows start a text with the mark, and Jansson would refuse it.
+static FILE *open_json(const char *path) {
+  FILE *file = fopen(path, "re");
+  char start[sizeof BYTE_ORDER_MARK] = "";
+  if (file && !(fgets(start, sizeof start, file) && strcmp(start, BYTE_ORDER_MARK) == 0))
+    rewind(file);
+  return file;
+}
+
+td_code td_load_json_file(const char *path, json_t **out_root, td_error *error) {
+  FILE *file = open_json(path);
+  if (!file) return td_fail_errno(error, errno, "cannot open");
+  json_error_t problem;
+  *out_root = json_loadf(file, JSON_DECODE_INT_AS_REAL, &problem);
+  td_code code = *out_root ? TD_OK
+                           : td_fail(error, TD_INVALID_ARGUMENT, "bad JSON on line %d: %s",
+                                     problem.line, td_quote(problem.text).text);
+  code = td_blame_lfs_pointer(fileno(file), code, error);
+  fclose(file);
+  return code;
+}
 
 // The header length of a safetensors file can start with a brace too, but is followed by NULs.
 bool td_is_index(const char *path) {
   struct stat status;
-  FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+  FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? open_json(path) : NULL;
   if (!file) return false;
   char start[9] = "";
   size_t size = fread(start, 1, sizeof start - 1, file);
@@ -50,19 +75,10 @@ static td_code list_paths(td_shards *shards, td_arena *arena, const char *folder
   return TD_OK;
 }
 
-static td_code load_index(td_shards *shards, const char *path, td_error *error) {
-  FILE *file = fopen(path, "re");
-  if (!file) return td_fail_errno(error, errno, "cannot open");
-  json_error_t problem;
-  shards->index = json_loadf(file, JSON_DECODE_INT_AS_REAL, &problem);
-  fclose(file);
-  return shards->index ? TD_OK : td_fail_json(&problem, error);
-}
-
 td_code td_shards_open(td_shards *shards, td_arena *arena, const char *index_path,
                        const char *folder, td_error *error) {
   *shards = (td_shards){.positions = json_object()};
-  TD_TRY(load_index(shards, index_path, error));
+  TD_TRY(td_load_json_file(index_path, &shards->index, error));
   shards->weight_map = json_object_get(shards->index, "weight_map");
   if (!json_is_object(shards->weight_map))
     return td_fail(error, TD_INVALID_ARGUMENT,

@@ -13,9 +13,8 @@
 
 #define TD_INDEX_SUFFIX ".safetensors.index.json"
 
-#define td_fail_json(problem, error)                                                               \
-  td_fail(error, TD_INVALID_ARGUMENT, "bad JSON on line %d: %s", (problem)->line,                  \
-          td_quote((problem)->text).text)
+// The file may start with a byte-order mark. The caller releases the result.
+TD_MUST_USE td_code td_load_json_file(const char *path, json_t **out_root, td_error *error);
 
 // Whether it is a regular file that starts as a JSON object does.
 bool td_is_index(const char *path);

@@ -8,11 +8,13 @@
 #include "client/cli/print.h"
 #include "client/cli/tally.h"
 #include "tensor/lengths.h"
+#include "tensor/packing.h"
 
 enum { PIECE_SIZE = 64 << 10, LONGEST_SHOWN_STRING = 64 };
 
 struct summary {
-  const td_dtype_info *info;
+  const td_dtype_info *info; // Of the values.
+  bool is_paired;            // Each byte has two values.
   size_t first_count;
   json_t *first;
   td_tally tally;
@@ -34,6 +36,15 @@ static void add_elements(struct summary *self, const uint8_t *elements, size_t c
   td_tally_add(&self->tally, elements, count);
 }
 
+static void add_pairs(struct summary *self, const uint8_t *pairs, size_t count) {
+  uint8_t values[PIECE_SIZE];
+  for (size_t taken; count > 0; count -= taken, pairs += taken) {
+    taken = td_min(count, sizeof values / 2);
+    td_unpack_bits(self->info->bits, pairs, 2 * taken, values);
+    add_elements(self, values, 2 * taken);
+  }
+}
+
 // With no summary it only skips the bytes.
 static td_code read_elements(td_client *client, uint64_t size, struct summary *self,
                              td_error *error) {
@@ -41,7 +52,7 @@ static td_code read_elements(td_client *client, uint64_t size, struct summary *s
   for (size_t taken; size > 0; size -= taken) {
     taken = td_min(size, sizeof piece);
     TD_TRY(td_client_fetch_read(client, piece, taken, error));
-    if (self) add_elements(self, piece, taken / self->info->size);
+    if (self) (self->is_paired ? add_pairs : add_elements)(self, piece, taken / self->info->size);
   }
   return TD_OK;
 }
@@ -77,11 +88,14 @@ static td_code read_strings(td_client *client, const td_view *view, const struct
 
 td_code td_summarize(td_client *client, const td_view *view, size_t first_count, json_t *object,
                      td_error *error) {
-  const td_dtype_info *info = td_dtype_info_of(view->dtype);
+  td_dtype paired = td_dtype_of_pair(view->dtype);
+  td_dtype dtype = paired ? paired : view->dtype;
+  const td_dtype_info *info = td_dtype_info_of(dtype);
   struct summary self = {.info = info,
+                         .is_paired = paired != TD_NO_DTYPE,
                          .first_count = first_count,
                          .first = json_array(),
-                         .tally = td_tally_start(view->dtype)};
+                         .tally = td_tally_start(dtype)};
   if (json_object_set_new(object, "values", self.first) != 0)
     return td_fail(error, TD_RESOURCE_EXHAUSTED, "out of memory");
   TD_TRY(view->dtype == TD_STRING ? read_strings(client, view, &self, error)

@@ -4,11 +4,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "format/foreign.h"
 #include "tensord/format.h"
 
 #define TD_UNKNOWN_SIZE UINT64_MAX
 
-enum { TD_PREFIX_SIZE = 64, TD_PIECE_SIZE = 1 << 20 };
+enum { TD_PREFIX_SIZE = TD_SIGNATURE_SIZE, TD_PIECE_SIZE = 1 << 20 };
 
 // Reads less than `size` only at the stream's end.
 typedef td_code td_stream_read(void *stream, void *data, size_t size, size_t *out_size,

@@ -1,11 +1,16 @@
 #include "format/pb.h"
 
 #include "base/bytes.h"
+#include "base/numbers.h"
 #include "codec/schema.h"
 #include "codec/tensor_proto.h"
+#include "format/strings.h"
 #include "tensor/dtype.h"
 
-#define DECODING_LIMIT (2 * TD_GIB)
+// A short list of values can fill any shape, so decoding has a limit: this much, and what the
+// file's own bytes need, in a buffer that doubles and again in the tensor.
+#define FILL_LIMIT (2 * TD_GIB)
+enum { COPIES_OF_FILE = 4 };
 
 // The file, split into `tensor_content`, which stays in the file, and the other fields, which are
 // read into memory.
@@ -16,7 +21,6 @@ struct split {
 };
 
 static td_code split_file(td_input *input, struct split *split, td_error *error) {
-  TD_TRY(td_input_make_seekable(input, error));
   int open_groups = 0;
   for (uint64_t offset = 0, size; offset < input->size; offset += size) {
     uint8_t head[TD_MAX_FIELD_HEAD_SIZE];
@@ -101,7 +105,9 @@ static td_code load(td_reader *reader, struct split *split, td_error *error) {
 }
 
 td_code td_pb_load(td_reader *reader, td_error *error) {
-  TD_TRY(td_pool_create(DECODING_LIMIT, &reader->pool, error));
+  TD_TRY(td_input_make_seekable(&reader->input, error));
+  uint64_t limit = td_add(FILL_LIMIT, td_multiply(COPIES_OF_FILE, reader->input.size));
+  TD_TRY(td_pool_create(limit, &reader->pool, error));
   struct split split = {.rest.allocator = td_pool_allocator(reader->pool)};
   td_code code = load(reader, &split, error);
   td_bytes_fini(&split.rest);
@@ -109,11 +115,34 @@ td_code td_pb_load(td_reader *reader, td_error *error) {
   return code;
 }
 
+static td_code write_head(td_buffered_writer *out, const td_view *view, td_error *error) {
+  uint8_t head[TD_MAX_TENSOR_HEAD_SIZE];
+  return td_buffered_write(out, head, td_tensor_encode_head(view, head, sizeof head), error);
+}
+
+// tf.make_ndarray cannot read strings from `tensor_content`.
+static td_code list_strings(td_spooled_strings *strings, const td_view *view, td_error *error) {
+  td_buffered_writer *out = strings->writer->out;
+  TD_TRY(write_head(out, &(td_view){.dtype = TD_STRING, .rank = view->rank, .dims = view->dims},
+                    error));
+  for (uint64_t i = 0, length; i < strings->lengths.count; i++) {
+    uint8_t head[TD_MAX_FIELD_HEAD_SIZE];
+    TD_TRY(td_spooled_next(strings, &length, error));
+    uint8_t *end = td_head_store(head, td_dtype_info_of(TD_STRING)->field, TD_WIRE_BYTES, length);
+    TD_TRY(td_buffered_write(out, head, (size_t)(end - head), error));
+    TD_TRY(td_spooled_copy(strings, length, &(uint8_t){0}, error));
+  }
+  return TD_OK;
+}
+
 td_code td_pb_write(const td_file_writer *writer, td_error *error) {
   TD_TRY(td_file_writer_check_single(writer, ".pb", error));
   const td_view *view = writer->contents->tensors;
-  uint8_t head[TD_MAX_TENSOR_HEAD_SIZE];
-  size_t size = td_tensor_encode_head(view, head, sizeof head);
-  TD_TRY(td_buffered_write(writer->out, head, size, error));
+  if (view->dtype >= (td_dtype)TD_TENSORFLOW_DTYPE_END)
+    return td_fail(error, TD_INVALID_ARGUMENT, "TensorFlow has no dtype %s; use .safetensors",
+                   td_dtype_name(view->dtype));
+  if (view->dtype == TD_STRING && writer->pull)
+    return td_write_strings(writer, view, list_strings, error);
+  TD_TRY(write_head(writer->out, view, error));
   return td_file_writer_copy(writer, writer->out, view->size, error);
 }

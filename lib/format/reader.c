@@ -4,26 +4,27 @@
 
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
+#include "codec/schema.h"
 #include "format/npy/npy.h"
 #include "format/npy/npz.h"
 #include "format/pb.h"
 #include "format/safetensors/safetensors.h"
+#include "tensor/content.h"
 #include "tensor/names.h"
-
-// Files that people mistake for the ones we read.
-static const struct {
-  const char *magic;
-  const char *advice;
-} other_formats[] = {
-    {"version https://git-lfs", "a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
-    {"\x89HDF", "an HDF5 file; save it as .safetensors or .npy"},
-    {"GGUF", "a GGUF file; save it as .safetensors"},
-    {"\x1f\x8b", "compressed with gzip; pipe it through zcat"},
-    {"<!", "a web page; the download may have failed"},
-};
 
 static bool starts_with(const td_input *input, const char *magic) {
   return input->prefix_size >= strlen(magic) && memcmp(input->prefix, magic, strlen(magic)) == 0;
+}
+
+// A TensorProto has no magic number. One whose fields are in an unusual order may start as another
+// message does, so whatever starts with a dtype is read before its signature counts.
+static td_code load_unmarked(td_reader *reader, td_error *error) {
+  const td_input *input = &reader->input;
+  td_foreign kind = td_recognize((td_span){input->prefix, input->prefix_size});
+  if (input->prefix[0] != (TD_TENSOR_DTYPE << 3 | TD_WIRE_VARINT))
+    TD_TRY(td_refuse_foreign(kind, error));
+  td_code code = td_pb_load(reader, error);
+  return code && kind ? td_refuse_foreign(kind, error) : code;
 }
 
 static td_code load(td_reader *reader, int fd, td_error *error) {
@@ -34,11 +35,7 @@ static td_code load(td_reader *reader, int fd, td_error *error) {
   if (starts_with(input, "PK\3\4") || starts_with(input, "PK\5\6"))
     return td_npz_load(reader, error);
   if (td_safetensors_sniff(input)) return td_safetensors_load(reader, error);
-  for (size_t i = 0; i < TD_COUNT_OF(other_formats); i++) {
-    if (starts_with(input, other_formats[i].magic))
-      return td_fail(error, TD_INVALID_ARGUMENT, "this is %s", other_formats[i].advice);
-  }
-  return td_pb_load(reader, error); // A TensorProto has no magic number.
+  return load_unmarked(reader, error);
 }
 
 td_code td_reader_open(int fd, td_reader **out_reader, td_error *error) {
@@ -95,14 +92,17 @@ td_code td_reader_read(td_reader *reader, size_t index, uint64_t offset, void *d
     return TD_OK;
   }
   td_extent extent = reader->extents[index];
-  if (!extent.input) return td_npz_read(reader, index, offset, data, size, error);
-  return td_input_read(extent.input, extent.offset + offset, data, size, error);
+  TD_TRY(extent.input ? td_input_read(extent.input, extent.offset + offset, data, size, error)
+                      : td_npz_read(reader, index, offset, data, size, error));
+  if (reader->tensors[index].dtype == TD_BOOL) td_bools_normalize(data, size);
+  return TD_OK;
 }
 
 td_code td_reader_map(td_reader *reader, size_t index, const void **out_data, td_error *error) {
   td_extent extent = reader->extents[index];
   *out_data = reader->decoded ? td_tensor_view(reader->decoded).data : NULL;
   if (reader->decoded || !extent.input || !extent.input->is_seekable) return TD_OK;
+  if (reader->tensors[index].dtype == TD_BOOL) return TD_OK;
   TD_TRY(td_input_require(extent.input, td_add(extent.offset, reader->tensors[index].size), error));
   const uint8_t *start;
   TD_TRY(td_input_map(extent.input, &start, error));

@@ -29,8 +29,8 @@ TD_MUST_USE td_code td_reader_allocate(td_reader *reader, size_t count, td_error
 TD_MUST_USE td_code td_reader_keep(td_reader *reader, td_view *view, td_error *error);
 
 // Gives the data of a tensor that is not empty without copying it, for as long as the reader lasts.
-// Gives NULL if the data is in a pipe or an archive. Reading what the file has since lost raises
-// SIGBUS.
+// Gives NULL if the data is in a pipe or an archive, or has bools, which a read makes 0 or 1.
+// Reading what the file has since lost raises SIGBUS.
 TD_MUST_USE td_code td_reader_map(td_reader *reader, size_t index, const void **out_data,
                                   td_error *error);
 

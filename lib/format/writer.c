@@ -25,8 +25,8 @@ td_code td_file_writer_check_single(const td_file_writer *writer, const char *ex
                                     td_error *error) {
   if (writer->contents->count == 1) return TD_OK;
   return td_fail(error, TD_INVALID_ARGUMENT,
-                 "a %s file holds one tensor, not %zu; choose one, or use .safetensors or .npz",
-                 extension, writer->contents->count);
+                 "a %s file holds one tensor, not %zu; choose one, or use .safetensors", extension,
+                 writer->contents->count);
 }
 
 td_code td_file_write(int fd, td_format format, const td_contents *contents, td_pull *pull,

@@ -38,6 +38,12 @@ TD_NOINLINE td_code td_content_check_all(const td_view *view, td_error *error) {
   return td_content_check_end(&check, error);
 }
 
+void td_bools_normalize(void *data, size_t size) {
+  uint8_t *bytes = data;
+  for (size_t i = 0; i < size; i++)
+    bytes[i] = bytes[i] != 0;
+}
+
 td_string_cursor td_string_cursor_at(const void *data, uint64_t count) {
   td_string_cursor cursor = {data, data};
   while (count > 0)

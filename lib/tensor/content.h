@@ -25,6 +25,9 @@ TD_MUST_USE td_code td_content_check_end(const td_content_check *check, td_error
 // Runs a whole check on the view's own data.
 TD_MUST_USE td_code td_content_check_all(const td_view *view, td_error *error);
 
+// numpy and PyTorch take any byte but 0 for true. This makes each of those a 1.
+void td_bools_normalize(void *data, size_t size);
+
 // Walks the elements of a string tensor that has passed the check.
 typedef struct td_string_cursor {
   const uint8_t *length;

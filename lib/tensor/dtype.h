@@ -4,7 +4,7 @@
 
 #include "tensord/view.h"
 
-enum { TD_DTYPE_END = TD_UINT4 + 1 };
+enum { TD_TENSORFLOW_DTYPE_END = TD_FLOAT4_E2M1FN + 1, TD_DTYPE_END = TD_FLOAT8_E8M0FNU + 1 };
 
 // A handle to one of TensorFlow's objects, which is always a scalar; see codec/resource.h. This
 // dtype is not in the table, so whatever checks a dtype refuses it.
@@ -24,6 +24,8 @@ typedef enum td_specials {
   TD_SPECIALS_IEEE, // The top exponent is infinity or NaN.
   TD_SPECIALS_FN,   // All ones, with either sign, is NaN.
   TD_SPECIALS_FNUZ, // What would be negative zero is NaN.
+  TD_SPECIALS_FNU,  // All ones is NaN. There is no sign and no zero.
+  TD_SPECIALS_NONE,
 } td_specials;
 
 typedef struct td_dtype_info {
@@ -33,7 +35,7 @@ typedef struct td_dtype_info {
   uint8_t field;           // The number of the TensorProto field that lists values of this dtype.
   const char *numpy;       // numpy's code without the byte order, or NULL if numpy lacks the dtype.
   const char *safetensors; // NULL if safetensors lacks the dtype.
-  uint8_t integer_bits;    // The bits of an integer that does not fill its size, or 0.
+  uint8_t bits;            // The bits of a number that does not fill its byte, or 0.
   struct {                 // The format of a float that C lacks.
     uint8_t mantissa_bits;
     uint8_t bias;
@@ -43,6 +45,14 @@ typedef struct td_dtype_info {
 
 // Returns NULL for a number that is no td_dtype.
 const td_dtype_info *td_dtype_info_of(td_dtype dtype);
+
+// Returns TD_NO_DTYPE for a name that td_dtype_name does not give.
+td_dtype td_dtype_named(const char *name);
+
+// Returns the dtype of the two values in each byte of a paired dtype, and otherwise TD_NO_DTYPE.
+static inline td_dtype td_dtype_of_pair(td_dtype dtype) {
+  return dtype == TD_FLOAT4_E2M1FN_X2 ? TD_FLOAT4_E2M1FN : TD_NO_DTYPE;
+}
 
 // Fails with TD_INVALID_ARGUMENT, naming the dtype if TensorFlow has one of that number.
 TD_MUST_USE td_code td_dtype_check(td_dtype dtype, td_error *error);

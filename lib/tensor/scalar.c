@@ -9,15 +9,21 @@ static uint64_t load_bits(const void *scalar, size_t size) {
   return bits;
 }
 
+static unsigned width_of(const td_dtype_info *info) {
+  return info->bits ? info->bits : 8U * (unsigned)td_scalar_size(info);
+}
+
 uint64_t td_scalar_integer(const td_dtype_info *info, const void *scalar) {
-  unsigned width = info->integer_bits ? info->integer_bits : 8U * info->size;
+  unsigned width = width_of(info);
   uint64_t value = load_bits(scalar, info->size) & UINT64_MAX >> (64 - width);
   uint64_t sign = info->kind == TD_KIND_SIGNED ? UINT64_C(1) << (width - 1) : 0;
   return (value ^ sign) - sign;
 }
 
 static double narrow_float(const td_dtype_info *info, uint32_t bits) {
-  uint32_t sign = 1U << (8 * info->size - 1);
+  if (info->format.specials == TD_SPECIALS_FNU)
+    return bits == UINT8_MAX ? NAN : ldexp(1, (int)bits - info->format.bias);
+  uint32_t sign = 1U << (width_of(info) - 1);
   uint32_t magnitude = bits & (sign - 1);
   uint32_t one = 1U << info->format.mantissa_bits;
   uint32_t infinity = sign - one;
@@ -33,7 +39,7 @@ static double narrow_float(const td_dtype_info *info, uint32_t bits) {
                      ? INFINITY
                      : ldexp(is_subnormal ? magnitude : one + magnitude % one,
                              exponent - info->format.mantissa_bits);
-  return bits & sign ? -value : value;
+  return bits >= sign ? -value : value; // As in ml_dtypes, a byte's spare bits count as the sign.
 }
 
 double td_scalar_real(const td_dtype_info *info, const void *scalar) {
@@ -50,5 +56,5 @@ double td_scalar_real(const td_dtype_info *info, const void *scalar) {
     memcpy(&value, scalar, sizeof value);
     return value;
   }
-  return narrow_float(info, (uint32_t)load_bits(scalar, info->size));
+  return narrow_float(info, (uint32_t)load_bits(scalar, td_scalar_size(info)));
 }

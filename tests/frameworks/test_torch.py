@@ -82,7 +82,7 @@ def test_what_cannot_cross_is_named(store):
     for bad, complaint in [
         (torch.zeros(2, device="meta"), "meta"),
         (torch.quantize_per_tensor(torch.zeros(2), 0.1, 0, torch.qint8), "scale"),
-        (torch.zeros(2, dtype=torch.complex32), "complex32"),
+        (torch.zeros(2, dtype=torch.uint3), "uint3"),
         (torch.nested.nested_tensor([torch.zeros(2), torch.zeros(3)]), "nested"),
         (on_shrunk_storage(), "shrunk"),
         (nn.ParameterDict({"w": torch.zeros(2)}), "ParameterDict"),
@@ -91,8 +91,8 @@ def test_what_cannot_cross_is_named(store):
             store.send("a", {"bad": bad})
     with pytest.raises(RuntimeError, match="about tensor 'bad'"):
         torch.vmap(lambda row: store.send("a", {"bad": row}))(torch.zeros(2, 2))
-    store.send("a", {"codes": np.ones(2, ml_dtypes.int4)})
-    with pytest.raises(TypeError, match="tensor 'codes': PyTorch has no int4"):
+    store.send("a", {"codes": np.ones(2, ml_dtypes.float6_e2m3fn)})
+    with pytest.raises(TypeError, match="tensor 'codes': PyTorch has no float6_e2m3fn"):
         store.fetch("a").torch()
 
 

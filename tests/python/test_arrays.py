@@ -17,6 +17,10 @@ from harness import MIB, TENSORCTL, run
 NUMPY = "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"
 FLOAT8 = [f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2", "e5m2fnuz")]
 ML_DTYPES = [getattr(ml_dtypes, name) for name in ("bfloat16", *FLOAT8)]
+NARROW = (
+    "float8_e8m0fnu float8_e3m4 float8_e4m3 float6_e2m3fn float6_e3m2fn float4_e2m1fn int2 uint2"
+)
+ML_DTYPES += [getattr(ml_dtypes, name) for name in ("complex32", *NARROW.split())]
 
 
 class OnlyDLPack:
@@ -58,6 +62,17 @@ def test_every_dtype_and_shape_comes_back(store, device):
     for index, expected in enumerate(sent):
         assert_same(bundle[index], expected)
         assert bundle.info.tensors[index].dtype == expected.dtype.name
+
+
+def test_any_byte_but_0_is_true(store):
+    mask = np.array([[255, 0], [2, 1]], np.uint8).view(bool)
+    sent = [mask, mask.T, mask[0, 0, ...]]
+    store.send("a", sent)
+    store.publisher("b").send(sent)
+    for name in "ab":
+        for found, given in zip(store.fetch(name).values(), sent, strict=True):
+            assert_same(found, np.array(given.tolist()))
+    assert mask.tobytes() == bytes([255, 0, 2, 1])
 
 
 def test_safetensors_reads_the_small_floats_that_were_sent(store):

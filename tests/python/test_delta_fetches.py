@@ -93,6 +93,7 @@ def test_every_dtype(link, far, kind):
     small = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2 float8_e5m2fnuz"
     dtypes = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
     dtypes += [getattr(ml_dtypes, name) for name in (*small.split(), "int4", "uint4")]
+    dtypes += [ml_dtypes.float8_e8m0fnu, ml_dtypes.complex32]
     dtypes += [[("qint8", "i1")], [("quint16", "u2")], [("qint32", "i4")]]
     old = {
         f"t{number}": random_array(number, 30_001 * dtype.itemsize, dtype)

@@ -126,7 +126,7 @@ def test_a_copy_names_each_dtype_as_the_daemon_does(store):
         found.append((json.loads(content[8:end]) | {"__metadata__": None}, content[end:]))
     assert found[0] == found[1]
     store.send("m", {"text": "a"})
-    with pytest.raises(TypeError, match="'text': safetensors has no string"):
+    with pytest.raises(TypeError, match="'text': what loads safetensors has no string"):
         store.fetch("m").folder()
 
 

@@ -15,7 +15,7 @@ mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' "Codename: 
 # The guest has no network, so it also gets the libraries that the packages depend on.
 system=linux-image-cloud-amd64,systemd-sysv,libpam-systemd,dbus
 tools=curl,iproute2,openssl,procps
-libraries=libjansson4,libnghttp2-14,libopenblas0,libprotobuf-c1,libuv1,libzip4
+libraries=libjansson4,libnghttp2-14,libopenblas0,libprotobuf-c1,libsnappy1v5,libuv1,libzip4
 
 root=$(mktemp -d "${TMPDIR:-/var/tmp}/tensord-guest.XXXXXX")
 trap 'rm -rf --one-file-system "$root"' EXIT

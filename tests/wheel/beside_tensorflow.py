@@ -15,7 +15,8 @@ from harness import MIB  # noqa: E402
 
 
 def check_dtypes(store):
-    for name in "bool", "int32", "float16", "complex64", "bfloat16", "float8_e4m3fn", "float8_e5m2":
+    narrow = "bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "int2", "uint2"
+    for name in "bool", "int32", "float16", "complex64", *narrow:
         expected = np.arange(6).reshape(2, 3).astype(tf.as_dtype(name).as_numpy_dtype)
         store.send("a", tf.constant(expected))
         assert_same(store.fetch("a")[0], expected)

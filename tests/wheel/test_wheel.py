@@ -49,16 +49,18 @@ def test_installing_from_git():
 
 def test_the_wheel_needs_only_libraries_that_every_linux_has():
     package = Path(tensord.__file__).parent
+    everywhere = {"libc.so.6", "libm.so.6", "libresolv.so.2", "libz.so.1"}
+    everywhere |= {"libstdc++.so.6", "libgcc_s.so.1"}
     for binary in "_native.abi3.so", "bin/tensord", "bin/tensorctl":
         found = re.findall(r"(\S+) => (\S+)", run("ldd", package / binary).stdout.decode())
         outside = {name for name, path in found if not path.startswith(str(package))}
-        assert {"libc.so.6"} <= outside <= {"libc.so.6", "libm.so.6", "libresolv.so.2", "libz.so.1"}
+        assert {"libc.so.6"} <= outside <= everywhere
 
 
 def test_the_wheel_has_the_terms_of_the_libraries_in_it():
     (wheel,) = BUILD.glob("wheel/*.whl")
     (folder,) = BUILD.glob("wheel/site/*.dist-info/licenses/bundled")
-    sources = "openssl libuv1 systemd libgpg-error nanopb xxhash libbsd libzstd"
+    sources = "openssl libuv1 systemd libgpg-error nanopb xxhash libbsd libzstd snappy"
     for source in sources.split():
         assert f"\n{source}=" in (folder / "README").read_text()
         assert "Copyright" in (folder / f"{source}.copyright").read_text()

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "client/cli/output.h"
+#include "format/foreign.h"
 
 static td_code parse_header(td_backup_file *file, uint64_t file_size, td_error *error) {
   td_bytes header = {0};
@@ -14,7 +15,7 @@ static td_code parse_header(td_backup_file *file, uint64_t file_size, td_error *
     code = td_stored_parse(&header, NULL, NULL, &file->arena, &file->stored, error);
   file->data_offset = header.size;
   td_bytes_fini(&header);
-  return code;
+  return td_blame_lfs_pointer(file->fd, code, error);
 }
 
 td_code td_backup_file_open(td_backup_file *file, const char *path, td_error *error) {

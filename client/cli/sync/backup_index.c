@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/limits.h"
 #include "client/cli/output.h"
+#include "format/foreign.h"
 #include "tensor/names.h"
 
 enum { FORMAT = 1 };
@@ -65,6 +66,7 @@ td_code td_backup_index_read(const char *path, td_arena *arena, const char **out
   td_code code = root           ? parse(root, arena, out_name, out_history, error)
                  : ferror(file) ? td_fail_errno(error, errno, "cannot read")
                                 : fail_damaged(problem.text, error);
+  code = td_blame_lfs_pointer(fileno(file), code, error);
   json_decref(root);
   fclose(file);
   return code;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,24 +11,26 @@ import numpy as np
 
 from . import _native
 
-_ONLY_IN_ML_DTYPES = "bfloat16", "float8", "int4", "uint4"
+_ONLY_IN_ML_DTYPES = re.compile(r"bfloat16|complex32|float[468]_.*|u?int[24]")
+_ONLY_IN_TORCH = re.compile(r"bits.*|float4_e2m1fn_x2")
 
-# DLPack's codes, by a dtype's name, or else by that name without its width.
-_DLPACK_CODES = {
-    "int": 0,
-    "uint": 1,
-    "int4": None,  # DLPack packs these two to a byte.
-    "uint4": None,
-    "float": 2,
-    "bfloat": 4,
-    "complex": 5,
-    "bool": 6,
-    "float8_e4m3b11fnuz": 9,
-    "float8_e4m3fn": 10,
-    "float8_e4m3fnuz": 11,
-    "float8_e5m2": 12,
-    "float8_e5m2fnuz": 13,
+# DLPack's code, bits and lanes, for the dtypes that numpy lacks. It would pack those of fewer than
+# 8 bits, so it cannot carry them.
+_DLPACK_TYPES = {
+    "bfloat16": (4, 16, 1),
+    "complex32": (5, 32, 1),
+    "float8_e3m4": (7, 8, 1),
+    "float8_e4m3": (8, 8, 1),
+    "float8_e4m3b11fnuz": (9, 8, 1),
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e4m3fnuz": (11, 8, 1),
+    "float8_e5m2": (12, 8, 1),
+    "float8_e5m2fnuz": (13, 8, 1),
+    "float8_e8m0fnu": (14, 8, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
 }
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+"""For the dtypes that numpy has, by their kinds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,27 +42,38 @@ class DType:
     carrier: np.dtype[Any]
     """The dtype itself if plain numpy has it, or else unsigned integers of its size."""
     dlpack: _native.DLPackType | None
+    is_in_ml_dtypes: bool = False
 
     def numpy(self) -> np.dtype[Any]:
-        if not self.name.startswith(_ONLY_IN_ML_DTYPES):
+        """Gives the carrier for a dtype that only PyTorch has."""
+        if not self.is_in_ml_dtypes:
             return self.carrier
         try:
             import ml_dtypes
-        except ImportError:
+
+            scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        except (ImportError, AttributeError):
             raise ImportError(
-                f"numpy has no {self.name}: install ml_dtypes, or use torch() or dlpack()"
+                f"numpy has no {self.name}: install ml_dtypes or upgrade it, or use torch() or"
+                " dlpack()"
             ) from None
-        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
         return np.dtype(scalar)
+
+    def fits(self, array: DType) -> bool:
+        """Whether an array of that dtype is a place for a tensor of this one."""
+        is_carried = not self.is_in_ml_dtypes and array.name == self.carrier.name
+        return self.plain_name == array.plain_name or is_carried
 
 
 def _describe(name: str, number: int, size: int) -> DType:
     if name == "string":
         return DType(name, number, name, np.dtype(object), None)
-    plain_name = name.removeprefix("q")
-    carrier = np.dtype(f"u{size}" if name.startswith(_ONLY_IN_ML_DTYPES) else plain_name)
-    code = _DLPACK_CODES.get(name, _DLPACK_CODES.get(plain_name.rstrip("0123456789")))
-    return DType(name, number, plain_name, carrier, None if code is None else (code, 8 * size, 1))
+    if _ONLY_IN_TORCH.fullmatch(name):
+        return DType(name, number, name, np.dtype(f"u{size}"), _DLPACK_TYPES.get(name))
+    if _ONLY_IN_ML_DTYPES.fullmatch(name):
+        return DType(name, number, name, np.dtype(f"u{size}"), _DLPACK_TYPES.get(name), True)
+    carrier = np.dtype(name.removeprefix("q"))
+    return DType(name, number, carrier.name, carrier, (_DLPACK_CODES[carrier.kind], 8 * size, 1))
 
 
 BY_NAME = {name: _describe(name, *facts) for name, facts in _native.dtypes().items()}
@@ -72,7 +86,9 @@ CARRIERS = {
     dtype.number: dtype.carrier for dtype in BY_NAME.values() if dtype.name == dtype.carrier.name
 }
 """The dtypes that plain numpy has, by their numbers."""
-NUMBERS = {carrier: number for number, carrier in CARRIERS.items()}
+NUMBERS = {carrier: number for number, carrier in CARRIERS.items() if carrier.kind != "b"}
+"""The dtypes whose arrays are sent as they are. A true bool may first have to become 1."""
+BOOL = BY_NAME["bool"]
 STRING = BY_NAME["string"]
 
 

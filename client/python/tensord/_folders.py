@@ -25,6 +25,8 @@ _DTYPES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
     "complex64": "C64",
+    "float4_e2m1fn_x2": "F4",
+    "float8_e8m0fnu": "F8_E8M0",
     "float8_e4m3fn": "F8_E4M3",
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
     "float8_e5m2": "F8_E5M2",
@@ -45,8 +47,11 @@ class Folder:
 
     def __init__(self, bundle: Bundle) -> None:
         for tensor in bundle.info.tensors:
-            if tensor.dtype not in _DTYPES:
-                raise TypeError(f"tensor {tensor.name!r}: safetensors has no {tensor.dtype}")
+            if tensor.dtype not in _DTYPES or (_DTYPES[tensor.dtype] == "F4" and not tensor.shape):
+                raise TypeError(
+                    f"tensor {tensor.name!r}: what loads safetensors has no {tensor.dtype}"
+                    f"{list(tensor.shape)}"
+                )
         files, weights = bundle.files, _files.path_for_tensors(bundle._fields[6])
         with contextlib.ExitStack() as parts:
             if _loader_restores_ties(bundle, files, weights) and (file := _open_stored(bundle)):
@@ -92,7 +97,7 @@ def _open_stored(bundle: Bundle) -> BinaryIO | None:
         return None
     try:
         file = open(bundle.info.path, "rb")  # noqa: SIM115
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return None
     header_size = _LENGTH_SIZE + int.from_bytes(file.read(_LENGTH_SIZE), "little")
     if os.fstat(file.fileno()).st_size == header_size + bundle.info.nbytes:
@@ -111,6 +116,8 @@ def _write_safetensors(bundle: Bundle, file: BinaryIO) -> None:
         _, dtype, shape, size = bundle._contents.tensors[indices[key]]
         if str(key) in header:
             raise ValueError(f"tensor {key!r}: safetensors has another use for that name")
+        if _DTYPES[dtype] == "F4":  # The file counts both values of each byte.
+            shape = *shape[:-1], 2 * shape[-1]
         header[str(key)] = {
             "dtype": _DTYPES[dtype],
             "shape": shape,

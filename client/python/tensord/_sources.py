@@ -71,6 +71,8 @@ def view(key: Key, value: object) -> _native.View:
         raise_for_tensor(key, error)
     if not (array.flags.c_contiguous and array.dtype.isnative):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if dtype is _dtypes.BOOL and array.view(np.uint8).max(initial=0) > 1:
+        array = np.asarray(array.view(np.uint8) != 0)
     return name, dtype.number, array.shape, array
 
 

@@ -77,7 +77,7 @@ class Target:
 
     def check(self, tensor: TensorInfo) -> None:
         stored = _dtypes.BY_NAME[tensor.dtype]
-        if (stored.plain_name, tensor.shape) != (self._dtype.plain_name, self._shape):
+        if not stored.fits(self._dtype) or tensor.shape != self._shape:
             raise ValueError(
                 f"tensor {self.key!r} is {tensor.dtype}{list(tensor.shape)}, but the array for it"
                 f" is {self._dtype.name}{list(self._shape)}"

@@ -25,4 +25,6 @@ def borrow(value: Any) -> tuple[DType, Array]:
         raise TypeError("a symbolic tensor has no values; send it from outside tf.function")
     if dtype is _dtypes.STRING:
         return dtype, np.asarray(tensor.numpy(), object)
+    if dtype.dlpack is None:
+        return dtype, np.asarray(tensor.numpy())
     return dtype, _dlpack.borrow_or_convert(tensor)[1]

@@ -80,12 +80,23 @@ def borrow(tensor: Any) -> tuple[DType, Array]:
     dtype = dtype_of(tensor)
     tensor = tensor.detach()
     _check_storage(tensor)
-    if not is_plain(tensor):
-        tensor = tensor.cpu().to_dense().resolve_conj().resolve_neg()
-    # Older releases have no float8 in their DLPack.
+    if not _is_strided(tensor):
+        tensor = tensor.cpu().to_dense()
+    return dtype, _dlpack.borrow(_as_stand_in(tensor.resolve_conj().resolve_neg(), dtype).cpu())[
+        1
+    ].view(dtype.carrier)
+
+
+def _stand_in(dtype: DType) -> DType | None:
+    """Gives integers of the same size for a dtype that some release cannot export or copy."""
     if dtype.carrier.itemsize == 1:
-        tensor = tensor.view(sys.modules["torch"].uint8)
-    return dtype, _dlpack.borrow(tensor)[1]
+        return _dtypes.BY_NAME["uint8"]
+    return _dtypes.BY_NAME["int16"] if dtype.name == "bits16" else None
+
+
+def _as_stand_in(tensor: Any, dtype: DType) -> Any:
+    stand_in = _stand_in(dtype)
+    return tensor.view(getattr(sys.modules["torch"], stand_in.name)) if stand_in else tensor
 
 
 def from_dlpack(lent: _dlpack.DLPackTensor) -> Any:
@@ -93,11 +104,9 @@ def from_dlpack(lent: _dlpack.DLPackTensor) -> Any:
 
     dtype = _dtypes.BY_NAME[lent.dtype]
     wanted = getattr(torch, dtype.plain_name, None)
-    if wanted is None or dtype.dlpack is None:
+    if wanted is None:
         raise TypeError(f"PyTorch has no {dtype.name}")
-    if dtype.carrier.itemsize == 1:
-        lent = lent._as(_dtypes.BY_NAME["uint8"])
-    tensor = torch.from_dlpack(lent.__dlpack__(copy=False))
+    tensor = torch.from_dlpack(lent._as(_stand_in(dtype) or dtype).__dlpack__(copy=False))
     if 0 in lent.shape:
         # An empty tensor has the next one's address, and torch.save() refuses two dtypes there.
         return torch.empty_like(tensor, dtype=wanted)
@@ -105,4 +114,5 @@ def from_dlpack(lent: _dlpack.DLPackTensor) -> Any:
 
 
 def assign(tensor: Any, array: Array, dtype: DType) -> None:
-    tensor.detach().copy_(from_dlpack(_dlpack.of_array(array, dtype)))
+    source = from_dlpack(_dlpack.of_array(array, _stand_in(dtype) or dtype))
+    _as_stand_in(tensor.detach(), dtype).copy_(source)

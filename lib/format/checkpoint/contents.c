@@ -161,7 +161,7 @@ td_code td_checkpoint_reader_read(td_checkpoint_reader *reader, size_t index, ui
   const struct source *source = &reader->sources[index];
   td_code code = source->segments ? read_segments(source, offset, data, size, error)
                                   : read_loaded(reader, index, offset, data, size, error);
-  code = td_checkpoint_check_replaced(reader->checkpoint, code, error);
+  code = td_checkpoint_explain(reader->checkpoint, code, error);
   return code ? td_wrap(error, code, "%s", td_tensor_label(reader->views[index].name, index).text)
               : TD_OK;
 }

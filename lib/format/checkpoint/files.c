@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "format/checkpoint/crc32c.h"
+#include "format/foreign.h"
 #include "tensor/content.h"
 
 static td_code check_length(int size, const td_path *path, td_error *error) {
@@ -43,7 +44,8 @@ static td_code read_table(int fd, uint64_t size, td_arena *arena, td_checkpoint_
   if (!data) return TD_RESOURCE_EXHAUSTED;
   td_span file = {.data = data};
   TD_TRY(td_read_fully(fd, 0, data, size, &file.size, error));
-  return td_checkpoint_index_decode(file, arena, out_index, error);
+  td_code code = td_checkpoint_index_decode(file, arena, out_index, error);
+  return td_blame_lfs_pointer(fd, code, error);
 }
 
 static td_code open_index(td_prefix prefix, td_path *out_path, int *out_fd, uint64_t *out_size,

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "format/checkpoint/crc32c.h"
 #include "format/checkpoint/files.h"
+#include "format/foreign.h"
 #include "tensor/content.h"
 #include "tensor/tensor.h"
 #include "tensor/view.h"
@@ -34,11 +35,10 @@ void td_checkpoint_close(td_checkpoint *checkpoint) {
   td_deallocate(checkpoint->work.allocator, checkpoint, sizeof *checkpoint);
 }
 
-td_code td_checkpoint_check_replaced(const td_checkpoint *checkpoint, td_code code,
-                                     td_error *error) {
-  if (code != TD_DATA_LOSS ||
-      !td_checkpoint_index_is_replaced(checkpoint->prefix, checkpoint->index_fd))
-    return code;
+td_code td_checkpoint_explain(const td_checkpoint *checkpoint, td_code code, td_error *error) {
+  if (code != TD_DATA_LOSS) return code;
+  if (!td_checkpoint_index_is_replaced(checkpoint->prefix, checkpoint->index_fd))
+    return td_blame_lfs_pointer(checkpoint->fd, code, error);
   return td_fail(error, TD_ABORTED, "the checkpoint was replaced while it was read; try again");
 }
 
@@ -93,7 +93,9 @@ static td_code read_numbers(void *source, size_t piece, uint64_t offset, void *d
     TD_TRY(
         read_next(self, entry, self->gap, td_min(offset - self->summed, TD_WORK_STEP_SIZE), error));
   }
-  return read_next(self, entry, data, size, error);
+  TD_TRY(read_next(self, entry, data, size, error));
+  if (entry->dtype == TD_BOOL) td_bools_normalize(data, size);
+  return TD_OK;
 }
 
 // The first read fetches the lengths, which tell where the text belongs.
@@ -203,5 +205,5 @@ td_code td_checkpoint_load(td_checkpoint *checkpoint, td_span name, td_dtype dty
   td_code code = td_checkpoint_describe(checkpoint, row, &arena, &stored, error);
   if (code == TD_OK) code = load_stored(&stored, dtype, wanted, out_tensor, error);
   td_arena_fini(&arena);
-  return td_checkpoint_check_replaced(checkpoint, code, error);
+  return td_checkpoint_explain(checkpoint, code, error);
 }

@@ -40,9 +40,9 @@ TD_MUST_USE td_code td_checkpoint_tensor_check_files(const td_checkpoint_tensor 
                                                      td_error *error);
 
 // Returns `code`, except that a TD_DATA_LOSS becomes TD_ABORTED if a save has replaced the
-// checkpoint.
-TD_MUST_USE td_code td_checkpoint_check_replaced(const td_checkpoint *checkpoint, td_code code,
-                                                 td_error *error);
+// checkpoint, and gets a clearer error if the last data file is a Git LFS pointer.
+TD_MUST_USE td_code td_checkpoint_explain(const td_checkpoint *checkpoint, td_code code,
+                                          td_error *error);
 
 // Returns the size that a piece's data has in a tensor, which for strings differs from its size in
 // the file.

@@ -4,6 +4,7 @@
 // are the rows that store their whole keys.
 #include "format/checkpoint/table.h"
 
+#include <snappy-c.h>
 #include <stdlib.h>
 
 #include "base/assert.h"
@@ -22,6 +23,8 @@ enum {
   RESTART_INTERVAL = 16,
 };
 
+enum { UNCOMPRESSED = 0, SNAPPY = 1 };
+
 static int compare_with_row(const void *key, const void *row) {
   return td_span_compare(*(const td_span *)key, ((const td_row *)row)->key);
 }
@@ -36,6 +39,7 @@ struct decoding {
   td_span blocks;
   td_arena *arena;
   uint64_t key_bytes;
+  uint64_t uncompressed_bytes;
   td_error *error;
 };
 
@@ -55,23 +59,46 @@ static uint32_t load_word(const uint8_t *bytes) {
   return word;
 }
 
+// The block is checked first, so that a false length takes no memory.
+static td_code uncompress(struct decoding *self, td_span *block) {
+  const char *compressed = (const char *)block->data;
+  size_t size;
+  if (snappy_uncompressed_length(compressed, block->size, &size) != SNAPPY_OK ||
+      snappy_validate_compressed_buffer(compressed, block->size) != SNAPPY_OK)
+    return fail_malformed(self);
+  self->uncompressed_bytes += size;
+  if (self->uncompressed_bytes > TD_MAX_TABLE_SIZE)
+    return td_fail(self->error, TD_RESOURCE_EXHAUSTED, "uncompressed, it has more than %d bytes",
+                   TD_MAX_TABLE_SIZE);
+  char *data = td_arena_allocate(self->arena, size, 1, self->error);
+  if (!data) return TD_RESOURCE_EXHAUSTED;
+  if (snappy_uncompress(compressed, block->size, data, &size) != SNAPPY_OK)
+    return fail_malformed(self);
+  *block = (td_span){(const uint8_t *)data, size};
+  return TD_OK;
+}
+
 // Consumes a block's handle, and gives the rows of that block.
-static td_code take_block(const struct decoding *self, td_span *handle, td_span *out_rows) {
+static td_code take_block(struct decoding *self, td_span *handle, td_span *out_rows) {
   uint64_t offset;
   uint64_t size;
-  if (!take_varint(handle, &offset) || !take_varint(handle, &size) || size < sizeof(uint32_t) ||
+  if (!take_varint(handle, &offset) || !take_varint(handle, &size) ||
       td_add(offset, td_add(size, TRAILER_SIZE)) > self->blocks.size)
     return fail_malformed(self);
-  const uint8_t *block = self->blocks.data + offset;
-  if (td_crc32c_mask(td_crc32c(0, block, size + 1)) != load_word(block + size + 1))
+  td_span block = {self->blocks.data + offset, size};
+  if (td_crc32c_mask(td_crc32c(0, block.data, size + 1)) != load_word(block.data + size + 1))
     return td_fail(self->error, TD_DATA_LOSS, "a block of its table fails its checksum");
-  if (block[size] != 0)
-    return td_fail(self->error, TD_UNIMPLEMENTED,
-                   "its table is compressed, which TensorFlow has not done since version 1.2; "
-                   "load it and save it again with a later one");
-  uint64_t tail = (load_word(block + size - sizeof(uint32_t)) + UINT64_C(1)) * sizeof(uint32_t);
-  if (tail > size) return fail_malformed(self);
-  *out_rows = (td_span){block, size - tail};
+  uint8_t compression = block.data[size];
+  if (compression == SNAPPY)
+    TD_TRY(uncompress(self, &block));
+  else if (compression != UNCOMPRESSED)
+    return td_fail(self->error, TD_UNIMPLEMENTED, "its table has the unknown compression %u",
+                   compression);
+  if (block.size < sizeof(uint32_t)) return fail_malformed(self);
+  uint64_t restart_count = load_word(block.data + block.size - sizeof(uint32_t));
+  uint64_t tail = (restart_count + 1) * sizeof(uint32_t);
+  if (tail > block.size) return fail_malformed(self);
+  *out_rows = (td_span){block.data, block.size - tail};
   return TD_OK;
 }
 
@@ -182,7 +209,7 @@ static td_code put_block(struct block *block, td_bytes *file, uint8_t **handle, 
   *handle = td_varint_store(td_varint_store(*handle, start), file->size - start);
   block->rows.size = block->restarts.size = block->count = 0;
 
-  TD_TRY(td_bytes_append(file, "", 1, error)); // The compression type: none.
+  TD_TRY(td_bytes_append(file, &(uint8_t){UNCOMPRESSED}, 1, error));
   uint32_t crc = td_crc32c_mask(td_crc32c(0, file->data + start, file->size - start));
   return td_bytes_append(file, &crc, sizeof crc, error);
 }

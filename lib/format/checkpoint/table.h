@@ -6,7 +6,7 @@
 #include "base/memory/arena.h"
 
 enum {
-  TD_MAX_TABLE_SIZE = 256 << 20, // Limits the file, and also the total size of its expanded keys.
+  TD_MAX_TABLE_SIZE = 256 << 20, // Limits the file, its uncompressed blocks, and its expanded keys.
   TD_MAX_TABLE_ROWS = 4 << 20,
 };
 
@@ -16,7 +16,8 @@ typedef struct td_row {
 } td_row;
 
 // Adds the rows of a whole file to `rows`, an array that must be empty. The keys are in the arena,
-// and the values point into the file. Fails with TD_DATA_LOSS if any byte of the file is wrong.
+// and the values point into the file, or into the arena if Snappy had compressed them. Fails with
+// TD_DATA_LOSS if any byte of the file is wrong.
 TD_MUST_USE td_code td_table_decode(td_span file, td_arena *arena, td_bytes *rows, td_error *error);
 
 // Fills `file`, which must be empty. The keys must be in strictly rising order.

@@ -72,9 +72,19 @@ static td_code fail_type(const char *descr, const char *type, td_error *error) {
                  td_quote(descr).text, refusals[i].what);
 }
 
+// numpy itself writes a kind and a size, but also reads the letter of a C type.
+static const char *expand_letter(const char *type) {
+  static const char *const codes[] = {"?b1", "bi1", "Bu1", "hi2", "Hu2", "ii4", "Iu4", "li8",
+                                      "Lu8", "qi8", "Qu8", "ef2", "ff4", "df8", "Fc8", "Dc16"};
+  for (size_t i = 0; i < TD_COUNT_OF(codes); i++) {
+    if (type[0] == codes[i][0] && !type[1]) return codes[i] + 1;
+  }
+  return type;
+}
+
 static td_code parse_descr(const char *descr, td_npy_header *header, td_error *error) {
   header->is_big_endian = descr[0] == '>';
-  const char *type = descr[0] && strchr("<>|=", descr[0]) ? descr + 1 : descr;
+  const char *type = expand_letter(descr[0] && strchr("<>|=", descr[0]) ? descr + 1 : descr);
   if (type[0] == 'S' || type[0] == 'U') {
     header->dtype = TD_STRING;
     header->is_utf32 = type[0] == 'U';
@@ -146,10 +156,10 @@ td_code td_npy_header_format(const td_view *view, uint64_t string_size,
                              td_error *error) {
   const td_dtype_info *info = td_dtype_info_of(view->dtype);
   if (!info->numpy && view->dtype != TD_STRING)
-    return td_fail(error, TD_INVALID_ARGUMENT, "numpy has no dtype %s; use %s", info->name,
-                   info->safetensors ? ".safetensors" : ".pb");
+    return td_fail(error, TD_INVALID_ARGUMENT, "numpy has no dtype %s; use .safetensors",
+                   info->name);
   if (view->rank > TD_NPY_MAX_RANK)
-    return td_fail(error, TD_INVALID_ARGUMENT, "numpy has no arrays of rank %zu; use .pb",
+    return td_fail(error, TD_INVALID_ARGUMENT, "numpy has no arrays of rank %zu; use .safetensors",
                    view->rank);
 
   // The limit on the rank keeps the text within the buffer.

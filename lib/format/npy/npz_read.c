@@ -61,9 +61,6 @@ static td_code load_member(td_reader *reader, size_t index, const char *file_nam
                            td_error *error) {
   struct td_archive *archive = reader->archive;
   size_t length = strlen(file_name);
-  if (strstr(file_name, "/data.pkl"))
-    return td_fail(error, TD_INVALID_ARGUMENT,
-                   "this is a PyTorch checkpoint; save it as .safetensors");
   if (td_ends_with(file_name, TD_NPZ_MEMBER_SUFFIX)) length -= strlen(TD_NPZ_MEMBER_SUFFIX);
   const char *name = td_arena_copy(&reader->arena, file_name, length, error);
   if (!name) return TD_RESOURCE_EXHAUSTED;
@@ -104,7 +101,12 @@ td_code td_npz_load(td_reader *reader, td_error *error) {
   if (!reader->archive) return TD_RESOURCE_EXHAUSTED;
   TD_TRY(open_archive(reader->archive, &reader->input, error));
   zip_t *zip = reader->archive->zip;
-  TD_TRY(td_reader_allocate(reader, (size_t)zip_get_num_entries(zip, 0), error));
+  size_t count = (size_t)zip_get_num_entries(zip, 0);
+  for (size_t i = 0; i < count; i++) {
+    const char *name = zip_get_name(zip, i, 0);
+    if (name) TD_TRY(td_refuse_foreign(td_recognize_member(name), error));
+  }
+  TD_TRY(td_reader_allocate(reader, count, error));
   for (size_t i = 0; i < reader->count; i++) {
     const char *name = zip_get_name(zip, i, 0);
     if (!name) return fail_zip(zip_get_error(zip), error);

@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-// TensorFlow's plain dtypes, with TensorFlow's numbers.
+// TensorFlow's plain dtypes with TensorFlow's numbers, and then those that it lacks.
 typedef enum td_dtype {
   TD_NO_DTYPE = 0,
   TD_FLOAT32 = 1,
@@ -44,12 +44,31 @@ typedef enum td_dtype {
   TD_FLOAT8_E5M2FNUZ = 28,
   TD_INT4 = 29,
   TD_UINT4 = 30,
+  TD_INT2 = 31,
+  TD_UINT2 = 32,
+  TD_FLOAT4_E2M1FN = 33,
+
+  // These count down from 63, which leaves TensorFlow room for more.
+  TD_FLOAT8_E8M0FNU = 63,
+  TD_FLOAT4_E2M1FN_X2 = 62, // An element is a byte of two values, the first in its low bits.
+  TD_FLOAT6_E2M3FN = 61,
+  TD_FLOAT6_E3M2FN = 60,
+  TD_FLOAT8_E3M4 = 59,
+  TD_FLOAT8_E4M3 = 58,
+  TD_COMPLEX32 = 57,
+  // PyTorch's bits with no meaning of their own. An element of any but TD_BITS16 is a byte.
+  TD_BITS8 = 56,
+  TD_BITS16 = 55,
+  TD_BITS1X8 = 54,
+  TD_BITS2X4 = 53,
+  TD_BITS4X2 = 52,
 } td_dtype;
 
 // A tensor whose memory belongs to someone else.
 //
 // The data is laid out as TensorProto's `tensor_content`: row-major and little-endian, with a whole
-// byte for each bool (0 or 1) and each 4-bit integer. For strings, see td_strings_pack.
+// byte for each bool (0 or 1) and each number of fewer than 8 bits. For strings, see
+// td_strings_pack.
 typedef struct td_view {
   const char *name; // Its name in a bundle. NULL and "" both mean that it has none.
   td_dtype dtype;
@@ -73,7 +92,7 @@ TD_API size_t td_dtype_size(td_dtype dtype);
 
 // Counts the elements and the bytes that the view's dtype and shape call for. Strings vary in
 // length, so for them `out_size` is the least possible: one byte an element.
-// Fails with TD_INVALID_ARGUMENT for a dtype or a shape that TensorFlow would refuse.
+// Fails with TD_INVALID_ARGUMENT for an unknown dtype, or a shape that TensorFlow would refuse.
 TD_API TD_MUST_USE td_code td_view_measure(const td_view *view, uint64_t *out_count,
                                            uint64_t *out_size, td_error *error);
 

@@ -59,12 +59,13 @@ static list list_of(const proto *tensor, td_dtype dtype) {
   if (dtype == TD_FLOAT64) return LIST(double_val);
   if (dtype == TD_COMPLEX64) return PAIRS(scomplex_val);
   if (dtype == TD_COMPLEX128) return PAIRS(dcomplex_val);
+  if (dtype == TD_COMPLEX32) return PAIRS(half_val);
   if (dtype == TD_INT64) return LIST(int64_val);
   if (dtype == TD_UINT32) return LIST(uint32_val);
   if (dtype == TD_UINT64) return LIST(uint64_val);
   if (dtype == TD_BOOL) return LIST(bool_val);
   if (dtype == TD_FLOAT16 || dtype == TD_BFLOAT16) return LIST(half_val);
-  if (dtype >= TD_FLOAT8_E5M2 && dtype <= TD_FLOAT8_E5M2FNUZ)
+  if (strncmp(td_dtype_name(dtype), "float", strlen("float")) == 0)
     return (list){tensor->float8_val.data, tensor->float8_val.len, 1};
   return LIST(int_val);
 }
@@ -77,7 +78,10 @@ static void assert_numbers(const td_view *view, const proto *tensor) {
   for (size_t i = 0; i < td_min(view->size / size, MOST_COMPARED); i++) {
     const uint8_t *item =
         (const uint8_t *)values.items + td_min(i, values.count - 1) * values.stride;
-    assert_memory_equal((const uint8_t *)view->data + i * size, item, size);
+    const uint8_t *found = (const uint8_t *)view->data + i * size;
+    size_t half = view->dtype == TD_COMPLEX32 ? size / 2 : 0; // Each half has an int32 of its own.
+    assert_memory_equal(found, item, size - half);
+    assert_memory_equal(found + size - half, item + values.stride / 2, half);
   }
 }
 

@@ -137,6 +137,14 @@ def test_stat_values(daemon):
         ("float8_e5m2fnuz", 28),
         ("int4", 29),
         ("uint4", 30),
+        ("int2", 31),
+        ("uint2", 32),
+        ("float4_e2m1fn", 33),
+        ("float8_e4m3", 58),
+        ("float8_e3m4", 59),
+        ("float6_e3m2fn", 60),
+        ("float6_e2m3fn", 61),
+        ("float8_e8m0fnu", 63),
     ],
 )
 def test_stat_reads_narrow_numbers_as_ml_dtypes_does(daemon, peer, name, number):

@@ -19,6 +19,7 @@ DTYPES = {
         f"DT_{name.upper()}": getattr(ml_dtypes, name)
         for name in ("bfloat16", "int4", "uint4", "float8_e5m2", "float8_e5m2fnuz")
         + ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e4m3b11fnuz")
+        + ("int2", "float4_e2m1fn", "float6_e2m3fn", "float8_e8m0fnu", "complex32")
     },
     **{f"DT_{name.upper()}": name for name in ("bool", "complex64", "complex128")},
     **{f"DT_{u}INT{n}": f"{u.lower()}int{n}" for u in ("", "U") for n in (8, 16, 32, 64)},
@@ -44,7 +45,7 @@ def put_arrays(daemon, arrays):
 
 
 def random_bits(rng, count, dtype):
-    end = {"bool": 2, "int4": 16, "uint4": 16}.get(dtype.name, 256)
+    end = {"bool": 2, "int4": 16, "uint4": 16, "int2": 4}.get(dtype.name, 256)
     return rng.integers(0, end, count * dtype.itemsize, "u1").view(dtype)
 
 
@@ -56,7 +57,9 @@ def expected_figures(old, new):
         largest = max((abs(int(a) - int(b)) for a, b in zip(old, new, strict=True)), default=0)
         return is_changed.sum(), largest if largest < 2**63 else str(largest), 0
     with np.errstate(all="ignore"):
-        old, new = (side.astype("c16" if old.dtype.kind == "c" else "f8") for side in (old, new))
+        old, new = (
+            side.astype("c16" if "complex" in old.dtype.name else "f8") for side in (old, new)
+        )
         is_nan = np.isnan(old) | np.isnan(new)
         largest = np.abs(old - new)[~is_nan].max(initial=0)
     largest = "inf" if np.isinf(largest) else pytest.approx(largest, rel=1e-15, abs=0)

@@ -33,10 +33,10 @@ def test_vector_files(daemon, vector):
         output = daemon.ctl("get", f"x:{expected['name'] or 0}", "-o", "-", "--format", "pb").stdout
         proto = TensorProto.FromString(output)
         strings = [bytes.fromhex(text) for text in expected.get("strings_hex", [])]
-        content = bytes(map(len, strings)) + b"".join(strings)
         assert proto.dtype == expected["dtype"]
         assert [dim.size for dim in proto.tensor_shape.dim] == expected["shape"]
-        assert proto.tensor_content == bytes.fromhex(expected.get("content_hex", content.hex()))
+        assert proto.tensor_content == bytes.fromhex(expected.get("content_hex", ""))
+        assert proto.string_val == strings
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,10 @@ def test_several_files_make_one_bundle_whose_tensors_come_back_aligned(daemon):
     ("entries", "data", "cause"),
     [
         ({"a": ("F32", [2], 0, 4)}, 4, "takes 8 bytes"),
-        ({"a": ("F4", [2], 0, 1)}, 1, '"F4" is not supported'),
+        ({"a": ("F3", [8], 0, 3)}, 3, '"F3" is not supported'),
+        ({"a": ("F4", [], 0, 1)}, 1, "does not pack into exactly 1 bytes"),
+        ({"a": ("F4", [4], 0, 4)}, 4, "does not pack"),
+        ({"a": ("F6_E2M3", [2], 0, 2)}, 2, "does not pack"),
         ({"a": ("U8", [2], 0, 2), "b": ("U8", [2], 1, 3)}, 3, "overlaps"),
         ({"a": ("U8", [2], 1, 3)}, 3, "gap"),
         ({"a": ("U8", [2], 0, 2)}, 5, "3 stray bytes"),
@@ -117,9 +120,8 @@ def test_bad_safetensors_is_refused_as_its_library_refuses_it(daemon, entries, d
     content = struct.pack("<Q", len(text)) + text.encode() + bytes(data)
     Path("bad").write_bytes(content)
     assert cause in daemon.ctl("send", "bad", status=2).stderr
-    if "F4" not in text:
-        with pytest.raises(safetensors.SafetensorError):
-            safetensors.deserialize(content)
+    with pytest.raises(safetensors.SafetensorError):
+        safetensors.deserialize(content)
 
 
 @pytest.mark.parametrize(
@@ -127,17 +129,12 @@ def test_bad_safetensors_is_refused_as_its_library_refuses_it(daemon, entries, d
     [
         (op(tensor(STRING, [1], string_val=[b"a\0"])), "x.npy", "NUL"),
         (op(tensor(14, [1])), "x.npy", "no dtype bfloat16; use .safetensors"),
-        (op(tensor(STRING, [1])), "x.safetensors", "no dtype string"),
+        (op(tensor(63, [1])), "x.pb", "no dtype float8_e8m0fnu; use .safetensors"),
         (op(blob(b"1"), blob(b"2")), "x.pb", "one tensor, not 2"),
         (op(tensor(UINT8, [1] * 65)), "x.npy", "rank 65"),
-        (
-            header(tensors=[{"name": "1"}, {}]) + op(blob(b"1"), blob(b"2")),
-            "x.safetensors",
-            "taken",
-        ),
         (op(blob(b"1")), "x.txt", "names no format"),
     ],
-    ids=["nul", "bfloat16", "string", "two", "rank", "clash", "extension"],
+    ids=["nul", "bfloat16", "scale", "two", "rank", "extension"],
 )
 def test_what_a_format_cannot_hold_is_refused(daemon, peer, frames, output, cause):
     peer.ask(frames)
@@ -240,11 +237,9 @@ def test_a_damaged_npz_member_is_refused(daemon):
 
 
 def test_other_protobuf_files_are_not_read_as_zeros(daemon):
-    saved_model = b"\x08\x01" + field(2, field(1, field(4, b"serve")) + field(2, field(1, b"node")))
-    for content in saved_model, op(blob(b"abc"), op_id=1)[5:]:
-        assert (
-            "does not belong" in daemon.ctl("send", "-", "-n", "m", input=content, status=2).stderr
-        )
+    for content in b"\x08\x01" + field(2, field(5, b"serve")), op(blob(b"abc"), op_id=1)[5:]:
+        result = daemon.ctl("send", "-", "-n", "m", input=content, status=2)
+        assert "does not belong" in result.stderr
 
 
 def test_files_that_disagree_on_metadata_lose_none(daemon):

@@ -21,7 +21,7 @@ from test_model_folders import (
     plain_shards,
     stored,
 )
-from wire import STRING, blob, pack_strings, send, tensor
+from wire import blob, send
 
 MODEL = CONFIG | {"model.safetensors": RIGHT}
 
@@ -202,7 +202,5 @@ def test_a_bad_file_is_refused_before_anything_is_written(daemon, peer, metadata
 def test_what_a_folder_cannot_hold_is_refused(daemon, peer):
     put(peer, dict.fromkeys((f"file:{i}" for i in range(257)), packed(bytes(MIB))))
     assert "256.0 MiB" in daemon.ctl("get", "m", "-o", "out/", status=2).stderr
-    put(peer, {}, tensor(STRING, [1], tensor_content=pack_strings([b"a"])))
-    assert "no dtype string" in daemon.ctl("get", "m", "-o", "out/", status=2).stderr
     assert "only safetensors" in daemon.ctl("get", "m", "-o", "out/", "-f", "npz", status=2).stderr
     assert os.listdir() == []
