@@ -12,6 +12,12 @@ $(PEERS)/%: $(BUILD)/obj/tests/bench/peers/%.o $(PEER_LOAD)
 
 $(PEERS)/tensorflow: $(call peer_objects,grpc)
 
+$(PEERS)/redis $(PEERS)/queues/redis: $(call peer_objects,resp)
+
+$(addprefix $(PEERS)/queues/,tensord redis): $(PEERS)/%: $(BUILD)/obj/tests/bench/peers/%.o \
+    $(call peer_objects,queues/load system) $(CLIENT) $(CORE)
+	$(call say,LD) $(LINK) $(filter %.o,$^) $(CLIENT) $(CORE) $(CLIENT_LIBS) $(CORE_LIBS) -o $@
+
 $(PEERS)/delay: $(call peer_objects,delay)
 	$(call say,LD) $(LINK) $^ -o $@
 
@@ -33,12 +39,18 @@ $(PYTHON_PEERS)/installed: tests/bench/peers/python/requirements.txt | packages
 	  $(@D)/bin/pip install --quiet --no-compile --root-user-action=ignore --requirement $< && \
 	  $(call compile_imports,$(@D),torch$(comma) ray.cluster_utils) && touch $@
 
-# With no BENCH both parts run, one after the other. BENCH='python OPTIONS' chooses the second, and
-# options alone choose the first.
-ifneq ($(firstword $(BENCH)),python)
+# With no BENCH all three parts run, one after another. BENCH='queues OPTIONS' chooses the second,
+# BENCH='python OPTIONS' the third, and options alone the first.
+ifeq ($(filter python queues,$(firstword $(BENCH))),)
 bench-peers:: $(addprefix $(PEERS)/,socket tensord redis flight tensorflow delay) \
     $(BUILD)/bin/tensord $(TENSORFLOW)/installed
 	@$(ISOLATED) python3 -B tests/bench/peers/compare.py $(BENCH)
+endif
+
+ifeq ($(firstword $(BENCH) queues),queues)
+bench-peers:: $(addprefix $(PEERS)/queues/,tensord redis) $(BUILD)/bin/tensord
+	@PYTHONPATH=$(abspath tests/bench/peers) $(ISOLATED) \
+	  python3 -B tests/bench/peers/queues/beside_streams.py $(BENCH:queues=)
 endif
 
 ifeq ($(firstword $(BENCH) python),python)

@@ -130,12 +130,16 @@ def describe_machine() -> str:
     )
 
 
+def redis_version() -> str:
+    banner = subprocess.check_output(["redis-server", "--version"], executable=REDIS, text=True)
+    return str(re.findall("v=([0-9.]+)", banner)[0])
+
+
 def describe() -> str:
     """The machine and the versions, as two sentences."""
-    banner = subprocess.check_output(["redis-server", "--version"], executable=REDIS, text=True)
     return (
         f"{describe_machine()} "
-        f"The versions were Redis {re.findall('v=([0-9.]+)', banner)[0]}, "
+        f"The versions were Redis {redis_version()}, "
         f"Arrow {installed_version('arrow', 'pyarrow')} and "
         f"TensorFlow {installed_version('tensorflow/lib', 'tensorflow_cpu')}."
     )
