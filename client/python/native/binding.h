@@ -132,6 +132,7 @@ PyObject *td_py_memory(PyObject *module, PyObject *owner, void *data, size_t siz
 
 extern const PyMethodDef td_py_connection_methods[], td_py_send_methods[], td_py_fetch_methods[],
     td_py_bundle_methods[], td_py_memory_methods[], td_py_catalog_methods[], td_py_watch_methods[],
-    td_py_function_methods[], td_py_string_methods[], td_py_dlpack_methods[], td_py_queue_methods[];
+    td_py_function_methods[], td_py_string_methods[], td_py_dlpack_methods[],
+    td_py_client_methods[], td_py_queue_methods[];
 
 #endif

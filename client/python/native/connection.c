@@ -117,10 +117,11 @@ static PyObject *open_connection(PyObject *module, PyObject *args) {
   unsigned long long timeout_ms, keepalive_ms;
   long long reconnect_ms;
   int waits, encoding;
-  if (!PyArg_ParseTuple(args, "O&Kp(zzzzzzzLK)i:connect", td_py_to_connection, &self, &timeout_ms,
+  if (!PyArg_ParseTuple(args, "O&Kp(zzzzzzzLK)iz:connect", td_py_to_connection, &self, &timeout_ms,
                         &waits, &options.address, &options.token, &options.token_file,
                         &options.tls_ca_file, &options.tls_cert_file, &options.tls_key_file,
-                        &options.tls_server_name, &reconnect_ms, &keepalive_ms, &encoding))
+                        &options.tls_server_name, &reconnect_ms, &keepalive_ms, &encoding,
+                        &options.client_name))
     return NULL;
   options.timeout_ms = self->timeout_ms = timeout_ms;
   options.wait_for_daemon = waits;

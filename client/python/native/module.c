@@ -28,7 +28,8 @@ PyMODINIT_FUNC PyInit__native(void) {
   static const PyMethodDef *const tables[] = {
       module_methods,        td_py_connection_methods, td_py_send_methods,     td_py_fetch_methods,
       td_py_catalog_methods, td_py_watch_methods,      td_py_function_methods, td_py_string_methods,
-      td_py_dlpack_methods,  td_py_bundle_methods,     td_py_memory_methods,   td_py_queue_methods};
+      td_py_dlpack_methods,  td_py_bundle_methods,     td_py_memory_methods,   td_py_client_methods,
+      td_py_queue_methods};
   PyObject *module = PyModule_Create(&definition);
   for (size_t i = 0; module && i < TD_COUNT_OF(tables); i++) {
     if (PyModule_AddFunctions(module, (PyMethodDef *)tables[i]) < 0) Py_CLEAR(module);

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._bundle import Bundle
+from ._client_calls import Activity, ClientInfo, PrefixInfo
 from ._connect import connect
 from ._daemon import Daemon, serve
 from ._dlpack import DLPackTensor
@@ -56,10 +57,12 @@ from ._watching import Watch
 __version__ = _native.VERSION
 __all__ = [
     "AbortedError",
+    "Activity",
     "AlreadyExistsError",
     "Bundle",
     "BundleInfo",
     "CancelledError",
+    "ClientInfo",
     "CopyWarning",
     "DLPackTensor",
     "Daemon",
@@ -78,6 +81,7 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
+    "PrefixInfo",
     "Publisher",
     "QueueInfo",
     "Removal",

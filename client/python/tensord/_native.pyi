@@ -71,6 +71,11 @@ FollowerInfo: TypeAlias = tuple[
     str, int, str, int, Text, bool, bool, bool, bool, float, Text, float
 ]
 Followers: TypeAlias = tuple[FollowerInfo, ...]
+# The fields of the classes in _client_calls.py, but for a client's activities.
+Activity: TypeAlias = tuple[str, str, Text, int | None, int, int | None, int, float]
+ClientInfo: TypeAlias = tuple[
+    int, Text, int | None, int | None, Text, Text, Text, bool, bool, bool, float, float, int, int, Text, int | None, int, int
+]
 Status: TypeAlias = tuple[
     str,
     float,
@@ -104,7 +109,7 @@ def create(totals: object, /) -> Connection: ...
 
 # Tells whether the daemon is on another host, and whether a fetch has any use for a base.
 def connect(
-    c: Connection, timeout_ms: int, waits: bool, options: Options, encoding: int, /
+    c: Connection, timeout_ms: int, waits: bool, options: Options, encoding: int, name: Text, /
 ) -> tuple[bool, bool]: ...
 
 # Any thread may close a connection. A call that is running on it is then cancelled.
@@ -201,6 +206,9 @@ def list_functions(
     c: Connection, wants_ops: bool, prefix: str, visit: Callable[[FunctionInfo], object], /
 ) -> None: ...
 def status(c: Connection, /) -> Status: ...
+def clients(c: Connection, /) -> tuple[tuple[ClientInfo, tuple[Activity, ...]], ...]: ...
+def drop_client(c: Connection, id: int, /) -> None: ...
+def prefixes(c: Connection, prefix: str, limit: int, /) -> tuple[tuple[str, int, int], ...]: ...
 def await_followers(
     c: Connection, name: str, version: int, count: int, wait_ms: int, /
 ) -> None: ...

@@ -31,10 +31,17 @@ class Route(NamedTuple):
 class Pool:
     """A fork or a signal's handler could find a lock held, so a pool has only atomic steps."""
 
-    def __init__(self, options: _native.Options, timeout_ms: int, encoding: int) -> None:
+    def __init__(
+        self,
+        options: _native.Options,
+        timeout_ms: int,
+        encoding: int,
+        client_name: str | None = None,
+    ) -> None:
         self.options = options
         self.timeout_ms = timeout_ms
         self.encoding = encoding
+        self.client_name = client_name
         self.reconnects = options[-2] != NEVER_RECONNECT
         self.is_closed = False
         self.small_copies: dict[str, str] = {}
@@ -51,9 +58,9 @@ class Pool:
         _pools.add(self)
 
     @property
-    def settings(self) -> tuple[_native.Options, int, int]:
+    def settings(self) -> tuple[_native.Options, int, int, str | None]:
         """The arguments for a pool like this one."""
-        return self.options, self.timeout_ms, self.encoding
+        return self.options, self.timeout_ms, self.encoding, self.client_name
 
     @property
     def route(self) -> Route:
@@ -99,7 +106,9 @@ class Pool:
         self._all.add(connection)
         try:
             self.check_open()
-            route = _native.connect(connection, self.timeout_ms, waits, self.options, self.encoding)
+            route = _native.connect(
+                connection, self.timeout_ms, waits, self.options, self.encoding, self.client_name
+            )
             self._route = Route(*route)
         except BaseException:
             self.drop(connection)

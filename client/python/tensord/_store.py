@@ -22,6 +22,7 @@ from . import (
     _sources,
 )
 from ._bundle import Bundle
+from ._client_calls import ClientCalls
 from ._drafts import Draft
 from ._errors import NotFoundError
 from ._fetch_calls import FetchCalls
@@ -37,15 +38,21 @@ from ._sending import SendOptions
 from ._watch_calls import WatchCalls
 
 
-class Store(FetchCalls, WatchCalls, QueueCalls, FollowerCalls, FunctionCalls):
+class Store(FetchCalls, WatchCalls, QueueCalls, FollowerCalls, ClientCalls, FunctionCalls):
     """A daemon's bundles, queues and functions. Get one from connect().
 
     Any thread may use it at any time, and so may a forked child, or a process that unpickles it.
     One that was given a `token` can be pickled only by multiprocessing.
     """
 
-    def __init__(self, options: _native.Options, timeout_ms: int, encoding: int = 0) -> None:
-        self._pool = Pool(options, timeout_ms, encoding)
+    def __init__(
+        self,
+        options: _native.Options,
+        timeout_ms: int,
+        encoding: int = 0,
+        client_name: str | None = None,
+    ) -> None:
+        self._pool = Pool(options, timeout_ms, encoding, client_name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Any other pickle may be written to a file, such as the checkpoint of a model.

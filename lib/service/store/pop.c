@@ -79,6 +79,7 @@ static td_code copy_to_arena(td_call *call, const struct pop *pop, struct pop **
   uint64_t *ids = td_call_allocate(call, count, sizeof *ids);
   if (!copy || !bundles || !deliveries || !ids) return TD_RESOURCE_EXHAUSTED;
   *copy = *pop;
+  copy->driver.inner = &copy->item;
   copy->popped.bundles = memcpy(bundles, pop->popped.bundles, count * sizeof *bundles);
   copy->popped.deliveries = memcpy(deliveries, pop->popped.deliveries, count * sizeof *deliveries);
   copy->ids = memcpy(ids, pop->ids, count * sizeof *ids);

@@ -42,6 +42,7 @@ struct td_party {
   td_store *store;
   td_waker waker;
   td_items items;
+  uint64_t held_size; // Of the data of those items.
   // The queue that the party waits for. Only the party's own thread changes these two.
   td_item_queue *queue;
   bool is_producer;

@@ -29,6 +29,7 @@ void td_item_end_lease(td_store *store, td_queue_item *item) {
   if (!item->holder) return;
   RB_REMOVE(td_lease_tree, &store->queues.leases, item);
   LIST_REMOVE(item, link);
+  item->holder->held_size -= item->bundle->size;
   item->queue->figures.leased--;
   if (LIST_EMPTY(&item->holder->items)) td_party_tell(item->holder);
 }
@@ -89,6 +90,7 @@ void td_lease_timer_stop(td_store *store) {
 static void lease_to(td_party *party, td_queue_item *item, uint64_t end, td_popped *popped) {
   td_item_set_holder(item, party);
   LIST_INSERT_HEAD(&party->items, item, link);
+  party->held_size += item->bundle->size;
   schedule_end(&party->store->queues, item, end);
   item->lease = popped->lease;
   item->queue->figures.leased++;

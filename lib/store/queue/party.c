@@ -34,6 +34,13 @@ bool td_party_holds_items(td_party *party) {
   return holds_items;
 }
 
+uint64_t td_party_held_size(td_party *party) {
+  pthread_mutex_lock(&party->store->lock);
+  uint64_t size = party->held_size;
+  pthread_mutex_unlock(&party->store->lock);
+  return size;
+}
+
 // Waking
 
 void td_party_tell(td_party *party) {

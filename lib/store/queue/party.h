@@ -22,4 +22,7 @@ void td_party_end_wait(td_party *party);
 
 bool td_party_holds_items(td_party *party);
 
+// Returns the size of the data of the party's items.
+uint64_t td_party_held_size(td_party *party);
+
 #endif

@@ -89,8 +89,11 @@ static td_code settle(td_store *store, td_entry **entries, td_error *error) {
     TD_TRY(code);
   }
   qsort(entries, count, sizeof(td_entry *), compare_versions);
-  for (size_t i = 0; i < count; i++)
+  for (size_t i = 0; i < count; i++) {
     td_feed_put(&store->feed, &entries[i]->change, NULL);
+    if (entries[i]->current->is_evictable)
+      td_eviction_touch(&store->room.eviction, entries[i]->current);
+  }
   store->feed.floor = store->versions.last;
   return TD_OK;
 }

@@ -304,9 +304,10 @@ TD_API void td_client_abandon_take(td_client *client);
 // Reading in place
 
 // Maps a bundle on SHM or DISK, read-only, in a time that does not grow with its data. It must be
-// on this host, and the caller be the daemon's user or in its group; otherwise, and on other
-// devices, this fails with TD_FAILED_PRECONDITION or TD_PERMISSION_DENIED. The tensors stay valid
-// until the caller frees the result, whatever becomes of the name, the client or the daemon.
+// on this host, and the caller be on its Unix socket, or else the daemon's user or in its group;
+// otherwise, and on other devices, this fails with TD_FAILED_PRECONDITION or TD_PERMISSION_DENIED.
+// The tensors stay valid until the caller frees the result, whatever becomes of the name, the
+// client or the daemon.
 //
 // A process's bundles take at most half of the mappings that vm.max_map_count allows it. Past that,
 // this fails with TD_RESOURCE_EXHAUSTED, and a fetch still works.
