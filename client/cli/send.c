@@ -142,6 +142,7 @@ static td_code send_files(td_cli *cli, struct sending *self, td_error *error) {
                   .if_version = cli->if_version,
                   .ttl_ms = cli->ttl,
                   .keep = cli->keep,
+                  .evictable = cli->evictable,
                   .is_update = cli->update,
                   .source_can_seek = !self->files.has_stream};
   TD_TRY(td_base_give_to_send(&self->base, cli, &send, error));
@@ -192,6 +193,8 @@ const td_command td_command_send = {
              TD_CLI_FIELD(ttl), .least = 1},
             {"keep", 0, TD_FLAG_COUNT, "N", "keep the name's last N versions from now on",
              TD_CLI_FIELD(keep), .least = 1},
+            {"evictable", 0, TD_FLAG_SWITCH, NULL,
+             "let the daemon remove it when a send needs its room", TD_CLI_FIELD(evictable)},
             {"update", 0, TD_FLAG_SWITCH, NULL, "replace or add these tensors, and keep the others",
              TD_CLI_FIELD(update)},
             {"metadata", 0, TD_FLAG_LIST, "KEY=VALUE", "add this entry; may be repeated",

@@ -341,3 +341,10 @@ def test_bench_cleans_up(daemon):
     assert [(row["action"], row["size"]) for row in results] == [("send", 4096), ("fetch", 4096)]
     assert all(row["ops_per_second"] > 0 for row in results)
     assert daemon.names() == []
+
+
+def test_send_can_make_a_bundle_evictable(daemon):
+    np.save("a.npy", 1)
+    for flags in [], ["--evictable"]:
+        daemon.ctl("send", "a.npy", *flags)
+        assert daemon.json("stat", "a")["evictable"] == bool(flags)

@@ -195,6 +195,29 @@ def test_among_several_files_the_unnamed_tensors_of_one_go_by_their_indexes(daem
     assert [each["name"] for each in daemon.json("stat", "one")["tensors"]] == ["one", "0", "1"]
 
 
+def test_notes_are_read_as_the_manual_gives_them(daemon):
+    words = {"dtype": "string", "shape": [2], "name": "", "index": 1}
+    put(
+        daemon,
+        safetensors_of(
+            {
+                "1": ("U8", [5], b"\1\2abc", {"tensord": words}),
+                "w": (
+                    "F4",
+                    [2],
+                    b"\x72",
+                    {"tensord": {"dtype": "float4_e2m1fn", "shape": [2], "index": 0}},
+                ),
+            }
+        ),
+    )
+    shown = daemon.json("stat", "a", "--values")["tensors"]
+    assert [(each["name"], each["dtype"], each["values"]) for each in shown] == [
+        ("w", "float4_e2m1fn", [1, 6]),
+        ("", "string", ["a", "bc"]),
+    ]
+
+
 @pytest.mark.parametrize(
     ("note", "cause"),
     [
