@@ -76,6 +76,7 @@ def test_every_dtype_of_safetensors_comes_back_from_every_device(start_with_devi
         assert read(get(daemon, name)) == read(content)
     daemon.stop()
     daemon = start_with_devices()
+    assert read(get(daemon, "CPU")) == read(content)
     for name in "SHM", "DISK":
         daemon.ctl("get", name, "-o", "out.safetensors")
         assert read(Path("out.safetensors").read_bytes()) == read(content)

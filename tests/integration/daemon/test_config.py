@@ -16,6 +16,7 @@ FORMS = {
     "byte-order mark": "\ufeff" + PLAIN.partition("\n")[2],
     "indented": PLAIN.replace("\n", " \t\n  "),
     "no-break spaces": PLAIN.replace("\n", "\xa0\n\xa0"),
+    "capitals": PLAIN.replace("true", "True"),
     "tight": PLAIN.replace(" = ", "=").rstrip(),
     "comments": PLAIN.replace("\n", "  # why = so\n; more\n"),
     "quotes": re.sub("= (.*)", r'= "\1"', PLAIN),
