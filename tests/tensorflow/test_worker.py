@@ -1,8 +1,25 @@
 """The same calls to a real tf.distribute.Server and to tensord."""
 
 import pytest
-from contexts import ABSENT, CPU, ROWS, Context, decref, expected_of_tensord, play, recorded, send
-from rpc import Client, Feed, grpc
+from contexts import (
+    ABSENT,
+    CPU,
+    ROWS,
+    SENT_BACK,
+    Context,
+    T,
+    decref,
+    expected_of_tensord,
+    first_of,
+    play,
+    recorded,
+    remote_input,
+    run,
+    send,
+    server_def,
+)
+from rpc import Client, Feed, fails, grpc
+from wire import INVALID_ARGUMENT
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -113,3 +130,23 @@ def transcript(story, address):
 def test_both_answer_alike(tensorflow, daemon, story):
     theirs = transcript(story, tensorflow)
     assert transcript(story, daemon.address) == theirs
+
+
+def test_an_input_is_pulled_from_tensorflows_own_server(tensorflow, daemon):
+    with Client(tensorflow) as theirs, Client(daemon.address) as ours:
+        source, reader = Context(theirs, tensorflow), Context(ours, daemon.address)
+        source.create()
+        source.enqueue(send(1, 2, 300_000))
+        reader.id = source.id
+        cluster = server_def(daemon.address, task=1)
+        cluster.cluster.job[0].tasks.add(key=0, value=tensorflow)
+        reader.call("CreateContext", server_def=cluster)
+
+        def negated(op_id, output):
+            inputs = [remote_input(op_id, output, CPU)]
+            negation = run(SENT_BACK, "Neg", attrs=T, device="", op_inputs=inputs)
+            return first_of(reader.enqueue(negation).queue_response[0].tensor[0])
+
+        assert [negated(1, output) for output in (0, 1)] == [-2, -300_000]
+        with fails(INVALID_ARGUMENT, "cannot pull from"):
+            negated(2, 0)

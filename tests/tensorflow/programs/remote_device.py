@@ -10,6 +10,7 @@ import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -164,6 +165,17 @@ class Lacking(Case):
         equal(total(), [6, 7])
         self.fails(tf.errors.UnimplementedError, "tf.device", remotely(total))
 
+    def test_a_packed_argument(self):
+        read = tf.function(lambda v: tf.raw_ops.ReadVariableOp(resource=v, dtype=tf.float32))
+        double = tf.function(lambda x: x * 2)
+        for function, parts in [
+            (read, [variable(1.0, device).handle for device in (OTHER, REMOTE)]),
+            (read, [variable(1.0, device).handle for device in (LOCAL, REMOTE)]),
+            (double, [variable(1.0, device).value() for device in (OTHER, REMOTE)]),
+        ]:
+            call = remotely(partial(function, pack_eager_tensors(parts)))
+            self.fails(tf.errors.UnimplementedError, "tf.device", call)
+
 
 class Working(Case):
     def test_masks_checks_and_the_gradients_of_joins(self):
@@ -191,6 +203,20 @@ class Working(Case):
                 copy = tf.identity(copy)
             self.assertEqual(copy.device, device)
         equal(copy, value)
+
+    def test_arguments_that_are_on_another_task(self):
+        value = np.random.default_rng(0).random([700, 1000], "float32")
+        with tf.device(OTHER):
+            large, text = tf.identity(value), tf.identity([b"a", b""])
+        with tf.device(OTHER[:-1] + "1"):
+            _, second = tf.unstack(tf.identity([[1.0, 2.0], [3.0, 4.0]]))
+        function = tf.function(lambda x, t, y, z, again: (x + again, tf.identity(t), y * z))
+        for _ in range(3):
+            with tf.device(REMOTE):
+                results = function(large, text, second, self.handle, large)
+            self.assertEqual(results[0].device, REMOTE)
+            for result, expected in zip(results, [value * 2, [b"a", b""], [6, 16]], strict=True):
+                equal(result, expected)
 
     def test_a_gradient_tape(self):
         with tf.device(REMOTE), tf.GradientTape() as tape:
