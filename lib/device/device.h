@@ -140,7 +140,8 @@ struct td_device {
   // lock.
   uint64_t bundle_count;
   uint64_t bundle_bytes;
-  atomic_uint_least64_t evictions; // The versions that have been evicted, and their data.
+  atomic_uint_least64_t evictable_room; // No less than what evictions could free on the device.
+  atomic_uint_least64_t evictions;      // The versions that have been evicted, and their data.
   atomic_uint_least64_t evicted_bytes;
 };
 

@@ -4,7 +4,9 @@
 #include "base/memory/allocator.h"
 #include "base/memory/pool.h"
 #include "base/numbers.h"
+#include "device/placement.h"
 #include "store/claim.h"
+#include "tensor/tensor.h"
 
 enum { STEPS_PER_HOLD = 1024 }; // Of the store's lock.
 
@@ -32,10 +34,29 @@ void td_eviction_fini(td_eviction *eviction) {
     td_eviction_remove(eviction, RB_ROOT(&eviction->uses)->bundle);
 }
 
+uint64_t td_description_footprint(const td_bundle *bundle) {
+  return td_pool_footprint(td_bundle_allocated_size(bundle)) + sizeof(td_use) + sizeof(td_entry) +
+         (bundle->storage ? td_pool_footprint(td_placement_of(bundle)->allocated) : 0);
+}
+
+// A file's header lies before its first tensor, and a GPU aligns each tensor.
+static uint64_t most_room(const td_bundle *bundle) {
+  enum { HEADER_UNIT = 4096, PER_TENSOR = 256 };
+  if (!bundle->storage) return 0;
+  uint64_t header = bundle->count ? td_placement_of(bundle)->places[0]
+                                  : 8 * td_bundle_allocated_size(bundle) + HEADER_UNIT;
+  return td_round_up(header + bundle->size + (uint64_t)PER_TENSOR * bundle->count,
+                     bundle->device->unit);
+}
+
 TD_NOINLINE td_code td_eviction_add(td_eviction *eviction, td_bundle *bundle, td_error *error) {
   td_use *use = td_allocate(bundle->allocator, sizeof *use, error);
   if (!use) return TD_RESOURCE_EXHAUSTED;
-  use->bundle = bundle;
+  *use = (td_use){.bundle = bundle, .memory = td_description_footprint(bundle)};
+  for (size_t i = 0; i < bundle->count; i++)
+    use->memory += td_tensor_footprint(bundle->slots[i].tensor);
+  eviction->memory += use->memory;
+  bundle->device->evictable_room += most_room(bundle);
   RB_INSERT(td_use_tree, &eviction->uses, use);
   TAILQ_INSERT_TAIL(&eviction->order, use, link);
   eviction->count++;
@@ -46,6 +67,8 @@ TD_NOINLINE void td_eviction_remove(td_eviction *eviction, td_bundle *bundle) {
   td_use *use = td_eviction_detach(eviction, bundle);
   TAILQ_REMOVE(&eviction->order, use, link);
   eviction->count--;
+  eviction->memory -= use->memory;
+  bundle->device->evictable_room -= most_room(bundle);
   td_deallocate(bundle->allocator, use, sizeof *use);
 }
 
@@ -210,7 +233,7 @@ static bool evict(td_store *store, td_bundle *victim) {
 
 uint64_t td_evict(td_store *store, const td_need *need, uint64_t lack) {
   TD_ASSERT(td_is_locked(&need->hand->lock));
-  if (store->room.eviction.count == 0) return lack;
+  if (lack > need->most) return lack - need->most;
   struct survey self = {.store = store, .need = need};
   survey(&self, lack);
   uint64_t rest = lack - td_min(lack, self.room);

@@ -14,12 +14,14 @@ typedef struct td_use {
   TAILQ_ENTRY(td_use) link;
   td_bundle *bundle; // The index holds it. NULL in a mark, which only keeps a place.
   RB_ENTRY(td_use) node;
+  uint64_t memory; // The most that evicting the bundle could free in the pool.
 } td_use;
 
 typedef struct td_eviction {
   TAILQ_HEAD(, td_use) order;
   RB_HEAD(td_use_tree, td_use) uses; // By their bundles' addresses.
   atomic_size_t count;
+  atomic_uint_least64_t memory; // The sum of the uses' own.
 } td_eviction;
 
 void td_eviction_init(td_eviction *eviction);
@@ -36,6 +38,9 @@ void td_eviction_touch(td_eviction *eviction, td_bundle *bundle);
 // As td_expiry_detach and td_expiry_attach. The bundle keeps its place in the order.
 td_use *td_eviction_detach(td_eviction *eviction, td_bundle *bundle);
 void td_eviction_attach(td_eviction *eviction, td_use *use, td_bundle *bundle);
+
+// Returns the room that a version's description takes in the pool, leaving out its tensors.
+uint64_t td_description_footprint(const td_bundle *bundle);
 
 // Each thing that can run short, such as a device or a quota, has a hand in the order. No bundle
 // before the hand is of any help to it, so its evictions pass each use of another bundle only once.
@@ -59,6 +64,7 @@ typedef struct td_need {
   // has a file, it is called without the store's lock.
   uint64_t (*room_to_gain)(const void *context, const td_bundle *bundle, size_t versions);
   const void *context;
+  uint64_t most; // No less than all that could be freed, which spares a hopeless search.
 } td_need;
 
 // The next two may block, and are called without the store's lock.

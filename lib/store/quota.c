@@ -208,7 +208,7 @@ TD_NOINLINE static td_code evict_and_hold(struct demand *self, td_device *device
     return refuse(self, error);
   if (!self->terms.may_block) return TD_WOULD_BLOCK;
   TD_TRY(td_store_check_terms(quota->store, self->name, self->terms, &(td_device *){NULL}, error));
-  td_need need = {&quota->hand, is_covered, charge_to_gain, self};
+  td_need need = {&quota->hand, is_covered, charge_to_gain, self, UINT64_MAX};
   uint64_t lack = td_evict_for(quota->store, &need, try_hold, self);
   return lack == 0 ? TD_OK : refuse(self, error);
 }

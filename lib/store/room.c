@@ -8,6 +8,7 @@
 #include "device/placement.h"
 #include "device/transfer.h"
 #include "store/internal.h"
+#include "tensor/tensor.h"
 
 // What goes with a send's data may need some new slabs too.
 enum { MARGIN = 256 << 10 };
@@ -88,7 +89,8 @@ static uint64_t lack_on_device(void *relief) {
   const struct relief *self = relief;
   const td_device *device = self->shortage->device;
   td_draft_table_sweep(self->store, false);
-  td_need need = {hand_of(self->store, device), is_on_device, room_on_device, device};
+  td_need need = {hand_of(self->store, device), is_on_device, room_on_device, device,
+                  device->evictable_room};
   return self->evicts && need.hand ? td_evict_for(self->store, &need, lack_without_deltas, relief)
                                    : lack_without_deltas(relief);
 }
@@ -127,20 +129,22 @@ static bool is_anywhere(const void *context, const td_bundle *bundle) {
 
 static uint64_t room_in_pool(const void *context, const td_bundle *bundle, size_t versions) {
   (void)context;
-  uint64_t room = td_bundle_footprint(bundle, versions);
-  if (bundle->storage) room += td_pool_footprint(td_placement_of(bundle)->allocated);
-  // A copy that shares the data frees next to nothing.
-  if (bundle->device->is_in_memory && room < bundle->size / versions / 2) return 0;
-  return room + sizeof(td_use) + sizeof(td_entry) / versions;
+  uint64_t room = 0;
+  for (size_t i = 0; i < bundle->count; i++)
+    room += td_tensor_share(bundle->slots[i].tensor, versions);
+  bool is_mostly_shared = bundle->device->is_in_memory && room < bundle->size / versions / 2;
+  return is_mostly_shared ? 0 : room + td_description_footprint(bundle);
 }
 
 // A bundle on another device frees only its description, so those go only if the rest are too few.
 static uint64_t evict_from_pool(td_store *store, uint64_t lack) {
   td_room *room = &store->room;
-  if (td_evict(store, &(td_need){&room->memory, is_in_memory, room_in_pool, NULL}, lack) == 0)
+  uint64_t most = room->eviction.memory;
+  if (td_evict(store, &(td_need){&room->memory, is_in_memory, room_in_pool, NULL, most}, lack) == 0)
     return 0;
   pthread_mutex_lock(&room->descriptions.lock);
-  lack = td_evict(store, &(td_need){&room->descriptions, is_anywhere, room_in_pool, NULL}, lack);
+  lack =
+      td_evict(store, &(td_need){&room->descriptions, is_anywhere, room_in_pool, NULL, most}, lack);
   pthread_mutex_unlock(&room->descriptions.lock);
   if (lack == 0) td_task_queue_drain(&store->devices.context.cleanup);
   return lack;

@@ -134,7 +134,10 @@ td_code td_bundle_create_like(td_allocator *allocator, const td_bundle *model, c
   td_bundle_parts parts = {.name = name, .tensor_names = names, .count = model->count};
   parts.metadata = td_bundle_metadata(model, &parts.metadata_count);
   td_code code = td_bundle_create(allocator, &parts, out_bundle, error);
-  if (code == TD_OK) (*out_bundle)->expires = model->expires;
+  if (code == TD_OK) {
+    (*out_bundle)->expires = model->expires;
+    (*out_bundle)->is_evictable = model->is_evictable;
+  }
   td_deallocate(allocator, names, model->count * sizeof *names);
   return code;
 }
@@ -188,13 +191,6 @@ td_bundle *td_bundle_move(td_bundle *bundle) {
     metadata[i].value = (char *)moved + ((uintptr_t)metadata[i].value - start);
   }
   return moved;
-}
-
-uint64_t td_bundle_footprint(const td_bundle *bundle, size_t versions) {
-  uint64_t room = td_pool_footprint(td_bundle_allocated_size(bundle));
-  for (size_t i = 0; i < bundle->count; i++)
-    room += td_tensor_share(bundle->slots[i].tensor, versions);
-  return room;
 }
 
 td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error) {

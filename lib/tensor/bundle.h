@@ -65,7 +65,8 @@ typedef struct td_bundle_parts {
 TD_MUST_USE td_code td_bundle_create(td_allocator *allocator, const td_bundle_parts *parts,
                                      td_bundle **out_bundle, td_error *error);
 
-// Creates a bundle with the tensor names, metadata and expiry of `model`, and empty slots.
+// Creates a bundle with the tensor names, metadata, expiry and evictable mark of `model`, and empty
+// slots.
 TD_MUST_USE td_code td_bundle_create_like(td_allocator *allocator, const td_bundle *model,
                                           const char *name, td_bundle **out_bundle,
                                           td_error *error);
@@ -97,10 +98,6 @@ size_t td_bundle_allocated_size(const td_bundle *bundle);
 // Offers the bundle's own allocation and its extras to td_pool_move, and returns its new address.
 // The caller has the only reference.
 td_bundle *td_bundle_move(td_bundle *bundle);
-
-// Returns the room in a pool that would come free if `versions` bundles, which may share their
-// tensors, were all freed: this bundle's part of it.
-uint64_t td_bundle_footprint(const td_bundle *bundle, size_t versions);
 
 // Gives the bundle extras, unless it has them. Returns NULL if memory is short.
 td_bundle_extras *td_bundle_extend(td_bundle *bundle, td_error *error);

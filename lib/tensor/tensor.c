@@ -109,15 +109,17 @@ bool td_tensor_is_shared(const td_tensor *tensor) {
   return tensor->references > 1;
 }
 
+uint64_t td_tensor_footprint(const td_tensor *tensor) {
+  uint64_t room = td_pool_footprint(struct_size(tensor->rank, tensor->holding));
+  if (tensor->holding == OWNER) return room + td_tensor_footprint(*owner_of(tensor));
+  return room + (tensor->data ? td_pool_footprint(block_size(tensor->size)) : 0);
+}
+
 uint64_t td_tensor_share(const td_tensor *tensor, size_t holders) {
   unsigned references = tensor->references;
-  if (references > holders) return 0;
-  uint64_t room = td_pool_footprint(struct_size(tensor->rank, tensor->holding));
-  if (tensor->holding == OWNER)
-    room += td_tensor_share(*owner_of(tensor), 1);
-  else if (tensor->data)
-    room += td_pool_footprint(block_size(tensor->size));
-  return room / references;
+  if (references > holders || (tensor->holding == OWNER && td_tensor_is_shared(*owner_of(tensor))))
+    return 0;
+  return td_tensor_footprint(tensor) / references;
 }
 
 // Only small blocks move, and those have no margin.

@@ -31,8 +31,10 @@ static inline bool td_tensor_is_exclusive(const td_tensor *tensor) {
 // Returns whether anything but the caller has a reference to this very tensor.
 bool td_tensor_is_shared(const td_tensor *tensor);
 
-// Returns one holder's share of the room that the tensor takes in a pool, or 0 if the tensor has
-// more than so many `holders`.
+// Returns the room that the tensor and its data take in a pool.
+uint64_t td_tensor_footprint(const td_tensor *tensor);
+
+// Returns one holder's share of that room, or 0 if the tensor has more than so many `holders`.
 uint64_t td_tensor_share(const td_tensor *tensor, size_t holders);
 
 // Offers a tensor that is not shared, and its data, to td_pool_move. Returns its new address.

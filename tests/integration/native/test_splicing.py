@@ -1,15 +1,15 @@
 """Fetches that give a tensor's own pages to the socket, as they do from its second on."""
 
 import errno
-import os
 import random
 import re
 import select
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from cgroups import memory_cgroup
 from faults import FALLIBLE, SPLICE, Fault, Plan
 from harness import MIB, SANITIZED, TIMEOUT, eventually, http_get
 from wire import UINT8, Peer, blob, op, request, send, tensor
@@ -116,22 +116,8 @@ def test_unread_pages_count_even_after_their_connection_has_ended(start, address
 
 @pytest.fixture
 def cgroup():
-    """The words that start a command in a memory cgroup of its own, and that group's usage file."""
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, own = line.split(":", 2)
-        if controllers not in ("memory", ""):
-            continue
-        group = Path(f"/sys/fs/cgroup/{controllers}{own}/tensord-test-{os.getpid()}")
-        usage = group / ("memory.usage_in_bytes" if controllers else "memory.current")
-        with suppress(OSError):
-            group.mkdir()
-            try:
-                if usage.exists():
-                    yield ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"], usage
-                    return
-            finally:
-                group.rmdir()
-    pytest.skip("this user cannot make a memory cgroup")
+    with memory_cgroup() as group:
+        yield group.wrapper, group.usage
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer has memory of its own")
