@@ -17,7 +17,7 @@ LIMITED = {A: LINES[A] + " prefix=7 quota=3584K"}
 def launch(start_with_devices):
     def launch_one():
         write_tokens()
-        daemon = start_with_devices("--tokens=tokens", "--memory-limit=16M")
+        daemon = start_with_devices("--tokens=tokens", "--memory-limit=20M")
         reload(daemon, LIMITED)
         return daemon
 
@@ -118,7 +118,9 @@ def test_only_the_teams_own_evictable_bundles_give_way_to_its_quota(daemon, a):
         put(a, "a/kept")
         put(a, "a/old", device="DISK:0", evictable=True)
         put(a, "a/recent", evictable=True)
-        put(a, "a/large", *REFUSAL, data=DATA * 3)
+        for mib in 3, 10:
+            put(a, "a/large", *REFUSAL, data=DATA * mib)
+            put(a, "a/large", RESOURCE_EXHAUSTED, data=DATA * mib, manifest=False)
         put(a, "a/kept", ALREADY_EXISTS, data=DATA * 2, if_absent=True)
         assert admin.names() == ["a/kept", "a/old", "a/recent", "b/cache"]
         put(a, "a/new")
