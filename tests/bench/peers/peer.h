@@ -48,7 +48,8 @@ extern const struct peer peer;
 // Zeroed, and in huge pages if it is large.
 void *map_memory(size_t size);
 
-// Both are blocking TCP sockets, with no delay.
+// Both are blocking TCP sockets, with no delay. But a `host` that starts with / is a Unix socket's
+// path.
 int dial(const char *host, uint16_t port);
 int listen_on(uint16_t port);
 

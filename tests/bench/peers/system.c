@@ -1,8 +1,10 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/un.h>
 
 #include "base/numbers.h"
 #include "tests/bench/peers/peer.h"
@@ -24,7 +26,17 @@ static int open_socket(void) {
   return opened;
 }
 
+static int dial_path(const char *path) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+  int dialled = socket(AF_UNIX, SOCK_STREAM, 0);
+  if (dialled < 0 || connect(dialled, (struct sockaddr *)&address, sizeof address) != 0)
+    err(EXIT_FAILURE, "%s", path);
+  return dialled;
+}
+
 int dial(const char *host, uint16_t port) {
+  if (*host == '/') return dial_path(host);
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
   int dialled = open_socket();
   if (!inet_aton(host, &address.sin_addr) ||

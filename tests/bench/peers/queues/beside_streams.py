@@ -8,8 +8,8 @@ import argparse
 import statistics
 import subprocess
 import sys
+import tempfile
 import textwrap
-from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -28,38 +28,49 @@ class Case:
     batch: int
     window: int
     target: float  # How many times as fast as Redis.
+    is_unix: bool = False
 
 
 CASES = (
     Case("1 KiB, one at a time", KIB, 1, 1024, 1),
     Case("1 KiB, in batches of 32", KIB, 32, 1024, 1),
     Case("1 MiB, one at a time", MIB, 1, 16, 2),
+    Case("1 KiB, one at a time, on a Unix socket", KIB, 1, 1024, 1, is_unix=True),
+    Case("1 MiB, one at a time, on a Unix socket", MIB, 1, 16, 2, is_unix=True),
 )
-REDISES = tuple(
-    replace(redis, command=(*redis.command, "--stream-node-max-bytes", size))
-    for redis in servers.RIVALS[:1]
-    for size in ("4kb", "16kb", "64kb")
-)
+NODE_SIZES = "4kb", "16kb", "64kb"
 
 # The figures of each turn.
 Turns = list[dict[str, float]]
 
 
-def run_load(server: Server, case: Case, milliseconds: int) -> dict[str, float]:
+def run_load(server: Server, host: str, case: Case, milliseconds: int) -> dict[str, float]:
     program = servers.PROGRAMS / "queues" / server.peer.program
-    arguments = servers.LOOPBACK, server.port, server.pid, case.size, case.batch, case.window
+    arguments = host, server.port, server.pid, case.size, case.batch, case.window
     command = [str(word) for word in (program, *arguments, milliseconds)]
     output = subprocess.check_output(command, text=True, timeout=servers.TIMEOUT)
     return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 
-def measure(case: Case, options: argparse.Namespace) -> dict[Peer, Turns]:
+def peers_in(folder: str) -> list[Peer]:
+    """tensord comes first. Each also listens in the folder, on a socket named after its port."""
+    path, ours, redis = f"{folder}/PORT", servers.TENSORD, servers.RIVALS[0]
+    settings = [("--unixsocket", path, "--stream-node-max-bytes", size) for size in NODE_SIZES]
+    return [
+        replace(ours, command=(*ours.command, f"--listen=unix:{path}")),
+        *(replace(redis, command=(*redis.command, *more)) for more in settings),
+    ]
+
+
+def measure(case: Case, options: argparse.Namespace) -> list[Turns]:
     """The servers take turns, so that they see much the same machine."""
-    results: dict[Peer, Turns] = defaultdict(list)
-    with ExitStack() as stack:
-        running = [stack.enter_context(servers.serving(p)) for p in (servers.TENSORD, *REDISES)]
-        for server in running * options.rounds:
-            results[server.peer].append(run_load(server, case, options.milliseconds))
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        running = [stack.enter_context(servers.serving(peer)) for peer in peers_in(folder)]
+        results: list[Turns] = [[] for _ in running]
+        for _ in range(options.rounds):
+            for server, turns in zip(running[::-1], results[::-1], strict=True):
+                host = f"{folder}/{server.port}" if case.is_unix else servers.LOOPBACK
+                turns.append(run_load(server, host, case, options.milliseconds))
     return results
 
 
@@ -67,9 +78,9 @@ def costs(turns: Turns, figure: str = "each") -> list[float]:
     return [turn[figure] for turn in turns]
 
 
-def row(case: Case, results: dict[Peer, Turns]) -> list[str]:
-    ours = results[servers.TENSORD]
-    theirs = min((results[redis] for redis in REDISES), key=lambda t: statistics.median(costs(t)))
+def row(case: Case, results: list[Turns]) -> list[str]:
+    ours, *redises = results
+    theirs = min(redises, key=lambda turns: statistics.median(costs(turns)))
     rates = [1e-3 / statistics.median(costs(turns)) for turns in (ours, theirs)]
     times = [1e6 * statistics.median(costs(turns, "processor")) for turns in (ours, theirs)]
     return [
@@ -83,7 +94,7 @@ def row(case: Case, results: dict[Peer, Turns]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--milliseconds", type=int, default=500, help="of each turn")
+    parser.add_argument("--milliseconds", type=int, default=400, help="of each turn")
     options = parser.parse_args()
     servers.check_isolated()
     titles = "Items", "tensord, thousands a second", "Redis", "Times as fast", "CPU µs an item"

@@ -10,7 +10,7 @@
 enum { MAX_BATCH = 256, WAIT_MILLISECONDS = 20 };
 
 struct load {
-  const char *host;
+  const char *host; // Or a Unix socket's path.
   uint16_t port;
   size_t size;   // Of an item. It is a multiple of 64.
   size_t batch;  // The items of one push, and the most of one pop.

@@ -16,8 +16,11 @@ struct client {
 
 static void *connect_to(const struct load *load, unsigned number) {
   (void)number;
-  char address[32];
-  snprintf(address, sizeof address, "%s:%u", load->host, load->port);
+  char address[128];
+  if (*load->host == '/')
+    snprintf(address, sizeof address, "unix:%s", load->host);
+  else
+    snprintf(address, sizeof address, "%s:%u", load->host, load->port);
   td_client_options options = {.struct_size = sizeof options, .address = address};
   struct client *self = map_memory(sizeof *self);
   self->load = load;
