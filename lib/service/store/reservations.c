@@ -104,6 +104,7 @@ td_code td_handle_reserve(td_call *call, const void *message, td_answer *answer)
   td_code code = begin_writer(call, request->header, &send);
   bool can_lend = code == TD_OK && writer->draft &&
                   td_draft_bundle(writer->draft)->device->lends_files &&
+                  !td_draft_push_terms(writer->draft) &&
                   (!request->header->draft || td_writer_lack(writer) > 0);
   if (can_lend) code = lend(call, writer, request->overwrites);
   td_transfer_end(td_store_transfers(call->service->store), &call->transfer);
