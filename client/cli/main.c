@@ -15,7 +15,8 @@ static const td_command *const commands[] = {
     &td_command_send,      &td_command_get,     &td_command_ls,       &td_command_stat,
     &td_command_diff,      &td_command_rm,      &td_command_cp,       &td_command_mv,
     &td_command_watch,     &td_command_history, &td_command_rollback, &td_command_verify,
-    &td_command_sync,      &td_command_import,  &td_command_register, &td_command_unregister,
+    &td_command_sync,      &td_command_push,    &td_command_pop,      &td_command_queues,
+    &td_command_rm_queue,  &td_command_import,  &td_command_register, &td_command_unregister,
     &td_command_functions, &td_command_ops,     &td_command_call,     &td_command_devices,
     &td_command_status,    &td_command_clients, &td_command_top,      &td_command_bench,
 };
@@ -64,7 +65,7 @@ static const struct {
     {TD_OK, 0, "success"},
     {TD_INTERNAL, 1, "any other failure"},
     {TD_INVALID_ARGUMENT, 2, "bad usage or bad input"},
-    {TD_NOT_FOUND, 3, "no such bundle, version, tensor, function, op or file"},
+    {TD_NOT_FOUND, 3, "no such bundle, version, tensor, queue, item, function, op or file"},
     {TD_UNAVAILABLE, 4, "the daemon cannot be reached, or the connection was lost"},
     {TD_DEADLINE_EXCEEDED, 5, "timed out"},
     {TD_RESOURCE_EXHAUSTED, 6, "out of memory or space"},
