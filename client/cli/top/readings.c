@@ -31,9 +31,9 @@ static uint64_t total_of(const td_daemon_status *status, td_measure measure) {
   static const struct {
     const char *op;
     td_measure measure;
-  } kinds[] = {{"send", TD_SENDS},    {"commit", TD_SENDS}, {"push", TD_SENDS},
-               {"fetch", TD_FETCHES}, {"take", TD_FETCHES}, {"map", TD_FETCHES},
-               {"share", TD_FETCHES}, {"pop", TD_FETCHES},  {"relay", TD_FETCHES}};
+  } kinds[] = {{"send", TD_SENDS},   {"commit", TD_SENDS}, {"fetch", TD_FETCHES},
+               {"take", TD_FETCHES}, {"map", TD_FETCHES},  {"share", TD_FETCHES},
+               {"pop", TD_FETCHES},  {"relay", TD_FETCHES}};
   if (measure == TD_BYTES_IN) return status->bytes_received;
   if (measure == TD_BYTES_OUT) return status->bytes_sent;
   uint64_t total = 0;

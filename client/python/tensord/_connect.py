@@ -29,6 +29,7 @@ def connect(
     keepalive: float | None = None,
     wait_for_daemon: bool = False,
     encoding: Encoding | None = None,
+    client_name: str | None = None,
 ) -> Store:
     """Connects to a daemon. Times are in seconds.
 
@@ -45,6 +46,7 @@ def connect(
         or else "auto": between hosts, only the changes where there is a base, and compressed floats
         while the link is slower than the coder. "delta" moves only the changes and "compress" also
         compresses, both on one host too. "plain" does neither.
+    client_name: how the daemon's list of clients shows this store. By default $TENSORD_CLIENT_NAME.
     """
     options = (
         # Paths are made absolute, so that later connections use the same daemon and files.
@@ -59,7 +61,8 @@ def connect(
         _arguments.milliseconds("keepalive", keepalive),
     )
     timeout_ms = _arguments.milliseconds("timeout", timeout)
-    store = Store(options, timeout_ms, _arguments.encoding_number(encoding))
+    name = None if client_name is None else _arguments.text("client_name", client_name)
+    store = Store(options, timeout_ms, _arguments.encoding_number(encoding), name)
     with store._pool.lease(waits=wait_for_daemon):
         return store
 

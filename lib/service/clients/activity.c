@@ -33,7 +33,8 @@ static void describe_send(const td_send_state *send, td_activity *activity) {
   activity->draft = td_draft_id(send->writer.draft);
 }
 
-// A version that is still stored would take its room whether or not anyone read it.
+// A version that is still stored would take its room whether or not anyone read it. A queue's item
+// counts among the leased items.
 static void describe_answer(const td_call *call, const td_answer *answer, uint64_t unsent,
                             td_activity *activity) {
   if (answer->driver) answer = answer->driver->inner;
@@ -45,7 +46,7 @@ static void describe_answer(const td_call *call, const td_answer *answer, uint64
   activity->size = answer->boxes.size;
   uint64_t read = activity->size - td_cursor_left(&answer->cursor);
   activity->done = read - td_min(read, answer->data.size + unsent);
-  if (!td_store_has(call->service->store, bundle))
+  if (call->kind != TD_OP_POP && !td_store_has(call->service->store, bundle))
     activity->held = td_add(activity->held, bundle->size);
 }
 
@@ -103,6 +104,11 @@ td_activities td_call_activities(const td_call *call, const td_call_parts *parts
   if (call->started) all.items[all.count++] = describe_request(call, parts);
   if (call->reservations.size > 0) all.items[all.count++] = describe_reservations(call);
   if (call->shares.size > 0) all.items[all.count++] = describe_shares(call);
+  if (call->party && td_party_holds_items(call->party))
+    all.items[all.count++] = (td_activity){.kind = TD_OP_POP,
+                                           .state = TD_HOLDING,
+                                           .name = td_span_of(""),
+                                           .held = td_party_held_size(call->party)};
   for (td_activity *each = all.items; each < all.items + all.count; each++) {
     each->principal = principal;
     each->name.size = td_min(each->name.size, TD_MAX_NAME_SIZE);

@@ -25,10 +25,10 @@ typedef struct td_activity {
   uint64_t waits_since; // When the peer last moved enough data to count as progress.
 } td_activity;
 
-// A call has at most its request, its reservations and its shares. Starts zeroed.
+// A call has at most its request, its reservations, its shares and its leased items. Starts zeroed.
 typedef struct td_activities {
   size_t count;
-  td_activity items[3];
+  td_activity items[4];
 } td_activities;
 
 // The parts of a call that its transport keeps. Each pointer may be NULL.

@@ -14,9 +14,9 @@ static td_activity_state state_of(const td_native *self) {
 
 // A request has a kind once it is unpacked. Every kind is a pointer to a message, in one union.
 static td_call_parts parts_of(const td_native *self) {
-  td_op_kind kind = self->call.kind;
   bool is_reading = self->state == MESSAGE || self->state == OP;
-  bool has_request = self->call.started && kind != TD_OP_OTHER && kind != TD_OP_SEND;
+  bool has_request =
+      self->call.started && self->frame.type == TD_FRAME_REQUEST && self->call.kind != TD_OP_OTHER;
   const Tensord__V1__Request *request = self->unpacked;
   return (td_call_parts){.state = state_of(self),
                          .request = has_request ? &request->fetch->base : NULL,
