@@ -30,6 +30,8 @@ typedef struct td_item_queue {
   RB_HEAD(td_item_tree, td_queue_item) ready, leased;
   // The figures have no device while the queue does not exist, but a push or a party needs it.
   td_queue_figures figures;
+  TAILQ_ENTRY(td_item_queue) link; // In the list of emptied queues, if the queue `is_emptied`.
+  bool is_emptied;
   uint64_t file_count; // The items that have files.
   // The pushes that have their place, and wait for a device.
   uint64_t pending_length;
@@ -61,12 +63,32 @@ static inline td_allocator *td_queue_allocator(const td_store *store) {
 // Returns NULL if the table has no such queue.
 td_item_queue *td_queue_find(td_store *store, const char *name);
 
+// These two walk the queues in the order of their names, and return NULL past the last.
+td_item_queue *td_queue_first_from(td_store *store, const char *name);
+td_item_queue *td_queue_next(td_item_queue *queue);
+
 // Finds or adds a queue. Call td_queue_close before the lock is let go of.
 TD_MUST_USE td_code td_queue_open(td_store *store, const char *name, td_item_queue **out_queue,
                                   td_error *error);
 
 // Frees the queue if it does not exist, and nothing needs it. Accepts NULL.
 void td_queue_close(td_store *store, td_item_queue *queue);
+
+// Has a queue that is empty cease to exist, and closes it.
+void td_queue_end(td_store *store, td_item_queue *queue);
+
+void td_queue_set_emptied(td_queue_table *table, td_item_queue *queue, bool is_emptied);
+
+// No quota counts an empty queue, so only so many are remembered. This ends those beyond that, and
+// may free any of them.
+void td_queue_forget_emptied(td_store *store);
+
+// td_claim_prepare_saving, for a change to a queue. It may let go of the lock.
+TD_MUST_USE td_code td_queue_prepare_saving(td_store *store, const char *name,
+                                            const td_bundle *added, bool may_block,
+                                            td_error *error);
+
+// items.c
 
 // Each of these returns NULL if there is no such item.
 td_queue_item *td_queue_find_item(td_item_queue *queue, uint64_t id);
@@ -89,10 +111,8 @@ void td_queue_take_out(td_store *store, td_queue_item *item, td_items *removed);
 // An item whose file cannot be erased is put back.
 TD_MUST_USE td_code td_items_discard(td_store *store, td_items *removed, td_error *error);
 
-// td_claim_prepare_saving, for a change to a queue. It may let go of the lock.
-TD_MUST_USE td_code td_queue_prepare_saving(td_store *store, const char *name,
-                                            const td_bundle *added, bool may_block,
-                                            td_error *error);
+// Frees the items of a store that is being destroyed, and leaves their files. It needs no lock.
+void td_queue_free_items(td_store *store, td_item_queue *queue);
 
 // lease.c
 

@@ -114,6 +114,7 @@ TD_NOINLINE td_code td_queue_push(td_store *store, td_bundle *bundle, td_device 
   pthread_mutex_lock(&store->lock);
   td_code code = push(&self, error);
   td_queue_close(store, self.queue);
+  td_queue_forget_emptied(store);
   pthread_mutex_unlock(&store->lock);
   if (code == TD_OK) *out_commit = (td_commit){.version = self.bundle->version};
   td_bundle_release(self.bundle);

@@ -4,12 +4,15 @@
 
 #include <bsd/sys/tree.h>
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "store/queue/queue.h"
 
 typedef struct td_queue_table {
   RB_HEAD(td_queue_tree, td_item_queue) queues;
   RB_HEAD(td_lease_tree, td_queue_item) leases; // The items that are on a lease, by its end.
+  TAILQ_HEAD(, td_item_queue) emptied; // The queues that exist and have no items, oldest first.
+  size_t emptied_count;
   uint64_t last_lease;
   // A thread ends the leases. It starts with the first pop.
   pthread_t timer;
