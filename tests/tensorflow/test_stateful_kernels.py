@@ -299,6 +299,18 @@ def test_chains_of_arithmetic_on_a_large_variable(client, body):
     assert_same(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_large_half_variable_is_rounded_after_each_op(client, dtype):
+    ours, theirs = client.both(
+        f"g = tf.cast(tf.random.stateless_uniform([301, 257], [1, 2], 1, 2), '{dtype}')",
+        "v = tf.Variable(g * g)",
+        "def step(): v.assign(v * g + g); v.assign_sub(-g * g)",
+        "run = step if 'localhost' in device else tf.function(step, autograph=False)",
+        "run(); result = v.value().numpy()",
+    )
+    assert_same(ours, theirs)
+
+
 # Optimizers
 
 # How many variables, the scalars before the gradient and after it, and an option.
