@@ -1,5 +1,7 @@
 #include "store/eviction.h"
 
+#include <unistd.h>
+
 #include "base/assert.h"
 #include "base/memory/allocator.h"
 #include "base/memory/pool.h"
@@ -8,7 +10,11 @@
 #include "store/claim.h"
 #include "tensor/tensor.h"
 
-enum { STEPS_PER_HOLD = 1024 }; // Of the store's lock.
+enum {
+  STEPS_PER_HOLD = 1024, // Of the store's lock.
+  POLL_MICROSECONDS = 5000,
+  MOST_POLLS = 20,
+};
 
 static int compare(const td_use *a, const td_use *b) {
   return ((uintptr_t)a->bundle > (uintptr_t)b->bundle) -
@@ -115,6 +121,7 @@ struct survey {
   td_use end;       // Bundles that are passed over go behind this mark.
   td_bytes victims; // An array of retained bundles.
   uint64_t room;
+  uint64_t busy; // About the room of the bundles that were being read or changed.
 };
 
 // Evicting the current version removes the name, so it must take no version along that has to stay.
@@ -136,9 +143,11 @@ static bool has_readers(td_store *store, const td_bundle *bundle) {
 static uint64_t room_to_gain(struct survey *self, const td_bundle *bundle) {
   td_store *store = self->store;
   const td_entry *entry = td_index_find(&store->index, td_bundle_name(bundle));
-  if (td_is_claimed(store, td_bundle_name(bundle)) || !can_go(entry, bundle) ||
-      has_readers(store, bundle))
+  if (!can_go(entry, bundle)) return 0;
+  if (td_is_claimed(store, td_bundle_name(bundle)) || has_readers(store, bundle)) {
+    self->busy += td_charge_of(bundle, bundle->device);
     return 0;
+  }
   size_t versions = 1 + td_entry_older_count(entry);
   bool has_file = td_device_has_files(bundle->device);
   if (has_file) pthread_mutex_unlock(&store->lock);
@@ -231,20 +240,27 @@ static bool evict(td_store *store, td_bundle *victim) {
   return code == TD_OK;
 }
 
+// Releases the survey's victims, and evicts them if they are enough.
+static uint64_t conclude(struct survey *self, uint64_t lack) {
+  uint64_t rest = lack - td_min(lack, self->room);
+  bool is_enough = rest == 0;
+  td_bundle **victims = (td_bundle **)self->victims.data;
+  for (size_t i = 0; i < self->victims.size / sizeof(td_bundle *); i++) {
+    if (is_enough && !evict(self->store, victims[i])) rest = lack;
+    td_bundle_release(victims[i]);
+  }
+  td_bytes_fini(&self->victims);
+  return rest;
+}
+
 uint64_t td_evict(td_store *store, const td_need *need, uint64_t lack) {
   TD_ASSERT(td_is_locked(&need->hand->lock));
+  need->hand->may_gain = false;
   if (lack > need->most) return lack - need->most;
   struct survey self = {.store = store, .need = need};
   survey(&self, lack);
-  uint64_t rest = lack - td_min(lack, self.room);
-  bool is_enough = rest == 0;
-  td_bundle **victims = (td_bundle **)self.victims.data;
-  for (size_t i = 0; i < self.victims.size / sizeof(td_bundle *); i++) {
-    if (is_enough && !evict(store, victims[i])) rest = lack;
-    td_bundle_release(victims[i]);
-  }
-  td_bytes_fini(&self.victims);
-  return rest;
+  need->hand->may_gain = self.room < lack && self.room + self.busy >= lack;
+  return conclude(&self, lack);
 }
 
 uint64_t td_evict_for(td_store *store, const td_need *need, uint64_t (*find_lack)(void *subject),
@@ -255,4 +271,10 @@ uint64_t td_evict_for(td_store *store, const td_need *need, uint64_t (*find_lack
   }
   pthread_mutex_unlock(&need->hand->lock);
   return lack;
+}
+
+bool td_hand_wait(const td_hand *hand, unsigned *inout_polls) {
+  if (!hand->may_gain || ++*inout_polls > MOST_POLLS) return false;
+  usleep(POLL_MICROSECONDS);
+  return true;
 }

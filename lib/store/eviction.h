@@ -46,6 +46,7 @@ uint64_t td_description_footprint(const td_bundle *bundle);
 // before the hand is of any help to it, so its evictions pass each use of another bundle only once.
 typedef struct td_hand {
   pthread_mutex_t lock; // Held throughout an eviction. Take it before any other lock.
+  atomic_bool may_gain; // The last eviction fell short only because some bundles were busy.
   bool is_placed;
   td_use mark;
 } td_hand;
@@ -78,5 +79,9 @@ uint64_t td_evict(td_store *store, const td_need *need, uint64_t lack);
 // takes the hand's lock itself.
 uint64_t td_evict_for(td_store *store, const td_need *need, uint64_t (*find_lack)(void *subject),
                       void *subject);
+
+// After an eviction has fallen short: if bundles that are being read or changed would have made up
+// for it, waits a moment and returns true, for a tenth of a second in all. The count starts at 0.
+bool td_hand_wait(const td_hand *hand, unsigned *inout_polls);
 
 #endif

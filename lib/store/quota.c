@@ -209,8 +209,10 @@ TD_NOINLINE static td_code evict_and_hold(struct demand *self, td_device *device
   if (!self->terms.may_block) return TD_WOULD_BLOCK;
   TD_TRY(td_store_check_terms(quota->store, self->name, self->terms, &(td_device *){NULL}, error));
   td_need need = {&quota->hand, is_covered, charge_to_gain, self, UINT64_MAX};
-  uint64_t lack = td_evict_for(quota->store, &need, try_hold, self);
-  return lack == 0 ? TD_OK : refuse(self, error);
+  for (unsigned polls = 0; td_evict_for(quota->store, &need, try_hold, self) > 0;) {
+    if (!td_hand_wait(&quota->hand, &polls)) return refuse(self, error);
+  }
+  return TD_OK;
 }
 
 td_code td_quota_hold_bundle(td_quota_hold *hold, const char *name, const td_bundle *bundle,

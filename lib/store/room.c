@@ -97,7 +97,12 @@ static uint64_t lack_on_device(void *relief) {
 
 static bool relieve(struct relief *self, td_device *device, uint64_t (*lack)(void *relief)) {
   td_shortage shortage = {.device = device, .lack = lack, .subject = self};
-  return lack(self) == 0 || td_transfers_relieve(&self->store->transfers, &shortage);
+  const td_hand *hand = device ? hand_of(self->store, device) : &self->store->room.memory;
+  for (unsigned polls = 0; lack(self) > 0;) {
+    if (!self->evicts || !hand || !td_hand_wait(hand, &polls))
+      return td_transfers_relieve(&self->store->transfers, &shortage);
+  }
+  return true;
 }
 
 bool td_store_relieve(void *context, const td_shortage *shortage) {
