@@ -126,12 +126,12 @@ static td_queue_item *item_after(td_item_queue *queue, uint64_t id) {
 size_t td_queue_list_items(td_store *store, const td_bundle *after, td_bundle **out_items,
                            size_t capacity) {
   const char *name = after ? td_bundle_name(after) : "";
+  uint64_t id = after ? after->version : 0;
   size_t count = 0;
   pthread_mutex_lock(&store->lock);
   for (td_item_queue *queue = td_queue_first_from(store, name); queue && count < capacity;
        queue = td_queue_next(queue)) {
-    for (td_queue_item *item =
-             item_after(queue, strcmp(queue->name, name) == 0 ? after->version : 0);
+    for (td_queue_item *item = item_after(queue, strcmp(queue->name, name) == 0 ? id : 0);
          item && count < capacity; item = item_after(queue, item->id))
       out_items[count++] = td_bundle_retain(item->bundle);
   }

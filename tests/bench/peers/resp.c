@@ -57,7 +57,7 @@ void resp_expect_count(td_channel *channel, char kind, size_t count) {
 long resp_read_count(td_channel *channel, char kind) {
   const uint8_t *taken;
   CHECK(td_channel_take(channel, 2, &taken, &error));
-  if (taken[0] != kind) errx(EXIT_FAILURE, "Redis gave another answer than was expected");
+  if (taken[0] != (uint8_t)kind) errx(EXIT_FAILURE, "Redis gave another answer than was expected");
   bool is_negative = taken[1] == '-';
   long count = 0;
   for (uint8_t next = is_negative ? '0' : taken[1]; next != '\r'; next = *taken) {
