@@ -89,15 +89,16 @@ static uint64_t lack_on_device(void *relief) {
   const struct relief *self = relief;
   const td_device *device = self->shortage->device;
   td_draft_table_sweep(self->store, false);
-  td_need need = {hand_of(self->store, device), is_on_device, room_on_device, device,
-                  device->evictable_room};
-  return self->evicts && need.hand ? td_evict_for(self->store, &need, lack_without_deltas, relief)
-                                   : lack_without_deltas(relief);
+  td_hand *hand = hand_of(self->store, device);
+  if (!self->evicts || !hand) return lack_without_deltas(relief);
+  td_need need = {hand, is_on_device, room_on_device, device, device->evictable_room};
+  return td_evict_for(self->store, &need, lack_without_deltas, relief);
 }
 
-static bool relieve(struct relief *self, td_device *device, uint64_t (*lack)(void *relief)) {
+static bool relieve(struct relief *self, uint64_t (*lack)(void *relief)) {
+  td_device *device = self->shortage ? self->shortage->device : NULL;
   td_shortage shortage = {.device = device, .lack = lack, .subject = self};
-  const td_hand *hand = device ? hand_of(self->store, device) : &self->store->room.memory;
+  const td_hand *hand = self->shortage ? hand_of(self->store, device) : &self->store->room.memory;
   for (unsigned polls = 0; lack(self) > 0;) {
     if (!self->evicts || !hand || !td_hand_wait(hand, &polls))
       return td_transfers_relieve(&self->store->transfers, &shortage);
@@ -108,7 +109,7 @@ static bool relieve(struct relief *self, td_device *device, uint64_t (*lack)(voi
 bool td_store_relieve(void *context, const td_shortage *shortage) {
   td_saving_trim(context);
   struct relief self = {context, shortage, .evicts = !shortage->is_of_descriptors};
-  return relieve(&self, shortage->device, lack_on_device);
+  return relieve(&self, lack_on_device);
 }
 
 // The pool's room
@@ -196,14 +197,14 @@ bool td_store_evict(void *store, size_t size) {
 }
 
 void td_store_free_memory(td_store *store, uint64_t size) {
-  relieve(&(struct relief){store, .size = td_add(size, MARGIN)}, NULL, lack_in_pool);
+  relieve(&(struct relief){store, .size = td_add(size, MARGIN)}, lack_in_pool);
 }
 
 // What is no larger than a stage may still fit in free slots, or in the overdraft.
 td_code td_store_make_room(td_store *store, uint64_t size, td_error *error) {
   struct relief self = {store, .size = td_add(size, MARGIN), .evicts = true};
-  if (relieve(&self, NULL, lack_in_pool) || size <= TD_CHUNK_SIZE ||
-      store->room.eviction.count == 0 || td_store_evict(store, size))
+  if (relieve(&self, lack_in_pool) || size <= TD_CHUNK_SIZE || store->room.eviction.count == 0 ||
+      td_store_evict(store, size))
     return TD_OK;
   td_pool *pool = pool_of(store);
   return td_fail(error, TD_RESOURCE_EXHAUSTED,

@@ -109,9 +109,13 @@ bool td_tensor_is_shared(const td_tensor *tensor) {
   return tensor->references > 1;
 }
 
+static size_t size_of(const td_tensor *tensor) {
+  return struct_size(tensor->rank, tensor->holding);
+}
+
 uint64_t td_tensor_footprint(const td_tensor *tensor) {
-  uint64_t room = td_pool_footprint(struct_size(tensor->rank, tensor->holding));
-  if (tensor->holding == OWNER) return room + td_tensor_footprint(*owner_of(tensor));
+  uint64_t room = td_pool_footprint(size_of(tensor));
+  if (tensor->holding == OWNER) room += td_pool_footprint(size_of(*owner_of(tensor)));
   return room + (tensor->data ? td_pool_footprint(block_size(tensor->size)) : 0);
 }
 
@@ -123,21 +127,25 @@ uint64_t td_tensor_share(const td_tensor *tensor, size_t holders) {
 }
 
 // Only small blocks move, and those have no margin.
-td_tensor *td_tensor_move(td_tensor *tensor) {
-  if (tensor->holding == NOTHING) {
+static td_tensor *move_with_data(td_tensor *tensor) {
+  if (tensor->holding == NOTHING)
     tensor->data = td_pool_move(tensor->allocator, tensor->data, block_size(tensor->size));
-  } else if (tensor->holding == OWNER && !td_tensor_is_shared(*owner_of(tensor))) {
-    *owner_of(tensor) = td_tensor_move(*owner_of(tensor));
+  return td_pool_move(tensor->allocator, tensor, size_of(tensor));
+}
+
+td_tensor *td_tensor_move(td_tensor *tensor) {
+  if (tensor->holding == OWNER && !td_tensor_is_shared(*owner_of(tensor))) {
+    *owner_of(tensor) = move_with_data(*owner_of(tensor));
     tensor->data = (*owner_of(tensor))->data;
   }
-  return td_pool_move(tensor->allocator, tensor, struct_size(tensor->rank, tensor->holding));
+  return move_with_data(tensor);
 }
 
 td_tensor *td_tensor_copy_out(const td_tensor *tensor, td_allocator *allocator) {
   td_allocator *own = tensor->allocator;
   uint64_t size = tensor->data ? block_size(tensor->size) : 0;
   if (tensor->holding == REFERENT || size > TD_LARGEST_SMALL_SIZE ||
-      !(td_pool_wants_moved(own, tensor, struct_size(tensor->rank, tensor->holding)) ||
+      !(td_pool_wants_moved(own, tensor, size_of(tensor)) ||
         (tensor->holding == NOTHING && td_pool_wants_moved(own, tensor->data, size))))
     return NULL;
   void *data = size ? td_data_allocate(allocator, tensor->size, NULL) : NULL;
@@ -225,7 +233,7 @@ void td_tensor_release(td_tensor *tensor) {
     td_referent *referent = td_tensor_referent(tensor);
     if (referent) referent->release(referent);
     if (!owner) free_data(tensor);
-    td_deallocate(tensor->allocator, tensor, struct_size(tensor->rank, tensor->holding));
+    td_deallocate(tensor->allocator, tensor, size_of(tensor));
     tensor = owner;
   }
 }

@@ -143,7 +143,7 @@ static uint64_t try_allocate(void *subject) {
   struct attempt *self = subject;
   const td_placement *placement = &self->allocation->placement;
   self->code = run(placement->device, allocate, self->allocation, "allocate", self->error);
-  size_t available;
+  size_t available = 0;
   if (self->code != TD_RESOURCE_EXHAUSTED ||
       run(placement->device, find_free, &available, "", NULL))
     return 0;

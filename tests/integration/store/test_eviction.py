@@ -228,3 +228,27 @@ def test_the_room_of_scattered_small_bundles_comes_back(start):
         put(peer, "large", "", 14)
         assert all(peer.fetch(name)[1] == bytes(1024) for name in names[::20])
     assert SANITIZED or daemon.status_kib("VmHWM") - idle < 20 * 1024
+
+
+@pytest.mark.parametrize("kind", ["files", "items"])
+def test_the_memory_of_scattered_descriptions_comes_back(start, tmpfs, kind):
+    daemon = start("--memory-limit=8M", "--no-gpu", f"--shm-dir={tmpfs}")
+    names = [f"{number:0900}" for number in range(1200)]
+    device, fields, removal = {
+        "files": ("SHM:0", {}, "remove"),
+        "items": ("CPU:0", {"push": {}}, "remove_queue"),
+    }[kind]
+    with Peer(daemon.address) as peer:
+        data = blob(b"x" * 1000)
+        assert set(pipeline(peer, [send(name, device, data, **fields) for name in names])) == {OK}
+        before = daemon.memory_used()
+        doomed = [name for number, name in enumerate(names) if number % 20]
+        assert set(pipeline(peer, [request(**{removal: {"name": name}}) for name in doomed])) == {
+            OK
+        }
+        peer.ask(send("large", "", blob(bytes(8 * MIB - before + 700_000))))
+        if kind == "files":
+            assert all(peer.fetch(name)[1] == b"x" * 1000 for name in names[::20])
+        else:
+            peer.ask(request(pop={"name": names[0]}))
+            assert peer.read_data(peer.reply().bundle) == b"x" * 1000
