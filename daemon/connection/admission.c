@@ -54,10 +54,8 @@ static td_code authenticate(td_connection *self, td_credentials *credentials, td
   return TD_OK;
 }
 
-td_code td_connection_admit(td_peer *peer, td_credentials *credentials, td_error *error) {
-  td_connection *self = (td_connection *)peer;
-  if (self->is_admitted && td_gate_is_current(&self->group->daemon->gate, credentials))
-    return TD_OK;
+TD_NOINLINE static td_code admit_anew(td_connection *self, td_credentials *credentials,
+                                      td_error *error) {
   td_code code = authenticate(self, credentials, error);
   if (code) {
     if (!credentials->is_optional) td_connection_report(self, TD_DROP_UNAUTHENTICATED, error);
@@ -67,6 +65,12 @@ td_code td_connection_admit(td_peer *peer, td_credentials *credentials, td_error
   if (code == TD_OK || credentials->is_for_monitor) return TD_OK;
   td_connection_report(self, TD_DROP_LIMIT, error);
   return code;
+}
+
+td_code td_connection_admit(td_peer *peer, td_credentials *credentials, td_error *error) {
+  td_connection *self = (td_connection *)peer;
+  bool is_known = self->is_admitted && td_gate_is_current(&self->group->daemon->gate, credentials);
+  return is_known ? TD_OK : admit_anew(self, credentials, error);
 }
 
 void td_connection_review(td_connection *connection) {

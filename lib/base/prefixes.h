@@ -10,9 +10,10 @@ typedef struct td_prefixes {
   size_t count;
 } td_prefixes;
 
+// Most prefixes differ from a name at once, which this finds sooner than a call of strncmp.
 static inline bool td_prefixes_cover(td_prefixes prefixes, const char *name) {
   for (size_t i = 0; i < prefixes.count; i++) {
-    if (td_starts_with(name, prefixes.items[i])) return true;
+    if (!prefixes.items[i][td_common_length(prefixes.items[i], name)]) return true;
   }
   return false;
 }

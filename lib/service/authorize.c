@@ -4,8 +4,8 @@
 
 static const char *const verbs[TD_ACCESSES] = {[TD_TO_READ] = "read", [TD_TO_WRITE] = "write"};
 
-static td_code refuse(const td_principal *principal, td_access action, const char *what,
-                      td_error *error) {
+TD_COLD static td_code refuse(const td_principal *principal, td_access action, const char *what,
+                              td_error *error) {
   td_prefixes own = principal->prefixes[action];
   if (own.count == 0) return td_fail(error, TD_PERMISSION_DENIED, "the token is read-only");
   char more[32] = "";
@@ -22,7 +22,7 @@ td_code td_principal_check(const td_principal *principal, td_access action, cons
                 error);
 }
 
-td_code td_call_deny(td_call *call) {
+TD_COLD td_code td_call_deny(td_call *call) {
   const td_audit *audit = &call->service->audit;
   if (audit->record_refusal)
     audit->record_refusal(audit->context, td_call_principal(call),
@@ -37,7 +37,7 @@ static bool needs_no_check(const td_call *call, td_access action) {
 }
 
 // A handler may run many times, and the name may be gone when the call ends.
-static td_code note_name(td_call *call, const char *name) {
+TD_NOINLINE static td_code note_name(td_call *call, const char *name) {
   td_deed *deed = &call->deed;
   if (!deed->name || strcmp(deed->name, name) != 0)
     deed->name = td_arena_copy(&call->arena, name, strlen(name), &call->error);
@@ -84,42 +84,42 @@ static const struct rule {
     [TD_OP_TAKE] = NAME_IN(FetchRequest, name),
     [TD_OP_MAP] = NAME_IN(FetchRequest, name),
     // CUDA's handles are writable, and a copy under another name shares its source's memory.
-    [TD_OP_SHARE] = {EVERY_NAME},
-    [TD_OP_UNSHARE] = {NO_NAME},
-    [TD_OP_LIST] = {BY_HANDLER},
+    [TD_OP_SHARE] = {.scope = EVERY_NAME},
+    [TD_OP_UNSHARE] = {.scope = NO_NAME},
+    [TD_OP_LIST] = {.scope = BY_HANDLER},
     [TD_OP_HISTORY] = NAME_IN(HistoryRequest, name),
-    [TD_OP_WATCH] = {BY_HANDLER},
+    [TD_OP_WATCH] = {.scope = BY_HANDLER},
     [TD_OP_REMOVE] = NAME_IN(RemoveRequest, name),
-    [TD_OP_COPY] = {BY_HANDLER},
+    [TD_OP_COPY] = {.scope = BY_HANDLER},
     [TD_OP_ROLLBACK] = NAME_IN(RollbackRequest, name),
     [TD_OP_VERIFY] = NAME_IN(VerifyRequest, name),
     [TD_OP_OPEN_DRAFT] = NAME_IN(SendHeader, name),
-    [TD_OP_STAT_DRAFT] = {BY_HANDLER},
-    [TD_OP_ABORT_DRAFT] = {BY_HANDLER},
-    [TD_OP_RESERVE] = {BY_HANDLER},
-    [TD_OP_COMMIT] = {BY_HANDLER},
-    [TD_OP_CANCEL] = {NO_NAME},
+    [TD_OP_STAT_DRAFT] = {.scope = BY_HANDLER},
+    [TD_OP_ABORT_DRAFT] = {.scope = BY_HANDLER},
+    [TD_OP_RESERVE] = {.scope = BY_HANDLER},
+    [TD_OP_COMMIT] = {.scope = BY_HANDLER},
+    [TD_OP_CANCEL] = {.scope = NO_NAME},
     [TD_OP_POP] = NAME_IN(PopRequest, name),
     [TD_OP_CONFIRM] = NAME_IN(LeaseRequest, name),
     [TD_OP_REQUEUE] = NAME_IN(LeaseRequest, name),
     [TD_OP_RENEW] = NAME_IN(LeaseRequest, name),
-    [TD_OP_LIST_QUEUES] = {BY_HANDLER},
+    [TD_OP_LIST_QUEUES] = {.scope = BY_HANDLER},
     [TD_OP_REMOVE_QUEUE] = NAME_IN(RemoveQueueRequest, name),
-    [TD_OP_DEVICES] = {BY_HANDLER},
-    [TD_OP_STATUS] = {BY_HANDLER},
-    [TD_OP_CLIENTS] = {BY_HANDLER},
-    [TD_OP_DROP_CLIENT] = {EVERY_NAME},
-    [TD_OP_PREFIXES] = {BY_HANDLER},
-    [TD_OP_AUTHENTICATE] = {NO_NAME},
+    [TD_OP_DEVICES] = {.scope = BY_HANDLER},
+    [TD_OP_STATUS] = {.scope = BY_HANDLER},
+    [TD_OP_CLIENTS] = {.scope = BY_HANDLER},
+    [TD_OP_DROP_CLIENT] = {.scope = EVERY_NAME},
+    [TD_OP_PREFIXES] = {.scope = BY_HANDLER},
+    [TD_OP_AUTHENTICATE] = {.scope = NO_NAME},
     [TD_OP_AWAIT_FOLLOWERS] = NAME_IN(AwaitFollowersRequest, name),
-    [TD_OP_FOLLOW] = {BY_HANDLER},
-    [TD_OP_REPORT] = {BY_HANDLER},
-    [TD_OP_RELAY] = {BY_HANDLER},
-    [TD_OP_REGISTER_FUNCTION] = {BY_HANDLER},
+    [TD_OP_FOLLOW] = {.scope = BY_HANDLER},
+    [TD_OP_REPORT] = {.scope = BY_HANDLER},
+    [TD_OP_RELAY] = {.scope = BY_HANDLER},
+    [TD_OP_REGISTER_FUNCTION] = {.scope = BY_HANDLER},
     [TD_OP_IMPORT_GRAPH] = NAME_IN(ImportGraphRequest, name),
     [TD_OP_REMOVE_FUNCTION] = NAME_IN(RemoveFunctionRequest, name),
-    [TD_OP_LIST_FUNCTIONS] = {BY_HANDLER},
-    [TD_OP_LIST_OPS] = {NO_NAME},
+    [TD_OP_LIST_FUNCTIONS] = {.scope = BY_HANDLER},
+    [TD_OP_LIST_OPS] = {.scope = NO_NAME},
     [TD_OP_CALL] = NAME_IN(CallRequest, into),
 };
 
@@ -144,9 +144,10 @@ static bool only_looks(td_op_kind kind) {
          kind == TD_OP_RENEW;
 }
 
-void td_call_record_deed(td_call *call, td_code code) {
+TD_NOINLINE void td_call_record_deed(td_call *call, td_code code) {
   const td_audit *audit = &call->service->audit;
   td_deed deed = call->deed;
+  call->deed = (td_deed){0};
   deed.is_uncertain = !call->has_changed;
   if ((deed.is_uncertain && code != TD_UNKNOWN) || only_looks(call->kind)) return;
   if (!deed.action) deed.action = td_op_kind_name(call->kind);

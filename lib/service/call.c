@@ -79,7 +79,6 @@ void td_call_follow(td_call *call, td_op_kind kind) {
 
 void td_call_end(td_call *call, td_code code) {
   if (call->deed.name) td_call_record_deed(call, code);
-  call->deed = (td_deed){0};
   if (call->hold.quota) td_quota_hold_end(&call->hold);
   call->has_changed = call->has_effects = false;
   static const Tensord__V1__Reply no_reply = TENSORD__V1__REPLY__INIT;

@@ -65,7 +65,7 @@ typedef struct td_call {
   uint64_t job_key;
   bool has_changed; // The store or the functions have changed, so it is too late to refuse.
   bool has_effects; // A function has begun to run that may publish bundles or write files.
-  td_deed deed;     // It has a name only while changes are audited.
+  td_deed deed;     // Zeroed unless it has a name, which needs an audit log.
   td_transfer transfer;
   td_quota_hold hold; // Of an op or a copy in flight.
   td_watcher *waiter;

@@ -203,5 +203,15 @@ def _info(fields: _native.BundleInfo, metadata: dict[str, str] | None) -> Bundle
 
 def status(fields: _native.Status) -> Status:
     sources, followers = (tuple(FollowerInfo(*each) for each in infos) for infos in fields[10:12])
-    rights = fields[12], fields[13], fields[14], fields[15] or None, fields[16]
-    return Status(*fields[:7], dict(fields[7]), *fields[8:10], sources, followers, *rights)
+    return Status(
+        *fields[:7],
+        dict(fields[7]),
+        *fields[8:10],
+        sources,
+        followers,
+        principal=fields[12],
+        read_prefixes=fields[13],
+        write_prefixes=fields[14],
+        quota=fields[15] or None,
+        quota_used=fields[16],
+    )

@@ -14,7 +14,7 @@ enum { GREETING_SIZE = 2 * TD_MAX_TOKEN_SIZE };
 void td_native_end_call(td_native *self, td_code code) {
   td_answer_fini(&self->answer);
   td_bytes_fini(&self->message);
-  td_send_fini(&self->send);
+  if (self->call.kind == TD_OP_SEND) td_send_fini(&self->send);
   td_call_end(&self->call, code);
   self->is_large = false;
   self->is_following = true;

@@ -59,6 +59,7 @@ static td_code copy_bundle(td_call *call, const td_bundle *source, td_device *de
 static td_code authorize_copy(td_call *call, const char *name, const char *new_name, bool is_move) {
   TD_TRY(td_call_authorize(call, is_move ? TD_TO_WRITE : TD_TO_READ, name));
   TD_TRY(td_call_authorize(call, TD_TO_WRITE, new_name));
+  if (!call->deed.name) return TD_OK;
   call->deed.action = is_move ? "move" : NULL;
   call->deed.source = name;
   return TD_OK;
