@@ -445,7 +445,7 @@ result = [program["train"](device, program[model], policy) for device in devices
     ("model", "policy"),
     [
         ("attention", "mixed_bfloat16"),
-        ("attention", "mixed_float16"),
+        ("dense", "mixed_float16"),
         ("dense", "bfloat16"),
         ("dense", "float16"),
     ],
