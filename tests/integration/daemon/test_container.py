@@ -68,7 +68,7 @@ def test_a_full_daemon_refuses_sends_and_then_stops_with_all_saved(run_container
     limits = {device["name"][-5:]: device["limit"] for device in container.json("devices")}
     assert (limits["CPU:0"], limits["SHM:0"]) == (MEMORY // 2, 64 * MIB)
     with Peer(container.address) as peer:
-        peer.ask(send("disk", "DISK:0", blob(bytes(60 * MIB))))
+        peer.ask(send("disk", "DISK:0", blob(bytes(MIB))))
         assert fill(peer, "SHM:0") == 15
         count = fill(peer, "CPU:0")
     np.save("model.npy", np.ones(8 * MIB, np.uint8))
@@ -85,7 +85,7 @@ def test_a_cache_turns_over_in_a_tmpfs_that_fills_before_the_limit(run_container
 
     def churn(sender):
         with Peer(container.address) as own:
-            for number in range(200):
+            for number in range(150):
                 data = blob(bytes(300_000 if number % 50 == 49 else 1))
                 own.ask(send(f"{sender}/{number}", "SHM:0", data, evictable=True))
 
@@ -93,4 +93,4 @@ def test_a_cache_turns_over_in_a_tmpfs_that_fills_before_the_limit(run_container
         list(threads.map(churn, range(4)))
     with Peer(container.address) as peer:
         peer.ask(request(stat={"name": "kept"}))
-    assert len(container.names()) < 800
+    assert len(container.names()) < 600

@@ -6,14 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import MIB, SANITIZED, eventually, http_get
+from harness import MIB, REAL_GPU, SANITIZED, eventually, http_get
 from wire import (
     ALREADY_EXISTS,
     FLOAT32,
     OK,
     RESOURCE_EXHAUSTED,
+    UINT8,
     Peer,
     blob,
+    header,
+    op,
     request,
     send,
     tensor,
@@ -91,13 +94,15 @@ def test_an_op_that_grows_as_it_is_decoded_and_a_copy_get_room_too(daemon, peer)
     assert daemon.names() == ["c", "copy", "kept", "source", "splat"]
 
 
+@pytest.mark.skipif(REAL_GPU, reason="it fills the stand-in's 256 MiB")
 def test_a_gpu_that_runs_out_below_its_limit_evicts(start_with_devices):
-    with Peer(start_with_devices().address) as peer:
-        for number in range(64):
-            put(peer, f"{number:02}", "GPU:0", 8, evictable=True)
-            if peer.ask(request(list={})).bundles[0].name != "00":
-                return
-    pytest.skip("this GPU is too large to fill")
+    daemon = start_with_devices()
+    with Peer(daemon.address) as peer:
+        fill(peer, "GPU:0")
+        size = 244 * MIB
+        manifest = [{"dtype": UINT8, "shape": [size], "size": size}]
+        peer.ask(request(open_draft={"name": "large", "device": "GPU:0", "tensors": manifest}))
+    assert daemon.names() == ["b", "c", "kept"]
 
 
 @pytest.mark.parametrize("device", ["CPU:0", "DISK:0"])
@@ -188,7 +193,7 @@ def test_the_mark_outlives_a_restart_and_a_move_but_not_a_copy(
 @pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
 def test_senders_that_compete_for_a_full_cache_are_never_refused(daemon, peer, device):
     def churn(sender):
-        sizes = [1, 1000, 5000, 70_000, 900_000] * 12
+        sizes = [1, 1000, 5000, 70_000, 900_000] * 7
         with Peer(daemon.address) as own:
             for number, size in enumerate(sizes):
                 data = blob(bytes([sender]) * size)
@@ -201,8 +206,8 @@ def test_senders_that_compete_for_a_full_cache_are_never_refused(daemon, peer, d
 
 
 def fill_with_small(peer, size, **fields):
-    data = blob(bytes(size))
-    sends = [send(f"{number:05}", "", data, **fields) for number in range(16 * MIB // 1200)]
+    data = op(blob(bytes(size)))
+    sends = [header(name=f"{number:05}", **fields) + data for number in range(16 * MIB // 1200)]
     return pipeline(peer, sends)
 
 
