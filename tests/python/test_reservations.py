@@ -81,8 +81,11 @@ def test_a_refused_send_in_place_changes_nothing(near):
     version = near.send("m", np.zeros(LARGE, "u1"), device="SHM:0")
     with pytest.raises(tensord.AlreadyExistsError):
         near.send("m", np.ones(LARGE, "u1"), if_absent=True)
-    with pytest.raises(tensord.InvalidArgumentError, match="bool"):
-        near.send("m", np.full(LARGE, 2, "u1").view(bool))
+    with (
+        pytest.raises(tensord.InvalidArgumentError, match="bool"),
+        near.reserve("m", {"flags": ("bool", (LARGE,))}) as arrays,
+    ):
+        arrays["flags"].view("u1")[:] = 2
     assert near.stat("m").version == version
 
 
