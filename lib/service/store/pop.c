@@ -91,7 +91,7 @@ static td_code pop(td_call *call, const td_pop_plan *plan, td_answer *answer) {
   td_bundle *bundles[TD_MAX_POPPED_ITEMS];
   uint32_t deliveries[TD_MAX_POPPED_ITEMS];
   uint64_t ids[TD_MAX_POPPED_ITEMS];
-  struct pop self = {.driver = {pump, fini},
+  struct pop self = {.driver = {.pump = pump, .fini = fini},
                      .store = call->service->store,
                      .name = plan->name,
                      .has_confirmed = call->has_changed,
