@@ -27,42 +27,42 @@ uint64_t td_charge_of(const td_bundle *bundle, const td_device *device) {
   return charge;
 }
 
+static void find_neighbours(td_accounts *accounts, const char *name) {
+  accounts->before = accounts->after = NULL;
+  for (td_account *at = RB_ROOT(&accounts->tree); at;) {
+    bool is_before = strcmp(at->prefix, name) <= 0;
+    *(is_before ? &accounts->before : &accounts->after) = at;
+    at = is_before ? RB_RIGHT(at, node) : RB_LEFT(at, node);
+  }
+}
+
 // Returns the account of the longest prefix of `name`. That is the last account which does not sort
 // after the name, or else one of its parents.
 static td_account *find_innermost(td_accounts *accounts, const char *name) {
-  td_account *found = NULL;
-  for (td_account *at = RB_ROOT(&accounts->tree); at;) {
-    bool is_early_enough = strcmp(at->prefix, name) <= 0;
-    if (is_early_enough) found = at;
-    at = is_early_enough ? RB_RIGHT(at, node) : RB_LEFT(at, node);
-  }
+  const td_account *before = accounts->before;
+  const td_account *after = accounts->after;
+  if ((!before && !after) || (before && strcmp(before->prefix, name) > 0) ||
+      (after && strcmp(after->prefix, name) <= 0))
+    find_neighbours(accounts, name);
+  td_account *found = accounts->before;
   while (found && !td_account_covers(found, name))
     found = found->parent;
   return found;
 }
 
 TD_NOINLINE void td_accounts_add(td_accounts *accounts, const td_bundle *bundle, bool is_kept) {
-  const char *name = td_bundle_name(bundle);
-  td_account *found = accounts->last_found;
-  if (!found || found->child_count > 0 || !td_account_covers(found, name))
-    found = accounts->last_found = find_innermost(accounts, name);
+  td_account *found = find_innermost(accounts, td_bundle_name(bundle));
   if (!found) return;
   uint64_t charge = td_charge_of(bundle, bundle->device);
   for (; found; found = found->parent)
     found->kept += is_kept ? charge : -charge;
 }
 
-static void set_parent(td_account *account, td_account *parent) {
-  if (account->parent) account->parent->child_count--;
-  if (parent) parent->child_count++;
-  account->parent = parent;
-}
-
 // The accounts that lie within another one come straight after it.
 static void reparent_within(td_account *outer, const td_account *from, td_account *to) {
   for (td_account *at = RB_NEXT(td_account_tree, , outer);
        at && td_account_covers(outer, at->prefix); at = RB_NEXT(td_account_tree, , at)) {
-    if (at->parent == from) set_parent(at, to);
+    if (at->parent == from) at->parent = to;
   }
 }
 
@@ -94,7 +94,8 @@ td_account *td_account_acquire(td_store *store, const char *prefix, td_error *er
   *made = (td_account){
       .references = 1, .length = length, .prefix = memcpy(made + 1, prefix, length + 1)};
   RB_INSERT(td_account_tree, &accounts->tree, made);
-  set_parent(made, outer);
+  accounts->before = accounts->after = NULL;
+  made->parent = outer;
   reparent_within(made, outer, made);
   count_kept(store, made);
   return made;
@@ -106,8 +107,7 @@ void td_account_release(td_store *store, td_account *account) {
   if (--account->references > 0) return;
   TD_ASSERT(account->held == 0);
   reparent_within(account, account, account->parent);
-  set_parent(account, NULL);
   RB_REMOVE(td_account_tree, &accounts->tree, account);
-  accounts->last_found = NULL;
+  accounts->before = accounts->after = NULL;
   td_deallocate(NULL, account, sizeof *account + account->length + 1);
 }

@@ -11,7 +11,6 @@ typedef struct td_account {
   RB_ENTRY(td_account) node;
   struct td_account
       *parent; // The account of the longest prefix that this one's starts with, or NULL.
-  size_t child_count;
   size_t references;
   uint64_t kept; // The charges of the versions and the items.
   uint64_t held; // By the sends in flight.
@@ -22,7 +21,10 @@ typedef struct td_account {
 // Starts zeroed.
 typedef struct td_accounts {
   RB_HEAD(td_account_tree, td_account) tree;
-  td_account *last_found; // Spares a search, since names tend to come in runs.
+  // The accounts on either side of the last name that was looked for, or NULL past an end. Names
+  // tend to come in runs, so these spare most searches.
+  td_account *before;
+  td_account *after;
 } td_accounts;
 
 // Gives the prefix's account, which is counted from the index if it is new. NULL means
