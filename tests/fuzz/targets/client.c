@@ -293,6 +293,39 @@ static void status_or_devices(td_client *client, bool is_devices) {
   td_daemon_status_free(status);
 }
 
+static void check_client(const td_client_info *info) {
+  touch_texts((const char *[]){info->address, info->name, info->token_name, info->protocol,
+                               info->last_name},
+              5);
+  for (size_t i = 0; i < info->activity_count; i++) {
+    const td_activity_info *activity = info->activities[i];
+    touch_texts((const char *[]){activity->op, activity->state, activity->name}, 3);
+  }
+}
+
+static void list_clients(td_client *client) {
+  td_client_report *report;
+  if (!is_granted(td_client_list_clients(client, 0, &report, &last_error))) return;
+  for (size_t i = 0; i < report->count; i++) {
+    check_client(report->clients[i]);
+    assert_true(i == 0 || report->clients[i - 1]->id <= report->clients[i]->id);
+  }
+  td_client_report_free(report);
+}
+
+static void list_prefixes(td_client *client) {
+  td_prefix_report *report;
+  if (!is_granted(td_client_list_prefixes(client, NULL, 0, &report, &last_error))) return;
+  touch_texts(&report->total->prefix, 1);
+  for (size_t i = 0; i < report->count; i++)
+    touch_texts(&report->largest[i]->prefix, 1);
+  td_prefix_report_free(report);
+}
+
+static void clients_or_prefixes(td_client *client, bool is_prefixes) {
+  (is_prefixes ? list_prefixes : list_clients)(client);
+}
+
 static void list_or_import(td_client *client, bool is_import) {
   td_graph_registration graph = {.struct_size = sizeof graph, .name = "f"};
   td_function_info *info = NULL;
@@ -373,13 +406,21 @@ static td_client *connect_with(td_span token) {
 }
 
 void fuzz(td_span input) {
-  static call *const calls[] = {fetch_whole,       fetch_to_buffer,
-                                fetch_pieces,      stat_or_share,
-                                list_or_watch,     map,
-                                status_or_devices, list_or_import,
-                                send_or_post,      open_or_write_draft,
-                                fetch_with_base,   fetch_or_stat_many,
-                                reserve,           pop_or_list_queues};
+  static call *const calls[] = {fetch_whole,
+                                fetch_to_buffer,
+                                fetch_pieces,
+                                stat_or_share,
+                                list_or_watch,
+                                map,
+                                status_or_devices,
+                                list_or_import,
+                                send_or_post,
+                                open_or_write_draft,
+                                fetch_with_base,
+                                fetch_or_stat_many,
+                                reserve,
+                                pop_or_list_queues,
+                                clients_or_prefixes};
   peer.parts = input;
   peer.seed = input.size;
   decode_alone(find_part(input, REPLY));
