@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "store/internal.h"
 
-enum { VERSIONS_PER_LOCK = 256 };
+enum { NAMES_PER_LOCK = 128, VERSIONS_PER_LOCK = 256 };
 
 // Of two groups of one size, the earlier name stays ahead.
 void td_ranking_finish(td_ranking *ranking) {
@@ -51,16 +51,33 @@ static size_t add_entry(td_ranking *self, const td_entry *entry) {
   return count;
 }
 
+// Most of a walk's time goes in waiting for memory, so the bundles of several names are asked for
+// before the first is read. Returns how many entries there are from `at` on.
+static size_t look_ahead(td_entry *at, td_entry *out_entries[NAMES_PER_LOCK]) {
+  size_t count = 0;
+  for (; at && count < NAMES_PER_LOCK; at = td_index_next(at)) {
+    __builtin_prefetch(at->current);
+    __builtin_prefetch(at->current->slots + 1); // The name follows the slots, most often one.
+    out_entries[count++] = at;
+  }
+  return count;
+}
+
 // Adds the next few names from `least` on, and moves that past them. Returns whether any are left.
 static bool add_some(td_ranking *self, td_store *store, const char *prefix, char *least) {
+  td_entry *entries[NAMES_PER_LOCK];
   pthread_mutex_lock(&store->lock);
-  td_entry *at = td_index_seek(&store->index, least, "");
-  for (size_t count = 0; at && count < VERSIONS_PER_LOCK; at = td_index_next(at)) {
-    if (!td_starts_with(td_bundle_name(at->current), prefix)) break;
-    count += add_entry(self, at);
+  size_t count = look_ahead(td_index_seek(&store->index, least, ""), entries);
+  bool has_more = false;
+  for (size_t i = 0, versions = 0; i < count && !has_more; i++) {
+    const char *name = td_bundle_name(entries[i]->current);
+    if (!td_starts_with(name, prefix)) break;
+    has_more = i + 1 == NAMES_PER_LOCK || versions >= VERSIONS_PER_LOCK;
+    if (has_more)
+      stpcpy(least, name);
+    else
+      versions += add_entry(self, entries[i]);
   }
-  bool has_more = at && td_starts_with(td_bundle_name(at->current), prefix);
-  if (has_more) stpcpy(least, td_bundle_name(at->current));
   pthread_mutex_unlock(&store->lock);
   return has_more;
 }

@@ -69,7 +69,11 @@ static void on_signal(int number) {
   if (terminal.is_open) leave();
   struct sigaction ours;
   sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, &ours);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, number);
   raise(number);
+  sigprocmask(SIG_UNBLOCK, &only, NULL);
   sigaction(number, &ours, NULL);
   if (terminal.is_open) enter();
   terminal.is_stale = true;
@@ -87,7 +91,7 @@ void td_terminal_open(void) {
   for (size_t i = 0; i < TD_COUNT_OF(signals); i++) {
     struct sigaction action;
     if (sigaction(signals[i], NULL, &action) != 0 || action.sa_handler != SIG_DFL) continue;
-    action = (struct sigaction){.sa_handler = on_signal, .sa_flags = SA_NODEFER | SA_RESTART};
+    action = (struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(signals[i], &action, NULL);
   }
   sigaction(SIGWINCH, &(struct sigaction){.sa_handler = on_resize, .sa_flags = SA_RESTART}, NULL);

@@ -1,17 +1,20 @@
 """The list of clients, dropping one, and the largest prefixes, in native frames and over gRPC."""
 
 import os
+import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 from harness import MIB, eventually, http_get
-from rpc import Client, Feed, code_of, fails, manifest
+from rpc import Client, Feed, code_of, fails, grpc, manifest
 from teams import ADMIN, FLAGS, A, B, Member, reload, write_tokens
 from wire import (
     ABORTED,
     DATA,
     INVALID_ARGUMENT,
     NOT_FOUND,
+    OK,
     PERMISSION_DENIED,
     UINT8,
     Peer,
@@ -264,6 +267,47 @@ def test_one_grpc_connection_that_serves_two_teams_tells_neither_of_the_other(da
         calls.append(proxy.store.Watch({"name": "a/x"}, **as_team(A)))
         client = find(join(A, "viewer"), "proxy", doing(name="a/x"))
         assert client.activity_count == 1 and find(admin, "proxy").activity_count == 2
+
+
+def test_listing_and_dropping_beside_workers_and_through_a_stop(daemon, admin):
+    """Under ThreadSanitizer this shows that a loop never reads a call that a worker has."""
+    data = bytes(range(256)) * 8192
+
+    def over_frames(name):
+        with Member(daemon.address, A) as peer:
+            peer.put(name, data, device="DISK:0")
+            assert peer.fetch(name)[1] == data
+
+    def over_grpc(name):
+        with Client(daemon.address, A) as client:
+            client.send(name, blob(data), device="DISK:0")
+            assert client.fetch(name)[1] == data
+
+    def look(_):
+        with Member(daemon.address, ADMIN) as viewer:
+            listed(viewer)
+
+    def repeat(work):
+        while daemon.process.returncode is None:
+            try:
+                work(f"a/{work.__name__}")
+            except (OSError, EOFError, grpc.RpcError):
+                pass
+            except AssertionError as error:
+                assert re.search("drop this one|is stopping", str(error))
+
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(repeat, work) for work in (over_frames, over_grpc, look)]
+        try:
+            busy = doing(op="send", state="working")
+            for protocol in ["native", "grpc"] * 3:
+                client = find(admin, "", lambda c, p=protocol: c.protocol == p and busy(c))
+                admin.write(request(drop_client={"id": client.id}))
+                assert admin.reply().code in (OK, NOT_FOUND)
+        finally:
+            daemon.stop()
+        for run in runs:
+            run.result()
 
 
 def largest(viewer, **fields):
