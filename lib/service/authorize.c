@@ -44,9 +44,14 @@ TD_NOINLINE static td_code note_name(td_call *call, const char *name) {
   return deed->name ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
+TD_COLD TD_NOINLINE static td_code deny_name(td_call *call, td_access action, const char *name) {
+  (void)!td_principal_check(td_call_principal(call), action, name, &call->error);
+  return td_call_deny(call);
+}
+
 TD_NOINLINE static td_code check_name(td_call *call, td_access action, const char *name) {
-  if (td_principal_check(td_call_principal(call), action, name, &call->error))
-    return td_call_deny(call);
+  if (!td_principal_may(td_call_principal(call), action, name ? name : ""))
+    return deny_name(call, action, name);
   bool is_audited = name && action == TD_TO_WRITE && call->service->audit.wants_changes;
   return is_audited ? note_name(call, name) : TD_OK;
 }

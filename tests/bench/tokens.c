@@ -85,7 +85,7 @@ static void measure(const td_test_daemon daemons[SETUPS], const struct row *row)
   double shares[SETUPS][PAIRS];
   for (int i = 0; i < PAIRS; i++) {
     for (int turn = 0; turn < TURNS * SETUPS; turn++) {
-      enum setup setup = (enum setup)(turn % SETUPS);
+      enum setup setup = (enum setup)((turn + turn / SETUPS) % SETUPS); // Each goes first once.
       rates[setup][i] += rate(&daemons[setup], setup, row) / TURNS;
     }
     for (enum setup setup = 0; setup < SETUPS; setup++)
