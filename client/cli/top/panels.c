@@ -173,13 +173,14 @@ static void add_identity(struct row *row, const td_client_info *info) {
   }
 }
 
-static void add_request(struct row *row, const td_client_info *info) {
+static void add_request(struct row *row, const td_client_info *info,
+                        const td_activity_info *activity) {
   td_strip rest = row->cells[row->next++];
   char text[64];
-  if (info->activity_count > 0) {
-    snprintf(text, sizeof text, "%.32s ", info->activities[0]->op);
+  if (activity) {
+    snprintf(text, sizeof text, "%.32s ", activity->op);
     rest = td_canvas_write(row->canvas, rest, TD_INK_PLAIN, text);
-    rest = td_canvas_write(row->canvas, rest, TD_INK_PLAIN, info->activities[0]->name);
+    rest = td_canvas_write(row->canvas, rest, TD_INK_PLAIN, activity->name);
     snprintf(text, sizeof text, " +%" PRIu64, info->activity_total - 1);
     if (info->activity_total > 1) td_canvas_write(row->canvas, rest, TD_INK_FAINT, text);
   } else if (info->last_version) {
@@ -200,7 +201,7 @@ static void draw_client(const td_readings *readings, size_t index, struct row *r
   add_text(row, TD_INK_FAINT, text);
   add_identity(row, info);
   add_text(row, is_stuck ? TD_INK_BAD : TD_INK_PLAIN, td_client_state(info, activity).text);
-  add_request(row, info);
+  add_request(row, info, activity);
   if (activity && activity->size)
     add_share(row,
               is_stuck            ? TD_INK_BAD

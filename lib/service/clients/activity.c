@@ -7,19 +7,29 @@
 #include "store/draft_progress.h"
 
 // Every request keeps what it is about in a field with one of these names.
-static td_span subject_of(const ProtobufCMessage *request) {
-  static const char *const names[] = {"name", "queue", "prefix", "function", "header", "fetch"};
+static const ProtobufCFieldDescriptor *subject_field(const ProtobufCMessage *request) {
+  static const char *const names[] = {"name", "prefix", "function", "header", "fetch"};
   for (size_t i = 0; request && i < TD_COUNT_OF(names); i++) {
     const ProtobufCFieldDescriptor *field =
         protobuf_c_message_descriptor_get_field_by_name(request->descriptor, names[i]);
-    if (!field || field->label != PROTOBUF_C_LABEL_NONE) continue;
+    if (field && field->label == PROTOBUF_C_LABEL_NONE) return field;
+  }
+  return NULL;
+}
+
+static td_span subject_of(const ProtobufCMessage *request) {
+  for (const ProtobufCFieldDescriptor *field; (field = subject_field(request));) {
     const void *member = (const char *)request + field->offset;
     if (field->type == PROTOBUF_C_TYPE_BYTES)
       return td_span_of_field(*(const ProtobufCBinaryData *)member);
-    if (field->type == PROTOBUF_C_TYPE_MESSAGE)
-      return subject_of(*(const ProtobufCMessage *const *)member);
+    if (field->type != PROTOBUF_C_TYPE_MESSAGE) break;
+    request = *(const ProtobufCMessage *const *)member;
   }
   return td_span_of("");
+}
+
+static td_activity holding(td_op_kind kind, uint64_t held) {
+  return (td_activity){.kind = kind, .state = TD_HOLDING, .name = td_span_of(""), .held = held};
 }
 
 static void describe_send(const td_send_state *send, td_activity *activity) {
@@ -78,7 +88,7 @@ static void add_holding(td_activity *activity, const td_bundle *bundle, uint64_t
 }
 
 static td_activity describe_reservations(const td_call *call) {
-  td_activity activity = {.kind = TD_OP_RESERVE, .state = TD_HOLDING};
+  td_activity activity = holding(TD_OP_RESERVE, 0);
   const td_reserved *all = (const td_reserved *)call->reservations.data;
   uint64_t largest = 0;
   for (size_t i = 0; i < call->reservations.size / sizeof *all; i++) {
@@ -89,7 +99,7 @@ static td_activity describe_reservations(const td_call *call) {
 }
 
 static td_activity describe_shares(const td_call *call) {
-  td_activity activity = {.kind = TD_OP_SHARE, .state = TD_HOLDING};
+  td_activity activity = holding(TD_OP_SHARE, 0);
   td_bundle *const *all = (td_bundle *const *)call->shares.data;
   uint64_t largest = 0;
   for (size_t i = 0; i < call->shares.size / sizeof(td_bundle *); i++)
@@ -105,10 +115,7 @@ td_activities td_call_activities(const td_call *call, const td_call_parts *parts
   if (call->reservations.size > 0) all.items[all.count++] = describe_reservations(call);
   if (call->shares.size > 0) all.items[all.count++] = describe_shares(call);
   if (call->party && td_party_holds_items(call->party))
-    all.items[all.count++] = (td_activity){.kind = TD_OP_POP,
-                                           .state = TD_HOLDING,
-                                           .name = td_span_of(""),
-                                           .held = td_party_held_size(call->party)};
+    all.items[all.count++] = holding(TD_OP_POP, td_party_held_size(call->party));
   for (td_activity *each = all.items; each < all.items + all.count; each++) {
     each->principal = principal;
     each->name.size = td_min(each->name.size, TD_MAX_NAME_SIZE);

@@ -4,6 +4,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from harness import MIB, eventually, http_get
@@ -142,6 +143,18 @@ def test_a_client_that_has_gone_is_listed_while_its_draft_waits(join, admin):
     assert [client.name for client in listed(admin)] == ["admin"]
     eventually(lambda: used(admin) < MIB)
     admin.do(NOT_FOUND, drop_client={"id": client.id})
+
+
+def test_a_drop_is_audited(start):
+    write_tokens()
+    daemon = start(*FLAGS, "--audit-log=audit")
+    with Member(daemon.address, A) as dropped, Member(daemon.address, ADMIN) as admin:
+        (number,) = (client.id for client in listed(admin) if not client.is_self)
+        admin.do(drop_client={"id": number})
+        whom = f"client {number}: 127.0.0.1:{dropped.socket.getsockname()[1]}"
+    daemon.stop()
+    (line,) = Path("audit").read_text().splitlines()
+    assert "drop_client" in line and whom in line
 
 
 def test_a_client_cannot_drop_itself_or_nobody(admin):

@@ -1,11 +1,8 @@
 """What `tensorctl top` costs a daemon that has a million bundles, in the daemon's CPU time."""
 
 import os
-import sys
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "integration" / "support"))
 
 from harness import Daemon
 from wire import Peer, blob, header, op, request
