@@ -10,7 +10,7 @@
 struct attempt {
   td_store *store;
   td_bundle *bundle;
-  td_terms terms;
+  const td_terms *terms;
   td_claim target;
   td_claim source;         // Only a move claims a source.
   td_note pending;         // Holds the version's place in the feed while a device commits.
@@ -19,12 +19,13 @@ struct attempt {
 };
 
 // Returns the device that the terms keep the name on, or NULL if any will do.
-static td_device *kept_device(const td_store *store, const td_bundle *current, td_terms terms) {
-  if (!terms.keeps_device || !current) return NULL;
+static td_device *kept_device(const td_store *store, const td_bundle *current,
+                              const td_terms *terms) {
+  if (!terms->keeps_device || !current) return NULL;
   td_device *device = current->device;
   if (device == store->devices.saved[device->spec.index]) return NULL;
-  bool would_weaken = terms.source && terms.source->device->persistence > device->persistence;
-  return would_weaken ? terms.source->device : device;
+  bool would_weaken = terms->source && terms->source->device->persistence > device->persistence;
+  return would_weaken ? terms->source->device : device;
 }
 
 // A version that a taker holds must not reappear under another name or number.
@@ -40,37 +41,37 @@ TD_NOINLINE static td_code claim_both(struct attempt *self, td_error *error) {
     pthread_cond_wait(&store->claim_ended, &store->lock);
   TD_TRY(td_claim_begin(&self->source, true, true));
   TD_TRY(td_claim_begin(&self->target, true, true));
-  TD_TRY(td_terms_check((td_terms){.if_version = self->terms.source->version}, self->source.name,
+  TD_TRY(td_terms_check((td_terms){.if_version = self->terms->source->version}, self->source.name,
                         td_claim_current(&self->source), error));
   return check_not_taken(&self->source, error);
 }
 
 static uint32_t keep_after(const struct attempt *self, const td_bundle *current) {
-  if (self->terms.keep) return self->terms.keep;
+  if (self->terms->keep) return self->terms->keep;
   return (uint32_t)td_max(current ? current->keep : 1,
-                          self->terms.source ? self->terms.source->keep : 1);
+                          self->terms->source ? self->terms->source->keep : 1);
 }
 
 // The version keeps its origin's number, and gets a later one for its place in the feed.
 TD_NOINLINE static td_code number_as_origin(struct attempt *self, td_error *error) {
   td_bundle_extras *extras = td_bundle_extend(self->bundle, error);
   if (!extras) return TD_RESOURCE_EXHAUSTED;
-  self->bundle->version = self->terms.origin_version;
-  td_versions_pass(&self->store->versions, self->terms.origin_version);
+  self->bundle->version = self->terms->origin_version;
+  td_versions_pass(&self->store->versions, self->terms->origin_version);
   return td_versions_next(&self->store->versions, &extras->position, error);
 }
 
 // Numbers the bundle. A move first sets numbers aside for the source's older versions.
 static td_code number(struct attempt *self, td_error *error) {
   td_bundle *bundle = self->bundle;
-  if (self->terms.expires) bundle->expires = td_min(self->terms.expires, INT64_MAX);
-  if (self->terms.origin_version) return number_as_origin(self, error);
-  size_t count = 1 + (self->terms.source ? td_entry_older_count(self->source.entry) : 0);
+  if (self->terms->expires) bundle->expires = td_min(self->terms->expires, INT64_MAX);
+  if (self->terms->origin_version) return number_as_origin(self, error);
+  size_t count = 1 + (self->terms->source ? td_entry_older_count(self->source.entry) : 0);
   for (size_t i = 0; i < count; i++)
     TD_TRY(td_versions_next(&self->store->versions, &bundle->version, error));
-  if (self->terms.ttl_ms)
+  if (self->terms->ttl_ms)
     bundle->expires =
-        td_min(td_add(td_wall_now(), td_multiply(self->terms.ttl_ms, 1000)), INT64_MAX);
+        td_min(td_add(td_wall_now(), td_multiply(self->terms->ttl_ms, 1000)), INT64_MAX);
   return TD_OK;
 }
 
@@ -118,9 +119,9 @@ TD_NOINLINE static td_code finish_move(struct attempt *self, td_error *error) {
 static td_code clear_away(struct attempt *self, td_bundle *replaced, td_error *error) {
   size_t keep = self->bundle->keep;
   td_code discarded = td_claim_discard(&self->target, replaced, self->bundle, error);
-  if (!discarded && !self->target.entry->history && !self->terms.source) return TD_OK;
+  if (!discarded && !self->target.entry->history && !self->terms->source) return TD_OK;
   td_code trimmed = td_claim_trim(&self->target, keep, error);
-  td_code moved = self->terms.source ? finish_move(self, error) : TD_OK;
+  td_code moved = self->terms->source ? finish_move(self, error) : TD_OK;
   td_code trimmed_again = td_claim_trim(&self->target, keep, error);
   if (moved) return td_wrap(error, TD_UNKNOWN, "the copy is in place, but its source may stay too");
   if (!discarded && !trimmed && !trimmed_again) return TD_OK;
@@ -141,12 +142,12 @@ static td_code replace(struct attempt *self, const td_bundle *current, td_error 
   td_claim *target = &self->target;
   td_bundle *bundle = self->bundle;
   bundle->keep = keep_after(self, current);
-  bundle->is_evictable = self->terms.evictable;
-  if (current && self->terms.supersedes)
+  bundle->is_evictable = self->terms->evictable;
+  if (current && self->terms->supersedes)
     TD_TRY(td_bundle_set_supersedes(bundle, current->version, error));
-  bool keeps_current = current && bundle->keep > 1 && !self->terms.supersedes;
+  bool keeps_current = current && bundle->keep > 1 && !self->terms->supersedes;
   const td_bundle *dropped = first_dropped(target->entry, keeps_current, bundle->keep);
-  TD_TRY(td_claim_prepare_saving(target, bundle, dropped, self->terms.may_block, error));
+  TD_TRY(td_claim_prepare_saving(target, bundle, dropped, self->terms->may_block, error));
   if (!current && target->entry && target->entry->history)
     TD_TRY(td_claim_remove(target, TD_EXPIRY, error));
   TD_TRY(number(self, error));
@@ -164,14 +165,14 @@ static td_code replace(struct attempt *self, const td_bundle *current, td_error 
 }
 
 static td_code claim_and_replace(struct attempt *self, td_error *error) {
-  td_terms terms = self->terms;
+  const td_terms *terms = self->terms;
   bool is_slow =
       self->bundle->device->ops->commit || td_versions_would_block(&self->store->versions);
-  TD_TRY(terms.source ? claim_both(self, error)
-                      : td_claim_begin(&self->target, is_slow, terms.may_block));
+  TD_TRY(terms->source ? claim_both(self, error)
+                       : td_claim_begin(&self->target, is_slow, terms->may_block));
   const td_bundle *current = td_claim_current(&self->target);
-  TD_TRY(td_terms_check(terms, self->target.name, current, error));
-  if (terms.supersedes && current) TD_TRY(check_not_taken(&self->target, error));
+  TD_TRY(td_terms_check(*terms, self->target.name, current, error));
+  if (terms->supersedes && current) TD_TRY(check_not_taken(&self->target, error));
   td_device *kept = kept_device(self->store, current, terms);
   if (!kept || kept == self->bundle->device) return replace(self, current, error);
   self->other_device = kept;
@@ -186,17 +187,18 @@ static td_code check_guard(td_store *store, const char *name, const td_terms *te
   return td_store_check_guard(store, name, false, error);
 }
 
-TD_FLATTEN td_code td_store_try_commit(td_store *store, td_bundle *bundle, td_terms terms,
+TD_FLATTEN td_code td_store_try_commit(td_store *store, td_bundle *bundle, const td_terms *terms,
                                        td_commit *out_commit, td_device **out_device,
                                        td_error *error) {
   *out_device = NULL;
-  TD_TRY(check_guard(store, td_bundle_name(bundle), &terms, error));
+  TD_TRY(check_guard(store, td_bundle_name(bundle), terms, error));
   struct attempt self = {.store = store,
                          .bundle = bundle,
                          .terms = terms,
                          .commit = out_commit,
                          .target = {.store = store, .name = td_bundle_name(bundle)}};
-  if (terms.source) self.source = (td_claim){.store = store, .name = td_bundle_name(terms.source)};
+  if (terms->source)
+    self.source = (td_claim){.store = store, .name = td_bundle_name(terms->source)};
   pthread_mutex_lock(&store->lock);
   td_code code = claim_and_replace(&self, error);
   if (self.pending.change.is_in_feed) { // The commit has failed, so its watchers can go on.
@@ -222,22 +224,22 @@ td_code td_store_check_terms(td_store *store, const char *name, td_terms terms,
   pthread_mutex_lock(&store->lock);
   const td_entry *entry = td_store_find_entry(store, name);
   td_code code = td_terms_check(terms, name, entry ? entry->current : NULL, error);
-  td_device *kept = kept_device(store, entry ? entry->current : NULL, terms);
+  td_device *kept = kept_device(store, entry ? entry->current : NULL, &terms);
   pthread_mutex_unlock(&store->lock);
   if (kept) *inout_device = kept;
   TD_TRY(check_guard(store, name, &terms, error));
   return code == TD_OK && terms.is_update && !entry ? td_store_fail_absent(name, error) : code;
 }
 
-static td_code commit_to(td_store *store, td_bundle *bundle, td_device *device, td_terms terms,
-                         td_commit *out_commit, td_error *error) {
+static td_code commit_to(td_store *store, td_bundle *bundle, td_device *device,
+                         const td_terms *terms, td_commit *out_commit, td_error *error) {
   td_code code = TD_OK;
   td_bundle *copy = NULL;
   while (code == TD_OK && device) {
     if (device != bundle->device) {
       bool is_quick = device->is_in_memory && bundle->device->is_in_memory;
       td_bundle *previous = copy;
-      code = is_quick || terms.may_block
+      code = is_quick || terms->may_block
                  ? td_bundle_copy(bundle, device, td_bundle_name(bundle), &copy, error)
                  : TD_WOULD_BLOCK;
       if (code) break;
@@ -251,8 +253,8 @@ static td_code commit_to(td_store *store, td_bundle *bundle, td_device *device, 
 }
 
 // Fails with TD_ABORTED if another version comes while this one is being made.
-TD_NOINLINE static td_code try_update(td_store *store, const td_bundle *changes, td_device *device,
-                                      td_terms terms, td_commit *out_commit, td_error *error) {
+static td_code try_update(td_store *store, const td_bundle *changes, td_device *device,
+                          td_terms terms, td_commit *out_commit, td_error *error) {
   td_bundle *base;
   td_bundle *merged = NULL;
   TD_TRY(td_store_get(store, td_bundle_name(changes), &base, error));
@@ -267,15 +269,24 @@ TD_NOINLINE static td_code try_update(td_store *store, const td_bundle *changes,
   return code;
 }
 
+TD_NOINLINE static td_code update(td_store *store, const td_bundle *changes, td_device *device,
+                                  const td_terms *terms, td_commit *out_commit, td_error *error) {
+  if (!terms->may_block) return TD_WOULD_BLOCK;
+  for (;;) {
+    td_code code = try_update(store, changes, device, *terms, out_commit, error);
+    if (code != TD_ABORTED || terms->if_version) return code;
+  }
+}
+
+td_code td_store_commit_on(td_store *store, td_bundle *bundle, td_device *device,
+                           const td_terms *terms, td_commit *out_commit, td_error *error) {
+  if (terms->is_update) return update(store, bundle, device, terms, out_commit, error);
+  if (terms->quota) return td_quota_commit(bundle, device, *terms, out_commit, error);
+  if (terms->push) return td_queue_push(store, bundle, device, terms, out_commit, error);
+  return commit_to(store, bundle, device, terms, out_commit, error);
+}
+
 td_code td_store_commit(td_store *store, td_bundle *bundle, td_device *device, td_terms terms,
                         td_commit *out_commit, td_error *error) {
-  if (terms.quota && !terms.is_update)
-    return td_quota_commit(bundle, device, terms, out_commit, error);
-  if (terms.push) return td_queue_push(store, bundle, device, terms, out_commit, error);
-  if (!terms.is_update) return commit_to(store, bundle, device, terms, out_commit, error);
-  if (!terms.may_block) return TD_WOULD_BLOCK;
-  for (;;) {
-    td_code code = try_update(store, bundle, device, terms, out_commit, error);
-    if (code != TD_ABORTED || terms.if_version) return code;
-  }
+  return td_store_commit_on(store, bundle, device, &terms, out_commit, error);
 }

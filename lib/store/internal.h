@@ -51,9 +51,14 @@ TD_MUST_USE static inline td_code td_store_check_guard(td_store *store, const ch
 // Gives the name's entry, or NULL if it has none or has expired. The caller holds the lock.
 td_entry *td_store_find_entry(td_store *store, const char *name);
 
+// As td_store_commit, but it spares a small send the copying of its terms.
+TD_MUST_USE td_code td_store_commit_on(td_store *store, td_bundle *bundle, td_device *device,
+                                       const td_terms *terms, td_commit *out_commit,
+                                       td_error *error);
+
 // Commits a bundle on the device that holds its data, and gives NULL in `out_device`. If the terms
 // keep the name on another device, it gives that device instead, and changes nothing.
-TD_MUST_USE td_code td_store_try_commit(td_store *store, td_bundle *bundle, td_terms terms,
+TD_MUST_USE td_code td_store_try_commit(td_store *store, td_bundle *bundle, const td_terms *terms,
                                         td_commit *out_commit, td_device **out_device,
                                         td_error *error);
 

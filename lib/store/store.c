@@ -72,7 +72,7 @@ td_code td_store_place(td_store *store, td_device *device, const td_bundle_parts
   td_bundle *bundle;
   TD_TRY(td_bundle_create(td_device_allocator(device), parts, &bundle, error));
   bundle->device = device->is_in_memory ? device : store->devices.items[0];
-  td_code code = td_store_commit(store, bundle, device, terms, out_commit, error);
+  td_code code = td_store_commit_on(store, bundle, device, &terms, out_commit, error);
   td_bundle_release(bundle);
   return code;
 }

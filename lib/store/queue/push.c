@@ -107,8 +107,8 @@ static td_code push(struct push *self, td_error *error) {
 }
 
 TD_NOINLINE td_code td_queue_push(td_store *store, td_bundle *bundle, td_device *device,
-                                  td_terms terms, td_commit *out_commit, td_error *error) {
-  struct push self = {store, &terms, .device = device, .item = td_item_create(store, error)};
+                                  const td_terms *terms, td_commit *out_commit, td_error *error) {
+  struct push self = {store, terms, .device = device, .item = td_item_create(store, error)};
   if (!self.item) return TD_RESOURCE_EXHAUSTED;
   self.bundle = td_bundle_retain(bundle);
   pthread_mutex_lock(&store->lock);

@@ -30,7 +30,7 @@ void td_queue_table_fini(td_store *store);
 
 // td_store_commit, for terms that have `push`.
 TD_MUST_USE td_code td_queue_push(td_store *store, td_bundle *bundle, td_device *device,
-                                  td_terms terms, td_commit *out_commit, td_error *error);
+                                  const td_terms *terms, td_commit *out_commit, td_error *error);
 
 // Puts an item that a device has into its queue. It borrows the bundle, and may block.
 TD_MUST_USE td_code td_queue_adopt(td_store *store, td_bundle *bundle, td_error *error);
