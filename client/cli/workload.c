@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
 
@@ -58,10 +59,21 @@ static td_code measure(struct run *self, uint64_t milliseconds, double *out_per_
   return TD_OK;
 }
 
+// A peer that has prefixes must write under one of them.
+static td_code choose_name(td_client *client, char *name, size_t capacity, td_error *error) {
+  td_daemon_status *status;
+  TD_TRY(td_client_status(client, &status, error));
+  snprintf(name, capacity, "%sbench-%x-%" PRIx64,
+           status->write_prefix_count ? status->write_prefixes[0] : "", (unsigned)getpid(),
+           td_wall_now());
+  td_daemon_status_free(status);
+  return TD_OK;
+}
+
 static td_code run_with(td_client *client, const td_workload *workload, void *buffer,
                         uint64_t milliseconds, double *out_per_second, td_error *error) {
-  char name[48];
-  snprintf(name, sizeof name, "bench-%x-%" PRIx64, (unsigned)getpid(), td_wall_now());
+  char name[TD_MAX_NAME_SIZE + 1];
+  TD_TRY(choose_name(client, name, sizeof name, error));
   int64_t length = (int64_t)workload->size;
   td_view view = {
       .dtype = TD_UINT8, .rank = 1, .dims = &length, .data = buffer, .size = workload->size};
