@@ -94,6 +94,7 @@ static td_activity describe_reservations(const td_call *call) {
   for (size_t i = 0; i < call->reservations.size / sizeof *all; i++) {
     const td_writer *writer = &all[i].writer;
     add_holding(&activity, td_draft_bundle(writer->draft), td_writer_size(writer), &largest);
+    if (td_draft_id(writer->draft)) activity.draft = td_draft_id(writer->draft);
   }
   return activity;
 }

@@ -157,6 +157,15 @@ def test_a_drop_is_audited(start):
     assert "drop_client" in line and whom in line
 
 
+def test_dropping_a_client_aborts_the_draft_that_it_fills_in_place(daemon, join, admin):
+    admin.do(open_draft={"name": "a/model", "device": "SHM:0", "tensors": LARGE, "draft": 5})
+    rank = join(A, "rank", daemon.addresses[1])
+    part = {"draft": 5, "part": 6, "boxes": [{"tensor": "0"}]}
+    assert rank.do(reserve={"header": part, "overwrites": True}).reservation.id
+    admin.do(drop_client={"id": find(admin, "rank").id})
+    admin.do(ABORTED, "its client was dropped", stat_draft={"id": 5})
+
+
 def test_a_client_cannot_drop_itself_or_nobody(admin):
     admin.do(INVALID_ARGUMENT, "this very connection", drop_client={"id": find(admin, "admin").id})
     for number in 0, 2**64 - 1:
