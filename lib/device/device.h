@@ -108,6 +108,9 @@ typedef struct td_device_context {
   td_task_queue disk_writers;
   td_reliever *relieve;
   void *relieve_context;
+  // Pages that one name has had never go to another. A process can have the kernel hold pages of a
+  // file that it has closed, as sendfile does, and would then see what they are reused for.
+  atomic_bool keeps_names_apart;
 } td_device_context;
 
 // The worst event that a device's bundles outlive.

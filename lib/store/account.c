@@ -19,9 +19,10 @@ bool td_account_covers(const td_account *account, const char *name) {
 }
 
 uint64_t td_charge_of(const td_bundle *bundle, const td_device *device) {
-  enum { PER_BUNDLE = 128, PER_TENSOR = 64 };
+  enum { PER_BUNDLE = 128, PER_TENSOR = 64, PER_FILE = 4096 };
   uint64_t charge = td_round_up(td_max(bundle->size, 1), device->unit) +
                     td_bundle_allocated_size(bundle) + PER_BUNDLE;
+  if (td_device_has_files(device)) charge += PER_FILE; // The least that a header takes.
   for (size_t i = 0; i < bundle->count; i++)
     charge += PER_TENSOR + td_bundle_view(bundle, i).rank * sizeof(int64_t);
   return charge;

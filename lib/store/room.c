@@ -214,6 +214,10 @@ td_code td_store_make_room(td_store *store, uint64_t size, td_error *error) {
                  td_format_size(td_pool_used(pool)).text);
 }
 
+void td_store_keep_names_apart(td_store *store) {
+  store->devices.context.keeps_names_apart = true;
+}
+
 bool td_store_drop_deltas(void *store) {
   return td_deltas_give_way(&((td_store *)store)->deltas, NULL);
 }

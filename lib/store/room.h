@@ -29,6 +29,9 @@ TD_MUST_USE td_code td_store_make_room(td_store *store, uint64_t size, td_error 
 // The pool's td_evictor. It waits for no transfer.
 bool td_store_evict(void *store, size_t size);
 
+// From now on, no file's pages are reused for another name. Any thread may call it.
+void td_store_keep_names_apart(td_store *store);
+
 // Counts a read of the bundle's data as a use. The caller does not hold the store's lock.
 void td_store_touch(td_store *store, td_bundle *bundle);
 

@@ -9,6 +9,11 @@
 #include "device/file/internal.h"
 #include "device/file/pages.h"
 
+// Of a file that an earlier run made, it is not known.
+static bool may_have_had_other_name(const td_file *file) {
+  return file->shared || !file->committed_at;
+}
+
 // A file on a tmpfs cannot get a name again once it has none, so one that is to be reused takes a
 // temporary name instead. Returns false if the file is not to be reused.
 static bool retire(td_file *file, const td_bundle *bundle) {
@@ -16,6 +21,7 @@ static bool retire(td_file *file, const td_bundle *bundle) {
   if (!self->device.lends_files || bundle->size < TD_LEAST_SPARE_SIZE ||
       file->state != TD_FILE_CURRENT || file->placement.is_damaged)
     return false;
+  if (self->device.context->keeps_names_apart && may_have_had_other_name(file)) return false;
   uint64_t age = file->committed_at ? td_steady_now() - file->committed_at : 0;
   td_old_file *retired = td_old_files_expect(&self->old_files, bundle, age, file->is_lent_blank);
   if (!retired) return false;

@@ -1,5 +1,6 @@
 """What a quota counts, and what gives way to a send that would pass it."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,7 +53,7 @@ def test_versions_and_items_count_on_every_device_and_after_a_restart(launch, da
     put(a, "a/model", device="CPU:1")
     put(a, "a/queue", device="SHM:0", push={})
     before = used(a)
-    assert 3 * MIB < before < 3 * (MIB + 400)
+    assert 3 * MIB < before - 2 * 4096 < 3 * (MIB + 400)
     put(a, "a/new", *REFUSAL)
     put(a, "a/tiny", *REFUSAL, device="GPU:0", data=b"1")
     daemon.stop(signal.SIGTERM)
@@ -61,6 +62,12 @@ def test_versions_and_items_count_on_every_device_and_after_a_restart(launch, da
         again.do(remove={"name": "a/model"})
         again.do(remove_queue={"name": "a/queue"})
         assert used(again) == 0
+
+
+@pytest.mark.parametrize("device", ["SHM:0", "DISK:0"])
+def test_a_small_bundle_counts_for_no_less_than_its_file(a, device):
+    put(a, "a/tiny", device=device, data=b"1")
+    assert used(a) >= os.path.getsize(a.do(stat={"name": "a/tiny"}).bundle.path)
 
 
 def test_descriptions_count(a):
