@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/numbers.h"
 #include "device/file/internal.h"
 #include "device/file/pages.h"
 
@@ -106,12 +107,20 @@ static void erase_again(td_file *file) {
     td_device_notice(file->placement.device->context, &error);
 }
 
+// A borrower that wakes writes its pages anew, which on a full tmpfs would raise SIGBUS in it. So
+// they must fit there even once the device has filled up to its limit.
+static bool could_be_refilled(const td_file *file) {
+  const td_device *device = file->placement.device;
+  uint64_t unused = device->limit - td_min(device->used, device->limit);
+  return td_folder_space(td_file_folder(file)).free >= td_add(unused, file->size);
+}
+
 // A file that was lent blank takes its room until the borrower lets go, since it has the only copy
 // of the borrower's data. Any other borrower can do without the pages, and may have stalled.
 // Returns a descriptor of a file that keeps its room, or -1.
 static int recall(const td_file *file) {
   int fd = openat(td_file_folder(file)->fd, file->name.text, O_RDWR | O_CLOEXEC);
-  if (fd < 0 || file->is_lent_blank ||
+  if (fd < 0 || file->is_lent_blank || !could_be_refilled(file) ||
       fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)file->size) != 0)
     return fd;
   close(fd);

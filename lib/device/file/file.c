@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -41,12 +40,6 @@ td_code td_file_open_partial(const td_file *file, int *out_fd, td_error *error) 
   return *out_fd >= 0 ? TD_OK : td_fail_errno(error, errno, "cannot open %s", file->name.text);
 }
 
-static uint64_t free_space(const td_folder *folder) {
-  struct statvfs status;
-  if (fstatvfs(folder->fd, &status) != 0 || status.f_blocks == 0) return UINT64_MAX;
-  return td_multiply(status.f_bavail, status.f_frsize);
-}
-
 struct space {
   td_file_device *device;
   uint64_t size;
@@ -54,7 +47,7 @@ struct space {
 
 static uint64_t lack_of_space(void *subject) {
   const struct space *self = subject;
-  return self->size - td_min(self->size, free_space(&self->device->folder));
+  return self->size - td_min(self->size, td_folder_space(&self->device->folder).free);
 }
 
 static bool make_space(struct space *space) {
@@ -81,7 +74,7 @@ static td_code check_free_space(td_file_device *self, td_bundle *bundle, td_erro
   return td_fail(error, TD_RESOURCE_EXHAUSTED,
                  "%s is full: the bundle needs %s, and its file system has %s left",
                  self->device.short_name, td_format_size(bundle->size).text,
-                 td_format_size(free_space(&self->folder)).text);
+                 td_format_size(td_folder_space(&self->folder).free).text);
 }
 
 static uint64_t lack_of_descriptors(void *subject) {
@@ -291,12 +284,6 @@ static void destroy(td_device *device) {
   td_deallocate(NULL, self, sizeof *self);
 }
 
-static uint64_t file_system_size(const td_folder *folder) {
-  struct statvfs status;
-  if (fstatvfs(folder->fd, &status) != 0 || status.f_blocks == 0) return INT64_MAX;
-  return td_multiply(status.f_blocks, status.f_frsize);
-}
-
 static bool has_leases(const td_folder *folder) {
   int fd = openat(folder->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
   bool is_granted = fd >= 0 && td_file_lease(fd, F_WRLCK) == TD_LEASE_GRANTED;
@@ -345,7 +332,7 @@ td_code td_file_device_create(td_device_context *context, const td_file_options 
   self->device.lends_files = !self->has_checksums && has_leases(&self->folder);
   self->device.limit = options->limit
                            ? options->limit
-                           : td_min(options->default_limit, file_system_size(&self->folder));
+                           : td_min(options->default_limit, td_folder_space(&self->folder).size);
   *out_device = &self->device;
   return TD_OK;
 }

@@ -10,11 +10,13 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/exclusive.h"
 #include "base/file.h"
+#include "base/numbers.h"
 #include "base/text.h"
 
 // A file that another user left while the folder was open to them is still theirs to change. A
@@ -94,6 +96,14 @@ bool td_folder_is_in_memory(const td_folder *folder) {
   struct statfs status;
   return fstatfs(folder->fd, &status) == 0 &&
          (status.f_type == TMPFS_MAGIC || status.f_type == RAMFS_MAGIC);
+}
+
+td_space td_folder_space(const td_folder *folder) {
+  struct statvfs status;
+  if (fstatvfs(folder->fd, &status) != 0 || status.f_blocks == 0)
+    return (td_space){INT64_MAX, UINT64_MAX};
+  return (td_space){td_multiply(status.f_blocks, status.f_frsize),
+                    td_multiply(status.f_bavail, status.f_frsize)};
 }
 
 td_code td_folder_sync(const td_folder *folder, td_error *error) {

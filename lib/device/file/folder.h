@@ -38,6 +38,14 @@ TD_MUST_USE td_code td_folder_remake(td_folder *folder, bool is_claimed, td_erro
 // Returns whether the folder's file system is one that a power cut empties.
 bool td_folder_is_in_memory(const td_folder *folder);
 
+typedef struct td_space {
+  uint64_t size;
+  uint64_t free;
+} td_space;
+
+// Measures the folder's file system. One that tells no size counts as endless.
+td_space td_folder_space(const td_folder *folder);
+
 // Makes the folder's entries survive a power cut.
 TD_MUST_USE td_code td_folder_sync(const td_folder *folder, td_error *error);
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cgroups import memory_cgroup
-from harness import MIB, SANITIZED, TIMEOUT, Daemon, code_blocks
-from wire import OK, RESOURCE_EXHAUSTED, Peer, blob, request, send
+from harness import MIB, SANITIZED, TIMEOUT, Daemon, code_blocks, eventually
+from wire import OK, RESOURCE_EXHAUSTED, UINT8, Peer, blob, request, send
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="a sanitizer has memory of its own")
 
@@ -94,3 +95,22 @@ def test_a_cache_turns_over_in_a_tmpfs_that_fills_before_the_limit(run_container
     with Peer(container.address) as peer:
         peer.ask(request(stat={"name": "kept"}))
     assert len(container.names()) < 600
+
+
+def test_a_sender_that_is_cut_off_keeps_the_pages_that_it_may_yet_write(run_container):
+    """Where this write would fail, one through a mapping would raise SIGBUS."""
+    container = run_container()
+    data = bytes(40 * MIB)
+    tensors = [{"dtype": UINT8, "shape": [len(data)], "size": len(data)}]
+    header = {"name": "stalled", "device": "SHM:0", "tensors": tensors}
+    with Peer(container.address) as sender, Peer(container.address) as other:
+        sender.write(request(reserve={"header": header, "overwrites": True}))
+        writable, readable = socket.recv_fds(sender.socket, 1, 2)[1]
+        os.close(readable)
+        (stalled,) = (each for each in container.json("clients") if each["held"])
+        container.ctl("clients", f"--drop={stalled['id']}")
+        eventually(lambda: any(device["held"] for device in container.json("devices")))
+        other.ask(send("other", "SHM:0", blob(data)), RESOURCE_EXHAUSTED)
+        assert os.write(writable, data) == len(data)
+        os.close(writable)
+        other.ask(send("other", "SHM:0", blob(data)))
