@@ -149,12 +149,17 @@ static bool only_looks(td_op_kind kind) {
          kind == TD_OP_RENEW;
 }
 
+// A confirmation that has lost some of its items still removes the others.
+static bool may_have_changed(td_op_kind kind, td_code code) {
+  return code == TD_UNKNOWN || (kind == TD_OP_CONFIRM && code == TD_ABORTED);
+}
+
 TD_NOINLINE void td_call_record_deed(td_call *call, td_code code) {
   const td_audit *audit = &call->service->audit;
   td_deed deed = call->deed;
   call->deed = (td_deed){0};
   deed.is_uncertain = !call->has_changed;
-  if ((deed.is_uncertain && code != TD_UNKNOWN) || only_looks(call->kind)) return;
+  if ((deed.is_uncertain && !may_have_changed(call->kind, code)) || only_looks(call->kind)) return;
   if (!deed.action) deed.action = td_op_kind_name(call->kind);
   deed.version = call->reply.version;
   audit->record_change(audit->context, td_call_principal(call), audit->name_peer(call->peer).text,

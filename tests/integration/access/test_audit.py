@@ -12,7 +12,18 @@ from definitions import scaling
 from harness import TENSORD, eventually, run
 from rpc import Client
 from teams import FLAGS, GUEST, A, B, Member, write_tokens
-from wire import DATA, NOT_FOUND, PERMISSION_DENIED, UINT8, Peer, frame, header, op, request
+from wire import (
+    ABORTED,
+    DATA,
+    NOT_FOUND,
+    PERMISSION_DENIED,
+    UINT8,
+    Peer,
+    frame,
+    header,
+    op,
+    request,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +80,20 @@ def test_it_says_who_changed_what(start):
     assert lines[0]["peer"] == f"127.0.0.1:{port}" and f"pid {os.getpid()}," in lines[-1]["peer"]
     assert all(began <= datetime.fromisoformat(r["time"]) <= datetime.now(UTC) for r in lines)
     assert Path("audit").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_confirmation_that_fails_in_part_has_a_line(start):
+    daemon = start(*FLAGS, "--audit-log=audit")
+    with Member(daemon.address, A) as a:
+        item = a.put("a/queue", push={})
+        lease = a.do(pop={"name": "a/queue"}).lease.id
+        a.read_data(a.reply().bundle)
+        a.do(ABORTED, confirm={"name": "a/queue", "lease": lease, "items": [item, 1]})
+        assert a.do(list_queues={}).queues[0].length == 0
+    assert [(r["action"], "uncertain" in r) for r in records()] == [
+        ("push", False),
+        ("confirm", True),
+    ]
 
 
 def test_a_reload_turns_it_on_rotates_it_and_turns_it_off(start):
