@@ -49,7 +49,7 @@ td_code td_gate_attach(td_gate *gate, td_service *service, td_error *error) {
   gate->service = service;
   td_audit_log_attach(&gate->audit_log, &service->audit);
   service->audit.wants_changes = gate->audit_log.fd >= 0;
-  return td_tokens_open_quotas(&gate->policy.tokens, service->store, error);
+  return td_tokens_attach(&gate->policy.tokens, service->store, error);
 }
 
 void td_gate_detach(td_gate *gate) {
@@ -71,7 +71,7 @@ td_code td_gate_load(td_gate *gate, const td_config *config, const td_endpoint *
     code = check_guarded(&policy, &endpoints[i], error);
   // The old quotas still stand, so what is in flight under a prefix stays counted.
   if (code == TD_OK && gate->service)
-    code = td_tokens_open_quotas(&policy.tokens, gate->service->store, error);
+    code = td_tokens_attach(&policy.tokens, gate->service->store, error);
   // A check of the settings may run as another user, who must not come to own the file.
   int audit_fd = -1;
   if (code == TD_OK && !td_is_empty(config->audit_log) && !config->check_config)

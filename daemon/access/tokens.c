@@ -120,9 +120,9 @@ td_code td_tokens_load(td_tokens *tokens, const char *path, td_logger *logger, t
   return TD_OK;
 }
 
-td_code td_tokens_open_quotas(const td_tokens *tokens, td_store *store, td_error *error) {
+td_code td_tokens_attach(const td_tokens *tokens, td_store *store, td_error *error) {
   for (const struct td_token_item *item = tokens->last; item; item = item->previous)
-    TD_TRY(td_principal_open_quota(item->token.principal, store, error));
+    TD_TRY(td_principal_attach(item->token.principal, store, error));
   return TD_OK;
 }
 

@@ -26,9 +26,8 @@ TD_MUST_USE td_code td_tokens_load(td_tokens *tokens, const char *path, td_logge
                                    td_error *error);
 void td_tokens_fini(td_tokens *tokens);
 
-// See td_principal_open_quota.
-TD_MUST_USE td_code td_tokens_open_quotas(const td_tokens *tokens, td_store *store,
-                                          td_error *error);
+// See td_principal_attach.
+TD_MUST_USE td_code td_tokens_attach(const td_tokens *tokens, td_store *store, td_error *error);
 
 // Makes the credentials for a token of any length. An empty token means that the peer has none.
 td_credentials td_make_credentials(td_span token);

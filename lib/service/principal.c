@@ -6,6 +6,7 @@
 #include "base/memory/allocator.h"
 #include "base/text.h"
 #include "store/quota.h"
+#include "store/room.h"
 
 static const char *const every_name[] = {""};
 
@@ -56,9 +57,10 @@ td_code td_principal_create(const td_principal_plan *plan, const td_principal **
   return TD_OK;
 }
 
-td_code td_principal_open_quota(const td_principal *principal, td_store *store, td_error *error) {
+td_code td_principal_attach(const td_principal *principal, td_store *store, td_error *error) {
   td_principal *self = (td_principal *)principal;
   td_prefixes own = self->prefixes[TD_TO_WRITE];
+  if (!self->has_every_name[own.count ? TD_TO_WRITE : TD_TO_READ]) td_store_keep_names_apart(store);
   if (!self->quota_size || own.count == 0) return TD_OK;
   return td_quota_create(store, self->name, own.items, own.count, self->quota_size, &self->quota,
                          error);

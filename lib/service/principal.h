@@ -44,10 +44,10 @@ typedef struct td_principal_plan {
 TD_MUST_USE td_code td_principal_create(const td_principal_plan *plan,
                                         const td_principal **out_principal, td_error *error);
 
-// Gives the principal its quota in the store, which must outlast it. No other thread may have the
-// principal yet.
-TD_MUST_USE td_code td_principal_open_quota(const td_principal *principal, td_store *store,
-                                            td_error *error);
+// Gives the principal its quota in the store, which must outlast it, and if it has prefixes has the
+// store keep names apart. No other thread may have the principal yet.
+TD_MUST_USE td_code td_principal_attach(const td_principal *principal, td_store *store,
+                                        td_error *error);
 
 // Both functions accept NULL. The store's lock must not be held.
 const td_principal *td_principal_retain(const td_principal *principal);

@@ -141,15 +141,19 @@ static void sweep_list(td_old_files *self, struct td_old_file_list *list, uint64
   }
 }
 
-static bool suits(const td_old_file *file, const char *owner, uint64_t size) {
-  return file->state != TD_OLD_FILE_BUSY && strcmp(file->owner, owner) == 0 &&
+static bool suits(const td_old_files *self, const td_old_file *file, const td_bundle *bundle) {
+  bool is_for_any = file->is_disowned && !self->device->context->keeps_names_apart;
+  uint64_t size = bundle->size;
+  return file->state != TD_OLD_FILE_BUSY &&
+         (is_for_any || strcmp(file->owner, td_bundle_name(bundle)) == 0) &&
          td_max(file->room, size) - td_min(file->room, size) <= size / 8;
 }
 
-static td_old_file *take(td_old_files *self, const char *owner, uint64_t size) {
+static td_old_file *take(td_old_files *self, const td_bundle *bundle, bool is_disowned) {
   for (td_old_file *file = LIST_FIRST(&self->named), *next; file; file = next) {
     next = LIST_NEXT(file, link);
-    if (!suits(file, owner, size) || !review(self, file)) continue;
+    if (file->is_disowned != is_disowned || !suits(self, file, bundle) || !review(self, file))
+      continue;
     unlist(self, file);
     return file;
   }
@@ -219,7 +223,7 @@ void td_old_files_disown(td_old_files *files, const char *name) {
   td_old_file *file;
   LIST_FOREACH (file, &files->named, link) {
     if (strcmp(file->owner, name) != 0) continue;
-    file->owner[0] = '\0';
+    file->is_disowned = true;
     file->wants_blanking = true;
     file->patience = LEAST_PATIENCE;
     file->expires = td_min(file->expires, td_steady_now() + LEAST_PATIENCE);
@@ -230,10 +234,10 @@ void td_old_files_disown(td_old_files *files, const char *name) {
 td_old_file *td_old_files_take(td_old_files *files, const td_bundle *bundle) {
   if (bundle->size < TD_LEAST_SPARE_SIZE) return NULL;
   pthread_mutex_lock(&files->lock);
-  td_old_file *file = take(files, td_bundle_name(bundle), bundle->size);
-  if (!file) file = take(files, "", bundle->size);
+  td_old_file *file = take(files, bundle, false);
+  if (!file) file = take(files, bundle, true);
   pthread_mutex_unlock(&files->lock);
-  if (!file || *file->owner || !file->version) return file;
+  if (!file || !file->is_disowned || !file->version) return file;
   file->version = 0;
   if (td_file_blank(file->fd, file->room)) return file;
   td_old_files_discard(files, file);

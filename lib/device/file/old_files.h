@@ -32,7 +32,8 @@ typedef struct td_old_file {
   uint64_t expires;  // On td_steady_now's clock.
   uint64_t version;  // The one whose data it has, or 0 once it is blank.
   bool wants_blanking;
-  char owner[]; // The only name that may have it, or empty if any may.
+  bool is_disowned; // Other names than `owner` may have it, unless names are kept apart.
+  char owner[];     // The name that had it.
 } td_old_file;
 
 typedef struct td_old_files {
@@ -66,7 +67,7 @@ void td_old_files_forget(td_old_files *files, td_old_file *file);
 // a file that has no name.
 void td_old_files_add(td_old_files *files, td_old_file *expected, int fd, uint64_t room);
 
-// Has the name's files blanked and opened to any name, so that nothing is left of it.
+// Has the name's files blanked and opened to other names, so that nothing is left of it.
 void td_old_files_disown(td_old_files *files, const char *name);
 
 // Gives a spare of about the bundle's size, or NULL. The caller takes over its name, descriptor and

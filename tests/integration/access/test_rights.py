@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from certificates import make_certificate
 from definitions import scaling
-from harness import TIMEOUT, http_get
+from harness import MIB, TIMEOUT, eventually, http_get
 from rpc import Client, fails
 from teams import ADMIN, FLAGS, GUEST, LINES, A, B, Member, reload, write_tokens
 from users import BOB, acting_as, needs_root
@@ -92,6 +92,11 @@ def test_devices_and_status_tell_only_of_the_peers_own(admin, a):
     assert (status.principal, status.followers) == ("team-a", [])
     assert (status.read_prefixes, status.write_prefixes) == (["a/", "shared/"], ["a/"])
     assert len(admin.do(status={}).status.followers) == 1
+
+
+def test_bench_writes_under_the_peers_prefix(daemon):
+    daemon.ctl("bench", "--token-file=a.token", "--size=1K", "--duration=1ms")
+    assert '"action":"remove","name":"a/bench-' in Path("audit").read_text()
 
 
 def test_metrics_need_every_name(daemon):
@@ -263,6 +268,27 @@ def test_a_map_passes_a_descriptor_that_can_only_read(admin, a):
     with open(descriptor, "rb") as file:
         assert fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
         assert file.read()[a.reply().bundle.tensors[0].offset :] == b"weights"
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_pages_that_a_reader_has_relayed_go_to_no_other_name(admin, is_copy):
+    def put(name, byte):
+        admin.put(name, byte * MIB, device="SHM")
+        return os.stat(admin.do(stat={"name": name}).bundle.path).st_ino
+
+    inode = put("b/m" if is_copy else "shared/m", b"p")
+    if is_copy:
+        admin.do(copy={"name": "b/m", "new_name": "shared/m"})
+    path = Path(admin.do(stat={"name": "shared/m"}).bundle.path)
+    outlet, inlet = os.pipe()
+    with open(outlet, "rb", 0) as relayed, open(inlet, "wb"):
+        with path.open("rb") as file:
+            os.sendfile(inlet, file.fileno(), 8192, 4)
+        admin.do(remove={"name": "shared/m"})
+        # A name still reuses its own files, so there has been time to reuse this one.
+        seen = [put("b/m", b"s")]
+        eventually(lambda: seen.append(put("b/m", b"s")) or seen[-1] in seen[:-1])
+        assert inode not in seen and b"s" not in relayed.read(4)
 
 
 def test_a_certificate_has_the_rights_of_its_subjects_line(start):
