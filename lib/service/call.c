@@ -58,8 +58,6 @@ void td_call_fini(td_call *call) {
   for (size_t i = 0; i < call->reservations.size / sizeof(td_reserved); i++)
     td_writer_fini(&((td_reserved *)call->reservations.data)[i].writer);
   td_transfer_end(td_store_transfers(call->service->store), &call->overwriting);
-  for (size_t i = 0; i < call->reservations.size / sizeof(td_reserved); i++)
-    td_draft_release(((td_reserved *)call->reservations.data)[i].draft);
   td_bytes_fini(&call->reservations);
   td_quota_hold_end(&call->hold);
   td_credentials_fini(&call->credentials);

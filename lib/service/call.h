@@ -30,7 +30,6 @@ typedef struct td_take {
 // A draft whose file the peer fills in place.
 typedef struct td_reserved {
   uint64_t id;
-  td_draft *draft;
   td_writer writer;
 } td_reserved;
 
