@@ -202,6 +202,24 @@ def test_a_batch_ends_at_its_first_failure_and_leaves_no_gap(store):
     assert drain(store) == list(range(700))
 
 
+@pytest.mark.parametrize("size", [4, 3 * MIB])
+def test_a_batch_s_generator_may_reuse_its_array(store, size):
+    def frames():
+        frame = np.empty(size, "u1")
+        for number in range(4):
+            frame[:] = number
+            yield frame
+
+    store.push_many("q", frames())
+    assert drain(store) == [0, 1, 2, 3]
+
+
+def test_the_items_ahead_of_one_that_is_no_array_are_pushed(store):
+    with pytest.raises(TypeError, match="no array") as caught:
+        store.push_many("q", iter([1, 2, object(), 3]))
+    assert (len(caught.value.pushed), drain(store)) == (2, [1, 2])
+
+
 def test_queues_and_bundles_have_separate_names(store):
     store.push("q", 1)
     for call in store.fetch, store.remove:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from . import _arguments, _native, _sending
 from ._errors import NotFoundError
@@ -85,6 +85,8 @@ class QueueCalls:
 
         The first failure ends the call, and no later item is pushed. The error's `pushed` has the
         ids of the items that were. After UnknownOutcomeError, some more may have been.
+
+        It gathers up to 256 items or 8 MiB before it pushes any, so use push() for a slow source.
         """
         queue = _arguments.text("queue", queue)
         terms = _terms(max_length, max_bytes, drop_oldest, wait)
@@ -92,7 +94,7 @@ class QueueCalls:
             raise TypeError("a mapping is one item; give it to push(), or put it in a list")
         pushed: list[int] = []
         try:
-            for part in _parts(map(_sending.options(device, metadata).prepare, items)):
+            for part in _parts(items, _sending.options(device, metadata).prepare):
                 ids = array.array("Q", bytes(8 * len(part)))
                 try:
                     self._pool.call(_native.push, queue, part, terms, ids)
@@ -155,15 +157,31 @@ def _terms(
     )
 
 
-def _parts(items: Iterable[_Prepared]) -> Iterator[tuple[_Prepared, ...]]:
+def _parts(
+    items: Iterable[object], prepare: Callable[[object], _Prepared]
+) -> Iterator[tuple[_Prepared, ...]]:
+    """An iterator may reuse an array, so its items are copied if they have to wait for the next."""
+    are_steady = isinstance(items, list | tuple)
     part: list[_Prepared] = []
     size = 0
-    for item in items:
-        part.append(item)
-        buffers: list[Any] = [view[3] for view in item[0]]
-        size += sum(memoryview(buffer).nbytes for buffer in buffers)
-        if len(part) == _PART_LENGTH or size >= _PART_BYTES:
+    try:
+        for views, send in map(prepare, items):
+            size += sum(_buffer(view).nbytes for view in views)
+            is_last = len(part) + 1 == _PART_LENGTH or size >= _PART_BYTES
+            if not (is_last or are_steady):
+                views = tuple((*view[:3], _buffer(view).tobytes()) for view in views)
+            part.append((views, send))
+            if is_last:
+                yield tuple(part)
+                part, size = [], 0
+    except Exception:
+        # The items ahead of a bad one have left the iterator. Ctrl-C does not wait for them.
+        if part:
             yield tuple(part)
-            part, size = [], 0
+        raise
     if part:
         yield tuple(part)
+
+
+def _buffer(view: _native.View) -> memoryview:
+    return memoryview(cast(Any, view[3]))
