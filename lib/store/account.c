@@ -67,12 +67,13 @@ static void reparent_within(td_account *outer, const td_account *from, td_accoun
   }
 }
 
-static void count_item(void *account, td_bundle **item) {
+static bool count_item(void *account, td_bundle **item) {
   ((td_account *)account)->kept += td_charge_of(*item, (*item)->device);
+  return true;
 }
 
 static void count_kept(td_store *store, td_account *account) {
-  td_queues_visit_items(store, account->prefix, count_item, account);
+  td_queues_visit_items(store, account->prefix, &(td_item_cursor){0}, count_item, account);
   for (td_entry *at = td_index_seek(&store->index, account->prefix, "");
        at && td_account_covers(account, td_bundle_name(at->current)); at = td_index_next(at)) {
     const td_bundle *bundle;

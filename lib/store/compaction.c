@@ -2,6 +2,7 @@
 
 #include <search.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/assert.h"
 #include "base/limits.h"
@@ -14,6 +15,7 @@
 
 enum {
   TENSORS_PER_HOLD = 512, // Of the store's lock.
+  MICROSECONDS_PER_PAUSE = 2000,
   FAIR_PART = 64,
   REST_PER_WORK = 20,
   LARGE_PART = 8,
@@ -22,8 +24,9 @@ enum {
 
 struct pass {
   td_store *store;
-  void *exchanges; // A tsearch tree.
-  size_t visited;  // The tensors and bundles visited in this hold of the lock.
+  void *exchanges;    // A tsearch tree.
+  size_t visited;     // The tensors and bundles visited in this hold of the lock.
+  uint64_t paused_at; // On td_steady_now's clock.
 };
 
 // A shared tensor, and the copy that all its holders get in its place. Both are retained.
@@ -74,8 +77,7 @@ static td_tensor *move_tensor(struct pass *self, td_tensor *tensor) {
   return td_tensor_retain(exchange->copy);
 }
 
-static void move_bundle(void *pass, td_bundle **place) {
-  struct pass *self = pass;
+static void move_bundle(struct pass *self, td_bundle **place) {
   td_store *store = self->store;
   td_bundle *bundle = *place;
   self->visited += 1 + bundle->count;
@@ -123,16 +125,37 @@ static bool move_some(struct pass *self, char after[TD_MAX_NAME_SIZE + 1]) {
   return entry;
 }
 
+static bool move_item(void *pass, td_bundle **item) {
+  struct pass *self = pass;
+  move_bundle(self, item);
+  return self->visited < TENSORS_PER_HOLD;
+}
+
+// As move_some, for the queues' items.
+static bool move_some_items(struct pass *self, td_item_cursor *cursor) {
+  pthread_mutex_lock(&self->store->lock);
+  self->visited = 0;
+  bool has_more = td_queues_visit_items(self->store, "", cursor, move_item, self);
+  pthread_mutex_unlock(&self->store->lock);
+  return has_more;
+}
+
+// A mutex is not fair, so a pass that took the lock again at once would keep its waiters out.
+static void let_others_in(struct pass *self) {
+  if (td_steady_now() - self->paused_at < MICROSECONDS_PER_PAUSE) return;
+  usleep(1);
+  self->paused_at = td_steady_now();
+}
+
 void td_compact(td_store *store) {
   TD_ASSERT(td_is_locked(&store->room.memory.lock));
   uint64_t start = td_steady_now();
   td_pool_begin_compaction(pool_of(store));
-  struct pass pass = {.store = store};
-  for (char after[TD_MAX_NAME_SIZE + 1] = ""; move_some(&pass, after);) {
-  }
-  pthread_mutex_lock(&store->lock);
-  td_queues_visit_items(store, "", move_bundle, &pass);
-  pthread_mutex_unlock(&store->lock);
+  struct pass pass = {.store = store, .paused_at = start};
+  for (char after[TD_MAX_NAME_SIZE + 1] = ""; move_some(&pass, after);)
+    let_others_in(&pass);
+  for (td_item_cursor cursor = {0}; move_some_items(&pass, &cursor);)
+    let_others_in(&pass);
   tdestroy(pass.exchanges, free_exchange);
   uint64_t end = td_steady_now();
   store->room.compaction.stuck = td_pool_scattered(pool_of(store));

@@ -1,4 +1,5 @@
 // The items of the queues: how they come and go, and the walks over them.
+#include <stdio.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -123,22 +124,6 @@ static td_queue_item *item_after(td_item_queue *queue, uint64_t id) {
   return !leased || (ready && ready->id < leased->id) ? ready : leased;
 }
 
-size_t td_queue_list_items(td_store *store, const td_bundle *after, td_bundle **out_items,
-                           size_t capacity) {
-  const char *name = after ? td_bundle_name(after) : "";
-  uint64_t id = after ? after->version : 0;
-  size_t count = 0;
-  pthread_mutex_lock(&store->lock);
-  for (td_item_queue *queue = td_queue_first_from(store, name); queue && count < capacity;
-       queue = td_queue_next(queue)) {
-    for (td_queue_item *item = item_after(queue, strcmp(queue->name, name) == 0 ? id : 0);
-         item && count < capacity; item = item_after(queue, item->id))
-      out_items[count++] = td_bundle_retain(item->bundle);
-  }
-  pthread_mutex_unlock(&store->lock);
-  return count;
-}
-
 bool td_queue_has(td_store *store, const td_bundle *bundle) {
   pthread_mutex_lock(&store->lock);
   td_item_queue *queue = td_queue_find(store, td_bundle_name(bundle));
@@ -149,26 +134,51 @@ bool td_queue_has(td_store *store, const td_bundle *bundle) {
 
 // Only its tree points to an item that is ready, so a compaction can move it.
 static td_queue_item *move_if_wanted(td_store *store, td_queue_item *item) {
-  if (!td_pool_wants_moved(td_queue_allocator(store), item, sizeof *item)) return item;
+  if (item->holder || !td_pool_wants_moved(td_queue_allocator(store), item, sizeof *item))
+    return item;
   RB_REMOVE(td_item_tree, &item->queue->ready, item);
   item = td_pool_move(td_queue_allocator(store), item, sizeof *item);
   RB_INSERT(td_item_tree, &item->queue->ready, item);
   return item;
 }
 
-void td_queues_visit_items(td_store *store, const char *prefix, td_item_visitor *visit,
-                           void *context) {
-  for (td_item_queue *queue = td_queue_first_from(store, prefix);
+bool td_queues_visit_items(td_store *store, const char *prefix, td_item_cursor *cursor,
+                           td_item_visitor *visit, void *context) {
+  for (td_item_queue *queue = td_queue_first_from(store, cursor->id ? cursor->queue : prefix);
        queue && td_starts_with(queue->name, prefix); queue = td_queue_next(queue)) {
-    td_queue_item *item;
-    RB_FOREACH(item, td_item_tree, &queue->leased) {
-      visit(context, &item->bundle);
-    }
-    RB_FOREACH(item, td_item_tree, &queue->ready) {
+    uint64_t after = strcmp(queue->name, cursor->queue) == 0 ? cursor->id : 0;
+    for (td_queue_item *item; (item = item_after(queue, after)); after = item->id) {
       item = move_if_wanted(store, item);
-      visit(context, &item->bundle);
+      if (visit(context, &item->bundle)) continue;
+      snprintf(cursor->queue, sizeof cursor->queue, "%s", queue->name);
+      cursor->id = item->id;
+      return true;
     }
   }
+  return false;
+}
+
+struct page {
+  td_bundle **items;
+  size_t count;
+  size_t capacity;
+};
+
+static bool add_to_page(void *page, td_bundle **item) {
+  struct page *self = page;
+  self->items[self->count++] = td_bundle_retain(*item);
+  return self->count < self->capacity;
+}
+
+size_t td_queue_list_items(td_store *store, const td_bundle *after, td_bundle **out_items,
+                           size_t capacity) {
+  td_item_cursor cursor = {.id = after ? after->version : 0};
+  if (after) snprintf(cursor.queue, sizeof cursor.queue, "%s", td_bundle_name(after));
+  struct page page = {out_items, .capacity = capacity};
+  pthread_mutex_lock(&store->lock);
+  td_queues_visit_items(store, "", &cursor, add_to_page, &page);
+  pthread_mutex_unlock(&store->lock);
+  return page.count;
 }
 
 // Removing queues

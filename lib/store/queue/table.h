@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include "base/limits.h"
 #include "store/queue/queue.h"
 
 typedef struct td_queue_table {
@@ -38,17 +39,25 @@ TD_MUST_USE td_code td_queue_adopt(td_store *store, td_bundle *bundle, td_error 
 bool td_queue_has(td_store *store, const td_bundle *bundle);
 
 // Gives at most `capacity` items, from behind the item `after` on, or with NULL from the first of
-// the first queue. The caller releases each.
+// the first queue. The caller releases each. `capacity` must not be 0.
 size_t td_queue_list_items(td_store *store, const td_bundle *after, td_bundle **out_items,
                            size_t capacity);
 
 // Fails with TD_NOT_FOUND, for a name that has no bundle. The message tells if it has a queue.
 TD_MUST_USE td_code td_queue_fail_no_bundle(td_store *store, const char *name, td_error *error);
 
-// Shows the visitor the items of the queues whose names start with `prefix`. For this function the
-// caller holds the lock. The visitor may put a moved copy of the bundle in its place.
-typedef void td_item_visitor(void *context, td_bundle **item);
-void td_queues_visit_items(td_store *store, const char *prefix, td_item_visitor *visit,
-                           void *context);
+// The item that a walk has come to. All zeros is ahead of the first.
+typedef struct td_item_cursor {
+  char queue[TD_MAX_NAME_SIZE + 1];
+  uint64_t id;
+} td_item_cursor;
+
+// Returns false to pause the walk. It may put a moved copy of the bundle in its place.
+typedef bool td_item_visitor(void *context, td_bundle **item);
+
+// Shows the visitor the items behind the cursor, in the queues whose names start with `prefix`. The
+// caller holds the lock. Returns true if the walk has paused, and can go on from the cursor.
+bool td_queues_visit_items(td_store *store, const char *prefix, td_item_cursor *cursor,
+                           td_item_visitor *visit, void *context);
 
 #endif

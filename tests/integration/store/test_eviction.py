@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, REAL_GPU, SANITIZED, eventually, http_get
+from queues import pop, push
 from wire import (
     ALREADY_EXISTS,
     FLOAT32,
@@ -233,6 +234,21 @@ def test_the_room_of_scattered_small_bundles_comes_back(start):
         put(peer, "large", "", 14)
         assert all(peer.fetch(name)[1] == bytes(1024) for name in names[::20])
     assert SANITIZED or daemon.status_kib("VmHWM") - idle < 20 * 1024
+
+
+def test_the_room_between_the_items_of_long_queues_comes_back(start):
+    daemon = start("--memory-limit=16M", "--no-gpu")
+    items = [(name, (b"%04d" % number) * 256) for number in range(1500) for name in "abcdef"]
+    with Peer(daemon.address) as peer:
+        assert set(pipeline(peer, [push(data, queue=name) for name, data in items])) == {OK}
+        lease, leased = pop(peer, "b", count=10)
+        for name in "acdf":
+            peer.ask(request(remove_queue={"name": name}))
+        put(peer, "large", "", 11)
+        peer.ask(request(confirm=lease))
+        for name, popped in ("b", leased), ("e", []):
+            popped += pop(peer, name, count=1024)[1] + pop(peer, name, count=1024)[1]
+            assert popped == [data for queue, data in items if queue == name]
 
 
 @pytest.mark.parametrize("kind", ["files", "items"])
