@@ -32,6 +32,8 @@ struct td_client {
   td_traffic traffic;
   td_pace pace;           // Of its sends.
   unsigned sends_to_skip; // Until one that names no device asks to write in place again.
+  bool popped_large_item; // So the next pop asks for its item's file, which costs a system call.
+  bool cannot_take_files; // A pop's file has failed to come, or to be read.
 
   size_t posted;          // The sends that have not been collected.
   size_t gathered;        // How many of the newest posts have not begun to go out.

@@ -1,7 +1,11 @@
 // Popping items, and ending their lease.
+#include <unistd.h>
+
+#include "base/limits.h"
 #include "base/memory/allocator.h"
 #include "base/options.h"
 #include "client/lib/connection.h"
+#include "client/lib/descriptors.h"
 #include "client/lib/exchange.h"
 #include "client/lib/info.h"
 
@@ -69,6 +73,9 @@ struct delivery {
 
 struct popping {
   td_pop pop;
+  bool takes_file;
+  bool has_file; // The daemon says that it has passed the item's file.
+  int file;      // That file, or -1.
   struct delivery *delivery;
   uint32_t deliveries[MOST_ITEMS];
 };
@@ -87,11 +94,13 @@ void td_delivery_free(td_delivery *delivery) {
 }
 
 static bool put_pop(pb_ostream_t *stream, const void *subject) {
-  const td_pop *pop = subject;
+  const struct popping *self = subject;
+  const td_pop *pop = &self->pop;
   return td_put_text(stream, tensord_v1_PopRequest_name_tag, pop->name) &&
          td_put_number(stream, tensord_v1_PopRequest_count_tag, pop->count) &&
          td_put_number(stream, tensord_v1_PopRequest_wait_ms_tag, (uint64_t)pop->wait_ms) &&
          td_put_number(stream, tensord_v1_PopRequest_lease_ms_tag, pop->lease_ms) &&
+         td_put_number(stream, tensord_v1_PopRequest_takes_file_tag, self->takes_file) &&
          (!pop->confirm ||
           td_put_message(stream, tensord_v1_PopRequest_confirm_tag, put_items, pop->confirm));
 }
@@ -101,6 +110,7 @@ static bool visit_lease(void *context, uint32_t tag, uint64_t number, pb_istream
   struct popping *self = context;
   td_queue_lease *lease = &self->delivery->shown.lease;
   if (tag == tensord_v1_Lease_id_tag) lease->id = number;
+  if (tag == tensord_v1_Lease_has_file_tag) self->has_file = number;
   while (tag == tensord_v1_Lease_deliveries_tag && bytes->bytes_left > 0) {
     if (lease->count == td_max(self->pop.count, 1) || !td_take_varint(bytes, &number)) return false;
     self->deliveries[lease->count++] = (uint32_t)number;
@@ -136,7 +146,18 @@ static td_code read_lease(td_client *client, struct popping *self, td_error *err
   return has_memory ? TD_OK : fail_for_memory(client);
 }
 
-static td_code read_item(td_client *client, td_info *info, td_error *error) {
+static bool read_file(int file, uint64_t offset, const td_view *view) {
+  for (uint64_t done = 0; done < view->size;) {
+    ssize_t size =
+        pread(file, (char *)view->data + done, view->size - done, (off_t)(offset + done));
+    if (size <= 0) return false;
+    done += (uint64_t)size;
+  }
+  return true;
+}
+
+static td_code read_item(td_client *client, const struct popping *self, td_info *info,
+                         td_error *error) {
   static const td_fetch whole = {.struct_size = sizeof whole};
   TD_TRY(td_info_read(info, client, error));
   uint64_t needed = 0;
@@ -145,22 +166,26 @@ static td_code read_item(td_client *client, td_info *info, td_error *error) {
   if (td_block_init(&info->block, &client->buffer_cache, needed, error))
     return fail_for_memory(client);
   td_traffic earlier = client->traffic;
-  td_code code = td_download_begin(client, &whole, &info->bundle, error);
+  td_code code = self->has_file ? TD_OK : td_download_begin(client, &whole, &info->bundle, error);
   client->traffic = earlier;
+  if (self->has_file) client->traffic = (td_traffic){info->bundle.size, info->bundle.size};
   for (size_t i = 0, offset = 0; code == TD_OK && i < info->bundle.count; i++) {
     td_view *view = &info->tensors[i];
     view->data = (char *)info->block.data + offset;
     offset = td_round_up(offset + view->size, TD_ALIGNMENT);
-    code = td_inflow_read(client, (void *)view->data, view->size, error);
+    if (!self->has_file)
+      code = td_inflow_read(client, (void *)view->data, view->size, error);
+    else if (!read_file(self->file, info->offsets[i], view))
+      client->cannot_take_files = true;
   }
   return code;
 }
 
 // A lost connection has returned its items, so each attempt starts anew.
-static td_code listen_for_items(td_client *client, void *answer, td_error *error) {
-  struct popping *self = answer;
+static td_code read_items(td_client *client, struct popping *self, td_error *error) {
   struct delivery *delivery = self->delivery;
   clear(delivery);
+  self->has_file = false;
   TD_TRY(read_lease(client, self, error));
   if (self->pop.wait_ms) td_client_enter(client);
   td_fetch_base_clear(&client->download.base);
@@ -170,10 +195,42 @@ static td_code listen_for_items(td_client *client, void *answer, td_error *error
     td_info *info = td_info_create(error);
     if (!info) return fail_for_memory(client);
     delivery->shown.items[delivery->received++] = &info->bundle;
-    TD_TRY(read_item(client, info, error));
+    TD_TRY(read_item(client, self, info, error));
     delivery->ids[i] = info->bundle.version;
   }
   return TD_OK;
+}
+
+static td_code listen_for_items(td_client *client, void *answer, td_error *error) {
+  struct popping *self = answer;
+  self->file = -1;
+  if (self->takes_file) td_channel_peek_descriptors(&client->channel, &self->file, 1);
+  td_code code = read_items(client, self, error);
+  if (self->file >= 0) close(self->file);
+  return code;
+}
+
+// A proxy on the way drops the item's file. The item is then returned, and popped again.
+static td_code pop_items(td_client *client, struct popping *self, td_error *error) {
+  td_exchange exchange = {.kind = tensord_v1_Request_pop_tag,
+                          .body = put_pop,
+                          .subject = self,
+                          .wait_ms = &self->pop.wait_ms,
+                          .listen = listen_for_items,
+                          .answer = self};
+  const td_delivery *shown = &self->delivery->shown;
+  for (;;) {
+    self->takes_file =
+        client->popped_large_item && !client->cannot_take_files && client->settings.address.is_unix;
+    td_code code = td_client_exchange(client, &exchange, error);
+    client->download.size = client->download.offset; // No td_client_fetch_read may go on with it.
+    if (code) return code;
+    client->popped_large_item = shown->items[0]->size >= TD_LEAST_SIZE_IN_PLACE;
+    if (!self->has_file || !client->cannot_take_files) return TD_OK;
+    if (!self->takes_file) return td_client_bad_reply(client, error);
+    code = td_client_requeue(client, &shown->lease, error);
+    if (code && code != TD_ABORTED) return code;
+  }
 }
 
 td_code td_client_pop(td_client *client, const td_pop *pop, td_delivery **out_delivery,
@@ -185,14 +242,7 @@ td_code td_client_pop(td_client *client, const td_pop *pop, td_delivery **out_de
                    MOST_ITEMS, self.pop.count);
   self.delivery = td_allocate_zeroed(NULL, sizeof *self.delivery, error);
   if (!self.delivery) return TD_RESOURCE_EXHAUSTED;
-  td_exchange exchange = {.kind = tensord_v1_Request_pop_tag,
-                          .body = put_pop,
-                          .subject = &self.pop,
-                          .wait_ms = &self.pop.wait_ms,
-                          .listen = listen_for_items,
-                          .answer = &self};
-  td_code code = td_client_exchange(client, &exchange, error);
-  client->download.size = client->download.offset; // No td_client_fetch_read may go on with it.
+  td_code code = pop_items(client, &self, error);
   if (code)
     td_delivery_free(&self.delivery->shown);
   else

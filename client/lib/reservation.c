@@ -41,6 +41,8 @@ static td_code begin(td_client *client, td_reservation *self, const td_send *sen
 // If the daemon has lost the loan, this succeeds with `out_is_done` false.
 static td_code commit_loan(td_client *client, td_reservation *self, bool *out_is_done,
                            uint64_t *out_version, td_error *error) {
+  uint64_t wait_ms = self->send.push ? (uint64_t)self->send.push->wait_ms : 0;
+  client->channel.deadline = td_add(client->channel.deadline, td_multiply(wait_ms, 1000));
   td_code code = td_file_loan_commit(client, &self->loan, out_version, error);
   client->traffic = (td_traffic){td_send_size(&self->send), td_send_size(&self->send)};
   *out_is_done = code != TD_UNAVAILABLE || td_client_check_reconnect(client, NULL);
@@ -93,7 +95,7 @@ td_code td_send_in_place(td_client *client, const td_send *send, bool *out_is_do
 td_code td_write_in_place(td_client *client, const td_send *send, const td_draft_part *part,
                           bool *out_is_done, uint64_t *out_version, td_error *error) {
   *out_is_done = false;
-  if (td_send_size(send) < TD_LEAST_SEND_IN_PLACE || !is_worth_asking(client, send)) return TD_OK;
+  if (td_send_size(send) < TD_LEAST_SIZE_IN_PLACE || !is_worth_asking(client, send)) return TD_OK;
   TD_TRY(td_check_draft_write(send, error));
   td_reservation self = {.send = *send};
   td_code code = td_file_loan_begin(client, &self.loan, send, part, true, error);

@@ -2,10 +2,8 @@
 #ifndef TD_CLIENT_RESERVATION_H
 #define TD_CLIENT_RESERVATION_H
 
+#include "base/limits.h"
 #include "client/lib/encoder.h"
-
-// A smaller send is quicker through the socket.
-enum { TD_LEAST_SEND_IN_PLACE = 256 << 10 };
 
 // Makes a send in place if that is possible, under the clock that is running. If not, it succeeds
 // with `out_is_done` false, and the send is to be made over the socket.

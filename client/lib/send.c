@@ -273,8 +273,7 @@ td_code td_client_send(td_client *client, const td_send *send, uint64_t *out_ver
   client->traffic = (td_traffic){0};
   td_client_enter(client);
   bool is_done = false;
-  if (client->settings.address.is_unix && td_send_size(known) >= TD_LEAST_SEND_IN_PLACE &&
-      !known->push)
+  if (client->settings.address.is_unix && td_send_size(known) >= TD_LEAST_SIZE_IN_PLACE)
     TD_TRY(td_send_in_place(client, known, &is_done, out_version, error));
   return is_done ? TD_OK : place(client, &sending, out_version, error);
 }

@@ -1,11 +1,13 @@
 """Sends that write straight into SHM, reserved bundles, and readers of files that are reused."""
 
+import contextlib
 import itertools
 import multiprocessing
 import os
 import random
 import shutil
 import signal
+import socket
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -29,9 +31,12 @@ class Host:
         listen = f"unix:{self.folder}/socket", "127.0.0.1:0"
         self.daemon = Daemon(f"--shm-dir={self.folder}/files", "--no-gpu", listen=listen)
 
-    def received(self):
+    def counter(self, direction):
         text = http_get(self.daemon.addresses[1], "/metrics")[2]
-        return float(text.partition("\ntensord_received_bytes_total ")[2].split()[0])
+        return float(text.partition(f"\ntensord_{direction}_bytes_total ")[2].split()[0])
+
+    def received(self):
+        return self.counter("received")
 
 
 @pytest.fixture
@@ -235,3 +240,62 @@ def test_a_draft_takes_writes_in_place_and_through_sockets_alike(host, near, dev
             far.draft(draft.id).write(whole[2:], boxes={0: np.s_[2:]})
     assert (host.received() - before) // LARGE == (1 if device == "SHM:0" else 2)
     np.testing.assert_array_equal(near.fetch("a")[0], whole)
+
+
+# Queues
+
+
+def test_large_items_are_pushed_and_popped_in_place(host, near):
+    items = [{"w": np.full(MIB, number, "u1"), "n": np.array(number)} for number in range(4)]
+    for item in items:
+        near.push("q", item, device="SHM:0")
+    for item in items:
+        with near.pop("q") as popped:
+            for name, array in item.items():
+                np.testing.assert_array_equal(popped[name], array, strict=True)
+    # The first pop of a connection does not ask for a file.
+    assert (host.received() // MIB, host.counter("sent") // MIB) == (0, 1)
+
+
+def test_a_push_in_place_waits_for_room(host, near):
+    def push(number, **terms):
+        return near.push("q", np.full(MIB, number, "u1"), device="SHM:0", max_length=1, **terms)
+
+    push(1)
+    with pytest.raises(tensord.DeadlineExceededError):
+        push(2, wait=0.01)
+    with ThreadPoolExecutor(1) as threads:
+        pushing = threads.submit(push, 3)
+        eventually(lambda: near.queues()[0].waiting_producers == 1)
+        for number in 1, 3:
+            with near.pop("q", wait=TIMEOUT) as item:
+                assert (item[0] == number).all()
+    assert item.id == pushing.result() and host.received() < MIB
+
+
+def test_a_proxy_that_drops_descriptors_loses_no_item(host, near):
+    def carry(source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(MIB):
+                target.sendall(data)
+
+    with (
+        socket.create_server("proxy", family=socket.AF_UNIX) as listener,
+        ThreadPoolExecutor() as threads,
+    ):
+        connecting = threads.submit(tensord.connect, "unix:proxy", timeout=TIMEOUT)
+        with listener.accept()[0] as front, socket.socket(socket.AF_UNIX) as back:
+            back.connect(host.daemon.address.removeprefix("unix:"))
+            threads.submit(carry, front, back)
+            threads.submit(carry, back, front)
+            try:
+                with connecting.result() as far:
+                    for number in range(3):
+                        far.push("q", np.full(MIB, number, "u1"), device="SHM:0")
+                    for number, deliveries in enumerate([1, 2, 1]):
+                        with far.pop("q") as item:
+                            assert (item[0] == number).all() and item.deliveries == deliveries
+            finally:
+                front.shutdown(socket.SHUT_RDWR)
+                back.shutdown(socket.SHUT_RDWR)
+    assert near.queues()[0].confirmed == 3

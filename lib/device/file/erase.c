@@ -23,7 +23,8 @@ static bool retire(td_file *file, const td_bundle *bundle) {
       file->state != TD_FILE_CURRENT || file->placement.is_damaged)
     return false;
   if (self->device.context->keeps_names_apart && may_have_had_other_name(file)) return false;
-  uint64_t age = file->committed_at ? td_steady_now() - file->committed_at : 0;
+  bool is_timed = file->committed_at && !td_bundle_is_item(bundle);
+  uint64_t age = is_timed ? td_steady_now() - file->committed_at : 0;
   td_old_file *retired = td_old_files_expect(&self->old_files, bundle, age, file->is_lent_blank);
   if (!retired) return false;
   td_file_name name = td_file_partial_name(self);
@@ -71,7 +72,8 @@ td_code td_file_erase(td_bundle *bundle, const td_bundle *successor, td_error *e
   td_code code = retire(file, bundle) ? TD_OK : unname(file, successor != NULL, error);
   file->lingers = code && successor;
   pthread_mutex_unlock(&self->lock);
-  if (!successor || successor->device != bundle->device)
+  // The file of a queue's item is left for the next push, as a replaced file is for the next send.
+  if (!td_bundle_is_item(bundle) && (!successor || successor->device != bundle->device))
     td_old_files_disown(&self->old_files, td_bundle_name(bundle));
   // The folder needs no sync if the successor is on this device and keeps no older versions. Should
   // a power cut bring the old file back, the next start deletes it. Whatever removes the successor

@@ -1,4 +1,7 @@
 // A pop, and its answer: the lease, and then each item as a fetch gives it.
+#include <fcntl.h>
+
+#include "base/limits.h"
 #include "service/requests.h"
 #include "service/store/queues.h"
 
@@ -7,6 +10,7 @@ struct pop {
   td_store *store;
   const char *name;
   bool has_confirmed; // The request has confirmed earlier items.
+  bool passes_file;
   td_popped popped;
   uint64_t *ids;
   bool has_told_of_lease;
@@ -15,8 +19,20 @@ struct pop {
   bool is_complete;
 };
 
+// If this fails the data is sent, which also finds any damage.
+static bool pass_file(td_call *call, const td_bundle *bundle) {
+  td_location location;
+  bundle->device->ops->locate(bundle, &location);
+  int fd = open(location.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd >= 0) call->peer->ops->pass_file(call->peer, fd, -1);
+  return fd >= 0;
+}
+
 static td_code tell_of_lease(struct pop *self, td_call *call, td_outbox *outbox) {
+  if (self->passes_file && !call->may_block) return TD_WOULD_BLOCK;
   Tensord__V1__Lease lease = TENSORD__V1__LEASE__INIT;
+  lease.has_file = self->passes_file =
+      self->passes_file && pass_file(call, self->popped.bundles[0]);
   lease.id = self->popped.lease;
   lease.deliveries = self->popped.deliveries;
   lease.n_deliveries = self->popped.count;
@@ -32,7 +48,7 @@ static td_code pump_item(struct pop *self, td_call *call, const td_framing *fram
   static const Tensord__V1__FetchRequest whole = TENSORD__V1__FETCH_REQUEST__INIT;
   if (!td_answer_has_begun(&self->item))
     TD_TRY(td_answer_begin(&self->item, call, self->popped.bundles[self->begun++], &whole,
-                           TD_WITH_DATA));
+                           self->passes_file ? TD_WITH_OFFSETS : TD_WITH_DATA));
   TD_TRY(td_answer_pump(&self->item, call, framing, outbox));
   td_answer_fini(&self->item);
   self->is_complete = self->begun == self->popped.count;
@@ -87,7 +103,7 @@ static td_code copy_to_arena(td_call *call, const struct pop *pop, struct pop **
 }
 
 // A waiting pop may look many times, so it takes nothing of the arena until it has items.
-static td_code pop(td_call *call, const td_pop_plan *plan, td_answer *answer) {
+static td_code pop(td_call *call, const td_pop_plan *plan, bool takes_file, td_answer *answer) {
   td_bundle *bundles[TD_MAX_POPPED_ITEMS];
   uint32_t deliveries[TD_MAX_POPPED_ITEMS];
   uint64_t ids[TD_MAX_POPPED_ITEMS];
@@ -100,6 +116,8 @@ static td_code pop(td_call *call, const td_pop_plan *plan, td_answer *answer) {
   TD_TRY(td_queue_pop(call->party, plan, &self.popped, &call->error));
   for (size_t i = 0; i < self.popped.count; i++)
     ids[i] = bundles[i]->version;
+  self.passes_file = takes_file && self.popped.count == 1 && bundles[0]->device->lends_files &&
+                     bundles[0]->size >= TD_LEAST_SIZE_IN_PLACE;
   struct pop *copy;
   td_code code = copy_to_arena(call, &self, &copy);
   if (code)
@@ -119,6 +137,6 @@ td_code td_handle_pop(td_call *call, const void *message, td_answer *answer) {
                    TD_MAX_POPPED_ITEMS, plan.count);
   TD_TRY(td_call_need_party(call));
   TD_TRY(confirm_earlier(call, plan.name, request->confirm));
-  td_code code = pop(call, &plan, answer);
+  td_code code = pop(call, &plan, request->takes_file && call->peer->takes_files, answer);
   return code == TD_NOT_FOUND && plan.waits ? td_call_wait(call, NULL, request->wait_ms) : code;
 }

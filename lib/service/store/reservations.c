@@ -90,9 +90,7 @@ static td_code begin_writer(td_call *call, const Tensord__V1__SendHeader *header
   td_device *device;
   TD_TRY(td_send_read_header(call, header, send));
   TD_TRY(td_send_find_device(call, send, &device));
-  // A push may have to wait at its commit, which a reservation's commit cannot.
-  bool can_lend = device->lends_files && call->peer->takes_files && !header->push;
-  return can_lend ? td_send_begin_data(call, send) : TD_OK;
+  return device->lends_files && call->peer->takes_files ? td_send_begin_data(call, send) : TD_OK;
 }
 
 td_code td_handle_reserve(td_call *call, const void *message, td_answer *answer) {
@@ -104,7 +102,6 @@ td_code td_handle_reserve(td_call *call, const void *message, td_answer *answer)
   td_code code = begin_writer(call, request->header, &send);
   bool can_lend = code == TD_OK && writer->draft &&
                   td_draft_bundle(writer->draft)->device->lends_files &&
-                  !td_draft_push_terms(writer->draft) &&
                   (!request->header->draft || td_writer_lack(writer) > 0);
   if (can_lend) code = lend(call, writer, request->overwrites);
   td_transfer_end(td_store_transfers(call->service->store), &call->transfer);
@@ -122,25 +119,28 @@ static td_code find(td_call *call, const void *message, td_reserved **out_reserv
   return td_fail(&call->error, TD_NOT_FOUND, "this connection has no reservation %" PRIu64, id);
 }
 
-static void forget(td_call *call, td_reserved *reserved) {
+static void stop_watching(td_call *call, const td_reserved *reserved) {
   if (call->overwriting.bundle == td_draft_bundle(reserved->writer.draft))
     td_transfer_end(td_store_transfers(call->service->store), &call->overwriting);
+}
+
+static void forget(td_call *call, td_reserved *reserved) {
+  stop_watching(call, reserved);
   td_writer_fini(&reserved->writer);
   call->reservations.size -= sizeof *reserved;
   *reserved = *(td_reserved *)(call->reservations.data + call->reservations.size);
 }
 
+// A push may wait here for room in its queue, which is no stall.
 td_code td_handle_commit(td_call *call, const void *message, td_answer *answer) {
   (void)answer;
   td_reserved *reserved;
   TD_TRY(find(call, message, &reserved));
+  stop_watching(call, reserved);
   td_send_state send = {.writer = reserved->writer};
-  const td_bundle *bundle = td_draft_bundle(send.writer.draft);
-  TD_TRY(td_call_authorize(call, TD_TO_WRITE, td_bundle_name(bundle)));
-  if (!call->may_block) return td_call_queue_change(call, td_bundle_name(bundle), bundle->device);
   td_code code = td_send_commit(call, &send, NULL);
   reserved->writer = send.writer;
-  forget(call, reserved);
+  if (code != TD_WOULD_BLOCK && code != TD_WOULD_WAIT) forget(call, reserved);
   return code;
 }
 

@@ -44,7 +44,8 @@ def test_the_readme():
 
 
 def test_sharing_one_copy():
-    assert re.search(r"/shm/shm/model@\d+\.safetensors\n", shell(*code_blocks("devices.md")))
+    printed = shell(block_with("--shm-dir", "devices.md"))
+    assert re.search(r"/shm/shm/model@\d+\.safetensors\n", printed)
 
 
 def test_calling_an_op(daemon):

@@ -36,7 +36,7 @@ CASES = (
     Case("1 KiB, in batches of 32", KIB, 32, 1024, 1),
     Case("1 MiB, one at a time", MIB, 1, 16, 2),
     Case("1 KiB, one at a time, on a Unix socket", KIB, 1, 1024, 1, is_unix=True),
-    Case("1 MiB, one at a time, on a Unix socket", MIB, 1, 16, 2, is_unix=True),
+    Case("1 MiB, one at a time, on a Unix socket and SHM", MIB, 1, 16, 2, is_unix=True),
 )
 NODE_SIZES = "4kb", "16kb", "64kb"
 
@@ -57,14 +57,14 @@ def peers_in(folder: str) -> list[Peer]:
     path, ours, redis = f"{folder}/PORT", servers.TENSORD, servers.RIVALS[0]
     settings = [("--unixsocket", path, "--stream-node-max-bytes", size) for size in NODE_SIZES]
     return [
-        replace(ours, command=(*ours.command, f"--listen=unix:{path}")),
+        replace(ours, command=(*ours.command, f"--listen=unix:{path}", f"--shm-dir={folder}/shm")),
         *(replace(redis, command=(*redis.command, *more)) for more in settings),
     ]
 
 
 def measure(case: Case, options: argparse.Namespace) -> list[Turns]:
     """The servers take turns, so that they see much the same machine."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, ExitStack() as stack:
         running = [stack.enter_context(servers.serving(peer)) for peer in peers_in(folder)]
         results: list[Turns] = [[] for _ in running]
         for _ in range(options.rounds):

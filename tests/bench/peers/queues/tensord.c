@@ -1,6 +1,7 @@
 // The client library, as any program would use it.
 #include <stdio.h>
 
+#include "base/limits.h"
 #include "tensord/client.h"
 #include "tests/bench/peers/check.h"
 #include "tests/bench/peers/peer.h"
@@ -11,6 +12,7 @@
 struct client {
   const struct load *load;
   td_client *client;
+  const char *device;
   td_delivery *held;
 };
 
@@ -24,6 +26,8 @@ static void *connect_to(const struct load *load, unsigned number) {
   td_client_options options = {.struct_size = sizeof options, .address = address};
   struct client *self = map_memory(sizeof *self);
   self->load = load;
+  // The manual advises SHM for large items on one host.
+  self->device = *load->host == '/' && load->size >= TD_LEAST_SIZE_IN_PLACE ? "SHM:0" : NULL;
   CHECK(td_client_connect(&options, &self->client, &error));
   return self;
 }
@@ -36,7 +40,11 @@ static void push(void *client, const uint8_t *items) {
   td_send sends[MAX_BATCH];
   for (size_t i = 0; i < self->load->batch; i++) {
     views[i] = (td_view){NULL, TD_FLOAT32, 1, &length, items + i * size, size};
-    sends[i] = (td_send){.struct_size = sizeof *sends, QUEUE, .tensors = &views[i], .count = 1};
+    sends[i] = (td_send){.struct_size = sizeof *sends,
+                         QUEUE,
+                         .device = self->device,
+                         .tensors = &views[i],
+                         .count = 1};
   }
   CHECK(td_client_push(self->client, NULL, sends, self->load->batch, NULL, &error));
 }
