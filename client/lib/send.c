@@ -162,6 +162,18 @@ static td_code upload(td_client *client, struct upload *self, td_error *error) {
   }
 }
 
+// If the answer to the commit is lost, the draft tells what became of the part.
+static td_code write_in_place(td_client *client, struct upload *self, bool *out_is_done,
+                              td_error *error) {
+  td_code code = td_write_in_place(client, &self->sending.send, &self->part, out_is_done,
+                                   &self->version, error);
+  self->is_in_doubt = code == TD_UNKNOWN && td_client_may_retry(client, TD_UNAVAILABLE);
+  if (!self->is_in_doubt) return code;
+  TD_TRY(find_offset(client, self, error));
+  *out_is_done = self->version;
+  return TD_OK;
+}
+
 static td_code send_resumably(td_client *client, const struct sending *sending,
                               uint64_t *out_version, td_error *error) {
   extend_deadline(client, (uint64_t)wait_of(&sending->send));
@@ -169,8 +181,7 @@ static td_code send_resumably(td_client *client, const struct sending *sending,
                         .backoff = td_client_backoff(client, client->channel.deadline)};
   start_part(&self);
   bool is_done = false;
-  if (sending->send.draft)
-    TD_TRY(td_write_in_place(client, &sending->send, &self.part, &is_done, &self.version, error));
+  if (sending->send.draft) TD_TRY(write_in_place(client, &self, &is_done, error));
   if (!is_done) TD_TRY(upload(client, &self, error));
   if (out_version) *out_version = self.version;
   return TD_OK;
