@@ -16,7 +16,8 @@ static bool has_earlier_version(const td_file *file) {
 // borrower cannot meet a full tmpfs.
 static td_code prepare(td_file *file, int fd, bool overwrites, td_error *error) {
   td_file_make_all_huge(file, fd);
-  if (fallocate(fd, 0, 0, (off_t)file->size) != 0)
+  bool has_pages = file->spare && file->spare->room >= file->size;
+  if (!has_pages && fallocate(fd, 0, 0, (off_t)file->size) != 0)
     return td_fail_errno(error, errno, "cannot allocate the file");
   if (overwrites || !has_earlier_version(file) || td_file_blank(fd, file->size)) return TD_OK;
   return td_fail_errno(error, errno, "cannot clear the file");
