@@ -97,6 +97,9 @@ typedef struct td_shortage {
 // Frees what it can for a shortage, and returns whether the lack has ended. May block.
 typedef bool td_reliever(void *context, const td_shortage *shortage);
 
+// Returns whether all who may read the name `to` may read `from` too. Any thread may call it.
+typedef bool td_link_guard(void *context, const char *from, const char *to);
+
 // What the devices of one store share.
 typedef struct td_device_context {
   td_store_options options; // The options' strings last only while the store is being created.
@@ -108,6 +111,8 @@ typedef struct td_device_context {
   td_task_queue disk_writers;
   td_reliever *relieve;
   void *relieve_context;
+  td_link_guard *may_link; // Optional.
+  void *may_link_context;
   // Pages that one name has had never go to another. A process can have the kernel hold pages of a
   // file that it has closed, as sendfile does, and would then see what they are reused for.
   atomic_bool keeps_names_apart;
