@@ -1,6 +1,7 @@
 #include "daemon/access/gate.h"
 
 #include "daemon/access/tls.h"
+#include "store/copy.h"
 
 static void policy_fini(td_access_policy *policy) {
   td_tokens_fini(&policy->tokens);
@@ -45,8 +46,17 @@ void td_gate_fini(td_gate *gate) {
   td_audit_log_use(&gate->audit_log, -1);
 }
 
+static bool may_link(void *gate, const char *from, const char *to) {
+  td_gate *self = gate;
+  pthread_rwlock_rdlock(&self->lock);
+  bool is_allowed = td_tokens_may_link(&self->policy.tokens, from, to);
+  pthread_rwlock_unlock(&self->lock);
+  return is_allowed;
+}
+
 td_code td_gate_attach(td_gate *gate, td_service *service, td_error *error) {
   gate->service = service;
+  td_store_guard_links(service->store, may_link, gate);
   td_audit_log_attach(&gate->audit_log, &service->audit);
   service->audit.wants_changes = gate->audit_log.fd >= 0;
   return td_tokens_attach(&gate->policy.tokens, service->store, error);

@@ -62,6 +62,15 @@ const td_token *td_tokens_find_subject(const td_tokens *tokens, td_span subject)
   return make_key(SUBJECT, subject, &key, NULL) ? NULL : find(tokens, &key);
 }
 
+bool td_tokens_may_link(const td_tokens *tokens, const char *from, const char *to) {
+  for (const struct td_token_item *item = tokens->last; item; item = item->previous) {
+    const td_principal *each = item->token.principal;
+    if (td_principal_may(each, TD_TO_READ, to) && !td_principal_may(each, TD_TO_READ, from))
+      return false;
+  }
+  return true;
+}
+
 // Loading
 
 // Takes over the token's principal.

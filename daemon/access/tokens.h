@@ -29,6 +29,9 @@ void td_tokens_fini(td_tokens *tokens);
 // See td_principal_attach.
 TD_MUST_USE td_code td_tokens_attach(const td_tokens *tokens, td_store *store, td_error *error);
 
+// Returns whether each line that may read the name `to` may read `from` too.
+bool td_tokens_may_link(const td_tokens *tokens, const char *from, const char *to);
+
 // Makes the credentials for a token of any length. An empty token means that the peer has none.
 td_credentials td_make_credentials(td_span token);
 

@@ -6,6 +6,7 @@
 #include "device/transfer.h"
 #include "device/upload.h"
 #include "store/cursor.h"
+#include "store/internal.h"
 #include "tensor/merge.h"
 
 // The tensors whose data has to be moved, as boxes of the new bundle and of their sources.
@@ -92,6 +93,18 @@ static td_code give(td_code code, td_bundle *bundle, td_bundle **out_bundle) {
 
 // Copying
 
+void td_store_guard_links(td_store *store, td_link_guard *guard, void *context) {
+  store->devices.context.may_link = guard;
+  store->devices.context.may_link_context = context;
+}
+
+static bool may_share(const td_bundle *source, const td_device *device, const char *name) {
+  if (device != source->device) return device->is_in_memory && source->device->is_in_memory;
+  const td_device_context *context = device->context;
+  return !td_device_has_files(device) || !context->may_link ||
+         context->may_link(context->may_link_context, td_bundle_name(source), name);
+}
+
 static td_code share(const td_bundle *source, td_device *device, const char *name,
                      td_bundle **out_bundle, td_error *error) {
   td_bundle *copy;
@@ -117,9 +130,8 @@ static td_code copy_data(const td_bundle *source, td_device *device, const char 
 td_code td_bundle_copy(const td_bundle *source, td_device *device, const char *name,
                        td_bundle **out_bundle, td_error *error) {
   TD_TRY(td_bundle_check_known(source, error));
-  bool may_share =
-      device == source->device || (device->is_in_memory && source->device->is_in_memory);
-  td_code code = may_share ? share(source, device, name, out_bundle, error) : TD_UNIMPLEMENTED;
+  td_code code = may_share(source, device, name) ? share(source, device, name, out_bundle, error)
+                                                 : TD_UNIMPLEMENTED;
   if (code != TD_UNIMPLEMENTED) return code;
   td_arena arena = {.allocator = td_pool_overdraft_allocator(device->context->options.pool)};
   code = copy_data(source, device, name, &arena, out_bundle, error);

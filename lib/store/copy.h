@@ -5,6 +5,10 @@
 
 #include "device/device.h"
 
+// A shared file's header has its source's name, so a copy shares a file only if the guard allows
+// it. Call this before any copy is made. The context must outlast the store's use.
+void td_store_guard_links(td_store *store, td_link_guard *guard, void *context);
+
 // The copy has the source's metadata and expiry. Within a device, and from one CPU to another, the
 // data is shared.
 TD_MUST_USE td_code td_bundle_copy(const td_bundle *source, td_device *device, const char *name,

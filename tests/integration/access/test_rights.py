@@ -270,15 +270,32 @@ def test_a_map_passes_a_descriptor_that_can_only_read(admin, a):
         assert file.read()[a.reply().bundle.tensors[0].offset :] == b"weights"
 
 
+@pytest.mark.parametrize("is_move", [False, True])
+def test_a_copys_file_has_no_name_that_its_readers_may_not_read(admin, is_move):
+    def file_of(name, version=0):
+        return Path(admin.do(stat={"name": name, "version": version}).bundle.path)
+
+    for _ in range(2):
+        admin.put("b/first", device="SHM", keep=2)
+    inode = file_of("b/first").stat().st_ino
+    admin.do(copy={"name": "b/first", "new_name": "b/second", "is_move": is_move})
+    assert file_of("b/second").stat().st_ino == inode
+    assert b"b/first" in file_of("b/second").read_bytes()
+    admin.do(copy={"name": "b/second", "new_name": "shared/m", "is_move": is_move})
+    versions = admin.do(history={"name": "shared/m"}).bundles
+    assert len(versions) == 1 + is_move
+    assert not any(b"b/first" in file_of("shared/m", v.version).read_bytes() for v in versions)
+
+
 @pytest.mark.parametrize("is_copy", [False, True])
 def test_pages_that_a_reader_has_relayed_go_to_no_other_name(admin, is_copy):
     def put(name, byte):
         admin.put(name, byte * MIB, device="SHM")
         return os.stat(admin.do(stat={"name": name}).bundle.path).st_ino
 
-    inode = put("b/m" if is_copy else "shared/m", b"p")
+    inode = put("shared/m", b"p")
     if is_copy:
-        admin.do(copy={"name": "b/m", "new_name": "shared/m"})
+        admin.do(copy={"name": "shared/m", "new_name": "b/m"})
     path = Path(admin.do(stat={"name": "shared/m"}).bundle.path)
     outlet, inlet = os.pipe()
     with open(outlet, "rb", 0) as relayed, open(inlet, "wb"):
