@@ -182,7 +182,9 @@ static td_code make_room(td_draft *self, uint64_t size, td_error *error) {
 // The quota comes before the data's room, so that nothing is evicted for a send that it refuses. A
 // writer's buffer may overdraw the pool's limit, but would then leave no room for the description.
 static td_code reserve(td_draft *self, const td_draft_plan *plan, td_error *error) {
-  TD_TRY(make_room(self, 0, error));
+  size_t size;
+  TD_TRY(td_bundle_measure(&plan->parts, &size, error));
+  TD_TRY(make_room(self, td_room_to_describe(size, plan->parts.count), error));
   TD_TRY(td_bundle_create(td_device_allocator(plan->device), &plan->parts, &self->bundle, error));
   td_bundle *bundle = self->bundle;
   bundle->device = plan->device;
@@ -196,7 +198,8 @@ static td_code reserve(td_draft *self, const td_draft_plan *plan, td_error *erro
     TD_TRY(td_quota_hold_bundle(&self->hold, plan->parts.name, bundle, bundle->device, self->terms,
                                 error));
   TD_TRY(make_room(self, bundle->device->is_in_memory ? bundle->size : TD_CHUNK_SIZE, error));
-  return bundle->device->ops->reserve(bundle, error);
+  TD_TRY(bundle->device->ops->reserve(bundle, error));
+  return make_room(self, 0, error); // Each small tensor may have opened a slab.
 }
 
 static td_code list(td_draft_table *table, td_draft *draft, td_error *error) {

@@ -218,6 +218,11 @@ void td_store_keep_names_apart(td_store *store) {
   store->devices.context.keeps_names_apart = true;
 }
 
+uint64_t td_room_to_describe(size_t allocated_size, size_t tensor_count) {
+  enum { PER_TENSOR = 256 };
+  return allocated_size + (uint64_t)PER_TENSOR * tensor_count + MARGIN;
+}
+
 bool td_store_drop_deltas(void *store) {
   return td_deltas_give_way(&((td_store *)store)->deltas, NULL);
 }

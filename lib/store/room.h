@@ -26,6 +26,10 @@ void td_room_fini(td_room *room);
 // It fails if bundles would otherwise be evicted for the start of a send that cannot fit.
 TD_MUST_USE td_code td_store_make_room(td_store *store, uint64_t size, td_error *error);
 
+// A description cannot evict as it is allocated, since parts of it are made under the store's lock.
+// This returns the memory to make room for first, from the bundle's allocated size and its tensors.
+uint64_t td_room_to_describe(size_t allocated_size, size_t tensor_count);
+
 // The pool's td_evictor. It waits for no transfer.
 bool td_store_evict(void *store, size_t size);
 

@@ -64,17 +64,37 @@ void td_store_destroy(td_store *store) {
   td_deallocate(NULL, store, sizeof *store);
 }
 
+static td_code place(td_store *store, td_device *device, const td_bundle_parts *parts,
+                     const td_terms *terms, td_commit *out_commit, td_error *error) {
+  td_bundle *bundle;
+  TD_TRY(td_bundle_create(td_device_allocator(device), parts, &bundle, error));
+  bundle->device = device->is_in_memory ? device : store->devices.items[0];
+  td_code code = td_store_commit_on(store, bundle, device, terms, out_commit, error);
+  td_bundle_release(bundle);
+  return code;
+}
+
+// The tensors may have taken the memory that was free for their description.
+TD_COLD static td_code make_room_and_place(td_store *store, td_device *device,
+                                           const td_bundle_parts *parts, const td_terms *terms,
+                                           td_commit *out_commit, td_error *error) {
+  size_t size;
+  TD_TRY(td_bundle_measure(parts, &size, error));
+  uint64_t room = td_room_to_describe(size, device->is_in_memory ? 0 : parts->count);
+  if (!td_store_is_crowded(store, room)) return TD_RESOURCE_EXHAUSTED;
+  if (!terms->may_block) return TD_WOULD_BLOCK;
+  TD_TRY(td_store_make_room(store, room, error));
+  return place(store, device, parts, terms, out_commit, error);
+}
+
 td_code td_store_place(td_store *store, td_device *device, const td_bundle_parts *parts,
                        td_terms terms, td_commit *out_commit, td_error *error) {
   terms.keeps_device = !device;
   if (!device) device = store->devices.items[0];
   if (!device->is_in_memory && !terms.may_block) return TD_WOULD_BLOCK;
-  td_bundle *bundle;
-  TD_TRY(td_bundle_create(td_device_allocator(device), parts, &bundle, error));
-  bundle->device = device->is_in_memory ? device : store->devices.items[0];
-  td_code code = td_store_commit_on(store, bundle, device, &terms, out_commit, error);
-  td_bundle_release(bundle);
-  return code;
+  td_code code = place(store, device, parts, &terms, out_commit, error);
+  if (code != TD_RESOURCE_EXHAUSTED) return code;
+  return make_room_and_place(store, device, parts, &terms, out_commit, error);
 }
 
 td_code td_check_keep(uint64_t keep, td_error *error) {

@@ -32,7 +32,7 @@ static uint32_t *entry_order_of(const td_bundle *bundle) {
 }
 
 // The limits on names and metadata keep the result well within 32 bits.
-static td_code check_and_measure(const td_bundle_parts *parts, size_t *out_size, td_error *error) {
+td_code td_bundle_measure(const td_bundle_parts *parts, size_t *out_size, td_error *error) {
   TD_TRY(td_check_bundle_name(parts->name, error));
   TD_TRY(td_check_tensor_count(parts->count, error));
   if (parts->metadata_count > 0)
@@ -108,7 +108,7 @@ TD_NOINLINE static td_code sort_names(td_bundle *bundle, td_error *error) {
 TD_FLATTEN td_code td_bundle_create(td_allocator *allocator, const td_bundle_parts *parts,
                                     td_bundle **out_bundle, td_error *error) {
   size_t size;
-  TD_TRY(check_and_measure(parts, &size, error));
+  TD_TRY(td_bundle_measure(parts, &size, error));
   td_bundle *bundle = td_allocate(allocator, size, error);
   if (!bundle) return TD_RESOURCE_EXHAUSTED;
   *bundle = (td_bundle){.references = 1,

@@ -61,6 +61,10 @@ typedef struct td_bundle_parts {
   size_t metadata_count;
 } td_bundle_parts;
 
+// Checks the parts, and gives what td_bundle_allocated_size would for their bundle.
+TD_MUST_USE td_code td_bundle_measure(const td_bundle_parts *parts, size_t *out_size,
+                                      td_error *error);
+
 // Checks and copies the text, and retains the tensors.
 TD_MUST_USE td_code td_bundle_create(td_allocator *allocator, const td_bundle_parts *parts,
                                      td_bundle **out_bundle, td_error *error);

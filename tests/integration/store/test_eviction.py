@@ -212,6 +212,16 @@ def fill_with_small(peer, size, **fields):
     return pipeline(peer, sends)
 
 
+@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
+@pytest.mark.parametrize("manifest", [True, False])
+def test_tensors_of_many_sizes_leave_room_for_their_description(peer, device, manifest):
+    """Each size opens a slab, so these take far more memory than their data."""
+    cached = [send(f"{number}", "", blob(bytes(70_000)), evictable=True) for number in range(250)]
+    assert set(pipeline(peer, cached)) == {OK}
+    tensors = [blob(bytes(int(64 * 1.125**power))) for power in range(40)]
+    peer.ask(send("x" * 100, device, *tensors, manifest=manifest, ttl_ms=10**6))
+
+
 def test_small_bundles_give_way_to_a_large_one_in_whatever_order_they_were_used(daemon, peer):
     assert set(fill_with_small(peer, 1024, evictable=True)) == {OK}
     favourites = daemon.names()[::20]
