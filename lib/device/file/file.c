@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/memory/allocator.h"
+#include "base/memory/pool.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "device/file/internal.h"
@@ -22,7 +23,7 @@ td_file *td_file_create(td_bundle *bundle, size_t checksum_count, td_error *erro
       td_placement_create(bundle, sizeof *file + checksum_count * sizeof(uint64_t), error);
   if (!file) return NULL;
   file->fd = -1;
-  file->header.allocator = td_device_allocator(bundle->device);
+  file->header.allocator = td_pool_evicting_allocator(bundle->device->context->options.pool);
   file->checksum_count = checksum_count;
   return file;
 }
