@@ -218,7 +218,7 @@ def test_copies_share_their_data_after_a_restart_too(restart):
     [
         (b"second", {"a": b"first", "b": DATA_LOSS, "c": b"third"}),
         (b"b\0\0", {"a": b"first", "c": b"third"}),
-        (b"\3" + bytes(7) + b"\3", {"a": b"first", "b": b"second", "c": b"third"}),
+        (b"\4" + bytes(7) + b"\3", {"a": b"first", "b": b"second", "c": b"third"}),
     ],
     ids=["data", "description", "header"],
 )
