@@ -8,18 +8,19 @@
 #include "base/text.h"
 #include "protobuf/encoding.h"
 
-enum { MOST_PATTERNS = 4 };
+enum { MOST_PATTERNS = 5 };
 
-// In a pattern, ? is a varint, * a varint and that many bytes, @ a letter, ~ a NUL, and + any byte
-// but a NUL. Protobuf has no magic numbers, so those patterns follow the first fields of the
-// message, as far as it takes to differ from a FunctionDef and from a usual TensorProto.
+// In a pattern, ? is a varint, * a varint and that many bytes, @ a letter, ~ a NUL, + any byte but
+// a NUL, and ^ any white space, or none. Protobuf has no magic numbers, so those patterns follow
+// the first fields of the message, as far as it takes to differ from a FunctionDef and from a usual
+// TensorProto.
 // clang-format off
 static const struct {
   const char *patterns[MOST_PATTERNS];
   const char *member; // How the name of a member ends, if the file may be a zip archive.
   const char *text;
 } signatures[] = {
-  [TD_FOREIGN_WEB_PAGE] = {{"<!", "<html", "<?xml"}, NULL,
+  [TD_FOREIGN_WEB_PAGE] = {{"^<!", "^<html", "^<?xml"}, NULL,
     "a web page; the download may have failed"},
   [TD_FOREIGN_GZIP] = {{"\x1f\x8b"}, NULL,
     "compressed with gzip; pipe it through zcat"},
@@ -57,11 +58,12 @@ static const struct {
   [TD_FOREIGN_CHECKPOINT_LIST] = {{"model_checkpoint_path:"}, NULL,
     "TensorFlow's list of a folder's checkpoints; name the .index of one of them"},
   // A version, and then the producer's name or the graph.
-  [TD_FOREIGN_ONNX_MODEL] = {{"\x08?\x12+@", "\x08?\x12*\x1a", "\x08?\x3a"}, NULL,
+  [TD_FOREIGN_ONNX_MODEL] = {{"\x08?\x12+@", "\x08?\x12*\x1a", "\x08?\x12*\x3a", "\x08?\x3a"}, NULL,
     "an ONNX model; convert each of its graph.initializer with onnx.numpy_helper.to_array(), and "
     "save them with numpy.savez()"},
   // Any dimensions, and then a dtype.
-  [TD_FOREIGN_ONNX_TENSOR] = {{"\x08?\x10", "\x08?\x08?\x10", "\x08?\x08?\x08", "\x10?\x42"}, NULL,
+  [TD_FOREIGN_ONNX_TENSOR] = {
+    {"\x08?\x10", "\x08?\x08?\x10", "\x08?\x08?\x08", "\x10?\x42", "\x10?\x4a"}, NULL,
     "an ONNX tensor, which is not TensorFlow's TensorProto; convert it with "
     "onnx.numpy_helper.to_array(), and save that with numpy.save()"},
 };
@@ -69,6 +71,11 @@ static const struct {
 
 // Takes what one symbol of a pattern stands for.
 static bool take(td_span *start, char symbol) {
+  if (symbol == '^') {
+    while (start->size > 0 && isspace(*start->data))
+      td_span_take(start, 1);
+    return true;
+  }
   if (start->size == 0) return false;
   if (symbol == '?' || symbol == '*') {
     uint64_t value;

@@ -29,6 +29,7 @@ def archive(*names):
 FILES = {
     "pointer": (POINTER, "Git LFS pointer", "git lfs pull"),
     "page": (b"<html><body>403", "web page", "download"),
+    "page after blank lines": (b"\n\n\r\n <!DOCTYPE html>", "web page", "download"),
     "gzip": (gzip.compress(save(WEIGHTS)), "gzip", "zcat"),
     "pickle": (pickle.dumps(WEIGHTS), "pickle", "save_file"),
     "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch", "torch.load"),
@@ -36,6 +37,8 @@ FILES = {
     "gguf": (b"GGUF\3\0\0\0" + bytes(16), "GGUF", "GGUFReader"),
     "onnx": (b"\x08\x08" + field(2, b"pytorch") + ONNX_GRAPH, "ONNX model", "to_array"),
     "onnx, no producer": (b"\x08\x0a" + ONNX_GRAPH, "ONNX model", "to_array"),
+    "onnx, empty producer": (b"\x08\x07" + field(2, b"") + ONNX_GRAPH, "ONNX model", "to_array"),
+    "onnx scalar": (b"\x10\x01" + field(9, bytes(4)), "ONNX tensor", "to_array"),
     "onnx tensor": (b"\x08\x14\x10\x01" + field(9, bytes(80)), "ONNX tensor", "to_array"),
     "onnx image": (b"\x08\1\x08\3\x08\1\x08\1\x10\1" + field(9, bytes(12)), "ONNX tensor", "save"),
     "hdf5": (b"\x89HDF\r\n\x1a\n" + bytes(8), "HDF5", "h5py"),
