@@ -6,6 +6,7 @@
 #include "format/buffered.h"
 #include "format/checkpoint/crc32c.h"
 #include "format/checkpoint/save.h"
+#include "tensor/dtype.h"
 
 enum { WRITE_BACK_SIZE = 8 << 20 };
 
@@ -55,6 +56,9 @@ static td_code add_tensor(struct writing *self, const td_saved *saved) {
   if (saved->name.size == 0)
     return td_fail(self->error, TD_INVALID_ARGUMENT, "each tensor in a checkpoint needs a name");
   td_view view = td_tensor_view(saved->tensor);
+  if (view.dtype >= (td_dtype)TD_TENSORFLOW_DTYPE_END)
+    return td_fail(self->error, TD_INVALID_ARGUMENT, "tensor %s: TensorFlow has no dtype %s",
+                   td_quote_span(saved->name).text, td_dtype_name(view.dtype));
   td_checkpoint_entry entry = {.key = saved->name, .dtype = view.dtype};
   if (!td_region_is_whole(&saved->region)) {
     td_checkpoint_entry *listing = &self->entries[self->count++];

@@ -63,6 +63,18 @@ def test_a_folder_that_has_been_removed_is_made_again(keeper):
     assert_equal(restore(keeper, "kept/run/c", {"t": "int16"}), [TABLE])
 
 
+def test_a_dtype_that_tensorflow_lacks_is_not_saved(keeper):
+    save(keeper, "kept/c", {"t": TABLE})
+    np.savez("where.npz", *inputs("kept/c", ["t"]))
+    header = b'{"t": {"dtype": "F8_E8M0", "shape": [1], "data_offsets": [0, 1]}}'
+    Path("t.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"\x7f")
+    keeper.ctl("send", "where.npz", "t.safetensors", "--name=args")
+    refusal = keeper.ctl("call", "SaveV2", "--arg=args", "--into=results", status=2)
+    assert "TensorFlow has no dtype float8_e8m0fnu" in refusal.stderr
+    assert sorted(os.listdir("kept")) == ["c.data-00000-of-00001", "c.index"]
+    assert_equal(restore(keeper, "kept/c", {"t": "int16"}), [TABLE])
+
+
 def test_the_names_of_files_can_be_worked_out(daemon):
     texts = strings("s3://bucket/é", "/s3://", "s3://a\nb")
     matches = call_op(daemon, "StaticRegexFullMatch", [texts], {"pattern": "^s3://.*"})
