@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from clients import WRITER
-from contexts import value
+from contexts import T, remote_input, value
 from definitions import dtype, function, node, number, texts
 from harness import MIB, TIMEOUT, eventually, growing_times, http_get
 from http2 import CANCEL, message, prefix
@@ -32,6 +32,7 @@ from pulls import (
     device,
     edge,
     name_in,
+    operation,
     pieces,
     pulled,
     reply_with,
@@ -600,3 +601,13 @@ def test_the_access_rules_say_who_may_be_called(start, listener):
             with fails(PERMISSION_DENIED, "add --allow"):
                 each.result()
     assert not listener.is_called()
+
+
+def test_a_daemon_that_is_listed_as_another_task_does_not_pull_without_end(start):
+    daemon = start("--no-gpu")
+    identity = operation("Identity", T, op_inputs=[remote_input(7, 0, device("worker"))])
+    with (
+        Task(daemon.address, worker=daemon.address) as task,
+        fails(INVALID_ARGUMENT, "unknown device"),
+    ):
+        task.enqueue(operation=identity).result(TIMEOUT)

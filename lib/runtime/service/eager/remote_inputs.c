@@ -62,6 +62,8 @@ static td_code ask(struct td_input_pull *self, td_pull_request request, uint64_t
   attr.key = td_text_field("T");
   attr.value = (ProtobufCBinaryData){writer.size, type};
 
+  // The handle gets no dtype, so a daemon that lacks it does not pull in its turn. If a cluster
+  // gives two tasks one address, such pulls would never end.
   Tensorflow__Eager__RemoteTensorHandle handle = TENSORFLOW__EAGER__REMOTE_TENSOR_HANDLE__INIT;
   handle.op_id = input->handle.op_id;
   handle.output_num = input->handle.output;
