@@ -53,6 +53,18 @@ def test_elementwise(runtime, rng, dtype):
     runtime.agree("Mul", [x[:0], y[0]])
 
 
+def test_floor_div_does_not_round_the_quotient_first(runtime, dtype):
+    """In both dtypes 0.3 is a little more, so the quotient is just under 10."""
+    x, y = np.array([[3, -3, 7], [0.3, 0.3, 2]], dtype)
+    assert_same(runtime.ours.run("FloorDiv", [x, y])[0], np.array([9, -10, 3], dtype))
+
+
+def test_an_infinity_is_below_the_least_finite_value(runtime, dtype):
+    x = np.array([-np.inf, ml_dtypes.finfo(dtype).min], dtype)
+    for op, values in ("ArgMax", x), ("ArgMin", -x):
+        assert runtime.ours.run(op, [values, i32(0)])[0] == 1
+
+
 def test_sums_of_small_integers_are_exact(runtime, rng, dtype):
     def some(*shape):
         return whole(rng, shape, f32).astype(dtype)
