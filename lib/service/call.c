@@ -9,7 +9,9 @@
 #include "store/room.h"
 
 void td_call_size_arena(td_call *call, uint64_t request_size) {
-  td_allocator *allocator = td_request_allocator(call->service, request_size);
+  td_allocator *allocator = request_size > TD_SMALL_REQUEST_SIZE && call->kind == TD_OP_SEND
+                                ? td_pool_evicting_allocator(call->service->pool)
+                                : td_request_allocator(call->service, request_size);
   if (call->arena.allocator == allocator) return;
   td_arena_fini(&call->arena);
   call->arena.allocator = allocator;

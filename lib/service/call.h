@@ -135,7 +135,8 @@ void td_call_count_block(td_call *call, uint64_t size, uint64_t block_size);
 // Starts a job in the call's lane.
 void td_call_start_job(td_call *call, td_job *job);
 
-// Has the arena, which must be empty, draw on td_request_allocator for this size.
+// Has the arena, which must be empty, draw on td_request_allocator for this size. A send's large
+// header evicts, as its data does.
 void td_call_size_arena(td_call *call, uint64_t request_size);
 
 // Decodes a request into the arena. It must be the first thing done with a call.

@@ -83,12 +83,20 @@ static td_code fill(td_bundle *bundle, const td_tensor_origin *origins, td_arena
   return move_data(bundle, &moves, error);
 }
 
+// If there is too little to evict, the allocations that follow tell so.
+static void make_room_to_describe(const td_device *device, size_t size, size_t tensor_count) {
+  td_pool_make_room(device->context->options.pool, td_room_to_describe(size, tensor_count));
+}
+
+// The data may have taken the memory that the commit needs.
 static td_code give(td_code code, td_bundle *bundle, td_bundle **out_bundle) {
-  if (code)
+  if (code) {
     td_bundle_release(bundle);
-  else
-    *out_bundle = bundle;
-  return code;
+    return code;
+  }
+  make_room_to_describe(bundle->device, 0, 0);
+  *out_bundle = bundle;
+  return TD_OK;
 }
 
 // Copying
@@ -130,6 +138,7 @@ static td_code copy_data(const td_bundle *source, td_device *device, const char 
 td_code td_bundle_copy(const td_bundle *source, td_device *device, const char *name,
                        td_bundle **out_bundle, td_error *error) {
   TD_TRY(td_bundle_check_known(source, error));
+  make_room_to_describe(device, td_bundle_allocated_size(source), source->count);
   td_code code = may_share(source, device, name) ? share(source, device, name, out_bundle, error)
                                                  : TD_UNIMPLEMENTED;
   if (code != TD_UNIMPLEMENTED) return code;
@@ -146,6 +155,8 @@ static td_code merge(const td_bundle *base, const td_bundle *changes, td_device 
   td_bundle_parts parts;
   const td_tensor_origin *origins;
   TD_TRY(td_merge_plan(base, changes, arena, &parts, &origins, error));
+  make_room_to_describe(device, td_bundle_allocated_size(base) + td_bundle_allocated_size(changes),
+                        parts.count);
   td_bundle *merged;
   TD_TRY(td_bundle_create(td_device_allocator(device), &parts, &merged, error));
   merged->device = device;
