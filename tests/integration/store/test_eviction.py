@@ -222,6 +222,16 @@ def test_tensors_of_many_sizes_leave_room_for_their_description(peer, device, ma
     peer.ask(send("x" * 100, device, *tensors, manifest=manifest, ttl_ms=10**6))
 
 
+@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
+def test_a_large_description_gets_room_in_a_send_and_in_a_copy(peer, device):
+    metadata = [{"key": "notes", "value": "x" * MIB}]
+    cached = [send(f"{number}", "", blob(bytes(70_000)), evictable=True) for number in range(250)]
+    copy = request(copy={"name": "x", "new_name": "y"})
+    for change in send("x", device, blob(b"x"), metadata=metadata), copy:
+        assert set(pipeline(peer, cached)) == {OK}
+        peer.ask(change)
+
+
 def test_small_bundles_give_way_to_a_large_one_in_whatever_order_they_were_used(daemon, peer):
     assert set(fill_with_small(peer, 1024, evictable=True)) == {OK}
     favourites = daemon.names()[::20]
