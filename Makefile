@@ -46,8 +46,8 @@ BUILD := build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))$(if $(filter 0,
 BUILD := $(BUILD)$(if $(filter 0,$(ZSTD)),/no-zstd)$(if $(COVERAGE),/coverage)
 GEN := build/gen
 
-# With -Og, gcc cannot inline what xxHash insists on.
-CFLAGS ?= $(if $(SANITIZE),-Og -g1 -DXXH_NO_INLINE_HINTS,-O2 -g)
+# With -Og, gcc cannot inline what xxHash insists on, nor see that a result is set on success.
+CFLAGS ?= $(if $(SANITIZE),-Og -g1 -DXXH_NO_INLINE_HINTS -Wno-uninitialized,-O2 -g)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
   -Wmissing-prototypes -Wvla $(if $(WERROR),-Werror)

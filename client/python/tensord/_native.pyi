@@ -74,8 +74,9 @@ Followers: TypeAlias = tuple[FollowerInfo, ...]
 # The fields of the classes in _client_calls.py, but for a client's activities.
 Activity: TypeAlias = tuple[str, str, Text, int | None, int, int | None, int, float]
 ClientInfo: TypeAlias = tuple[
-    int, Text, int | None, int | None, Text, Text, Text, bool, bool, bool, float, float, int, int, Text, int | None, int, int
-]
+    int, Text, int | None, int | None, Text, Text, Text, bool, bool, bool, float, float,
+    int, int, Text, int | None, int, int,
+]  # fmt: skip
 Status: TypeAlias = tuple[
     str,
     float,

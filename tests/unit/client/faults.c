@@ -156,7 +156,7 @@ static bool count_bundle(void *count, const td_bundle_info *info) {
 }
 
 static bool count_op(void *count, const td_function_info *info) {
-  assert_string_equal(info->name, "Softmax");
+  assert_string_equal(info->name, "ZerosLike");
   return ++*(size_t *)count;
 }
 
@@ -171,7 +171,7 @@ static td_code describe(td_client *client) {
   td_daemon_status *status;
   TD_TRY(td_client_list(client, "a", NULL, count_bundle, &counts[0], &last_error));
   TD_TRY(td_client_watch(client, &watch, count_bundle, &counts[1], &last_error));
-  TD_TRY(td_client_list_ops(client, "Softmax", count_op, &counts[2], &last_error));
+  TD_TRY(td_client_list_ops(client, "ZerosLike", count_op, &counts[2], &last_error));
   TD_TRY(td_client_devices(client, count_device, &counts[3], &last_error));
   TD_TRY(td_client_status(client, &status, &last_error));
   assert_true(status->may_write && counts[0] == 1 && counts[1] == 1 && counts[2] == 1 &&
