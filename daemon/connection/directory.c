@@ -77,7 +77,8 @@ static void forget(td_connections *group, td_departure *departure) {
   td_deallocate(allocator_of(group), departure, sizeof *departure);
 }
 
-// Each departure has a few older ones checked, so there are never many more than open drafts.
+// Each departure, and each ring of the loop's doorbell, has a few older departures checked. So
+// there are never many more of them than open drafts.
 static void forget_some(td_connections *group) {
   td_peer_list *peers = &group->peers;
   for (int i = 0; i < DEPARTURES_CHECKED && !TAILQ_EMPTY(&peers->departures); i++) {
@@ -147,6 +148,7 @@ void td_connections_join_directory(td_connections *connections) {
 }
 
 void td_connections_run_errands(td_connections *connections) {
+  forget_some(connections);
   td_tasks due = STAILQ_HEAD_INITIALIZER(due);
   pthread_mutex_lock(&connections->lock);
   STAILQ_CONCAT(&due, &connections->peers.errands);

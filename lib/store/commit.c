@@ -252,6 +252,13 @@ static td_code commit_to(td_store *store, td_bundle *bundle, td_device *device,
   return code;
 }
 
+static td_code commit_whole(td_store *store, td_bundle *bundle, td_device *device,
+                            const td_terms *terms, td_commit *out_commit, td_error *error) {
+  if (terms->quota) return td_quota_commit(bundle, device, *terms, out_commit, error);
+  if (terms->push) return td_queue_push(store, bundle, device, terms, out_commit, error);
+  return commit_to(store, bundle, device, terms, out_commit, error);
+}
+
 // Fails with TD_ABORTED if another version comes while this one is being made.
 static td_code try_update(td_store *store, const td_bundle *changes, td_device *device,
                           td_terms terms, td_commit *out_commit, td_error *error) {
@@ -264,7 +271,7 @@ static td_code try_update(td_store *store, const td_bundle *changes, td_device *
   terms.if_version = base->version;
   terms.is_update = false;
   td_bundle_release(base);
-  if (code == TD_OK) code = td_store_commit(store, merged, device, terms, out_commit, error);
+  if (code == TD_OK) code = commit_whole(store, merged, device, &terms, out_commit, error);
   td_bundle_release(merged);
   return code;
 }
@@ -281,9 +288,7 @@ TD_NOINLINE static td_code update(td_store *store, const td_bundle *changes, td_
 td_code td_store_commit_on(td_store *store, td_bundle *bundle, td_device *device,
                            const td_terms *terms, td_commit *out_commit, td_error *error) {
   if (terms->is_update) return update(store, bundle, device, terms, out_commit, error);
-  if (terms->quota) return td_quota_commit(bundle, device, *terms, out_commit, error);
-  if (terms->push) return td_queue_push(store, bundle, device, terms, out_commit, error);
-  return commit_to(store, bundle, device, terms, out_commit, error);
+  return commit_whole(store, bundle, device, terms, out_commit, error);
 }
 
 td_code td_store_commit(td_store *store, td_bundle *bundle, td_device *device, td_terms terms,

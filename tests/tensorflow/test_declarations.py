@@ -25,6 +25,7 @@ THEIRS = {
 }
 # It has no descriptor there. Its methods are called in test_worker.py and test_scenarios.py.
 UNDESCRIBED = {"tensorflow.WorkerService.GetStatus", "tensorflow.WorkerService.RecvTensor"}
+OWN_DTYPES = range(52, 64)  # The numbers of the dtypes that TensorFlow lacks.
 # We declare a map as its entries, and these messages as bytes. On the wire they are the same.
 ENTRIES = {"Operation.AttrsEntry": "Operation.Attr", "JobDef.TasksEntry": "JobDef.Task"}
 OPAQUE = {".tensorflow.AttrValue", ".tensorflow.FunctionDef", ".tensorflow.FunctionDefLibrary"}
@@ -101,6 +102,8 @@ def theirs(python):
 @pytest.mark.parametrize("name", OURS)
 def test_the_names_and_numbers_are_tensorflows(theirs, name):
     ours = declarations(FileDescriptorProto.FromString(POOL.FindFileByName(name).serialized_pb))
-    described = ours.keys() - UNDESCRIBED
+    own_dtypes = {key for key in ours if ".DT_" in key and ours[key] in OWN_DTYPES}
+    assert not any(".DT_" in key and theirs[key] in OWN_DTYPES for key in theirs)
+    described = ours.keys() - UNDESCRIBED - own_dtypes
     assert described
     assert {key: ours[key] for key in described} == {key: theirs.get(key) for key in described}

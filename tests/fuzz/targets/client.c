@@ -119,7 +119,7 @@ static bool is_granted(td_code code) {
 
 static void touch(const void *data, size_t size) {
   assert_true(data || size == 0);
-  for (const volatile char *at = data; size > 0; size--)
+  for (const volatile char *at = data; at && size > 0; size--)
     (void)*at++;
 }
 

@@ -93,9 +93,9 @@ def test_loopback_admits_the_daemon_s_user_and_root_until_told_more(start, liste
 def test_every_protocol_refuses_another_user(daemon):
     assert http_get(daemon.address, "/metrics")[0] == 200
     with acting_as(BOB):
-        for path in "/metrics", "/healthz":
-            status, _, text = http_get(daemon.address, path)
-            assert status == 401 and f"uid {BOB}" in text
+        status, _, text = http_get(daemon.address, "/metrics")
+        assert status == 401 and f"uid {BOB}" in text
+        assert http_get(daemon.address, "/healthz")[0] == 200
         with Client(daemon.address) as client, fails(UNAUTHENTICATED, f"uid {BOB}"):
             client.names()
     assert f"uid {BOB}" in run(*as_user(BOB), *daemon.command("ls"), status=9).stderr

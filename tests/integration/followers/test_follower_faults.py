@@ -215,7 +215,9 @@ def test_a_full_follower_says_so_and_keeps_the_old_version(origin, follow):
 def test_a_follower_may_start_before_its_origin(start, follow, line):
     way = line()
     follower = follow(way, waits=False)
-    follower.await_log(f"following {way.address}: cannot connect")
+    follower.await_log(
+        f"following {way.address}: "
+    )  # The line may hang up before or after a request.
     way.daemon = start(*SMALL)
     put(way.daemon, "m", b"x")
     await_ready(follower)
