@@ -58,7 +58,7 @@ static const struct {
   [TD_FOREIGN_CHECKPOINT_LIST] = {{"model_checkpoint_path:"}, NULL,
     "TensorFlow's list of a folder's checkpoints; name the .index of one of them"},
   // A version, and then the producer's name or the graph.
-  [TD_FOREIGN_ONNX_MODEL] = {{"\x08?\x12+@", "\x08?\x12*\x1a", "\x08?\x12*\x3a", "\x08?\x3a"}, NULL,
+  [TD_FOREIGN_ONNX_MODEL] = {{"\x08?\x12+@", "\x08?\x12*\x1a", "\x08?\x12~\x3a", "\x08?\x3a"}, NULL,
     "an ONNX model; convert each of its graph.initializer with onnx.numpy_helper.to_array(), and "
     "save them with numpy.savez()"},
   // Any dimensions, and then a dtype.

@@ -73,6 +73,10 @@ TD_MUST_USE td_code td_answer_pump(td_answer *answer, td_call *call, const td_fr
 
 void td_answer_fini(td_answer *answer);
 
+// Passes a bundle's file, read-only, to a peer that `takes_files`. Only a job may call it, ahead of
+// any output. Returns false if the file cannot be opened, as when it has just lost its name.
+bool td_call_pass_file(td_call *call, const td_bundle *bundle);
+
 // The fields that a listing shows too.
 Tensord__V1__BundleInfo td_bundle_summary(const td_bundle *bundle);
 

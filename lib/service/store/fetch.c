@@ -113,16 +113,20 @@ static td_code begin_in_place(td_call *call, const void *request, bool wants_fil
   return TD_OK;
 }
 
-// Gives the peer the file, so that it needs no right to the folder. The answer holds the version,
-// so its file is not reused; but this returns false if the file has just lost its name. A peer that
-// gets no descriptor tries the path.
-static bool pass_file(td_call *call, const td_bundle *bundle) {
-  if (!call->peer->takes_files) return true;
+bool td_call_pass_file(td_call *call, const td_bundle *bundle) {
   td_location location;
   bundle->device->ops->locate(bundle, &location);
   int fd = open(location.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd >= 0) call->peer->ops->pass_file(call->peer, fd, -1);
-  return fd >= 0 || td_store_has_file(call->service->store, bundle);
+  return fd >= 0;
+}
+
+// Gives the peer the file, so that it needs no right to the folder. The answer holds the version,
+// so its file is not reused; but this returns false if the file has just lost its name. A peer that
+// gets no descriptor tries the path.
+static bool pass_file(td_call *call, const td_bundle *bundle) {
+  return !call->peer->takes_files || td_call_pass_file(call, bundle) ||
+         td_store_has_file(call->service->store, bundle);
 }
 
 td_code td_handle_map(td_call *call, const void *message, td_answer *answer) {

@@ -1,6 +1,4 @@
 // A pop, and its answer: the lease, and then each item as a fetch gives it.
-#include <fcntl.h>
-
 #include "base/limits.h"
 #include "service/requests.h"
 #include "service/store/queues.h"
@@ -19,20 +17,12 @@ struct pop {
   bool is_complete;
 };
 
-// If this fails the data is sent, which also finds any damage.
-static bool pass_file(td_call *call, const td_bundle *bundle) {
-  td_location location;
-  bundle->device->ops->locate(bundle, &location);
-  int fd = open(location.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd >= 0) call->peer->ops->pass_file(call->peer, fd, -1);
-  return fd >= 0;
-}
-
+// If the file cannot be passed, the data is sent, which also finds any damage.
 static td_code tell_of_lease(struct pop *self, td_call *call, td_outbox *outbox) {
   if (self->passes_file && !call->may_block) return TD_WOULD_BLOCK;
   Tensord__V1__Lease lease = TENSORD__V1__LEASE__INIT;
   lease.has_file = self->passes_file =
-      self->passes_file && pass_file(call, self->popped.bundles[0]);
+      self->passes_file && td_call_pass_file(call, self->popped.bundles[0]);
   lease.id = self->popped.lease;
   lease.deliveries = self->popped.deliveries;
   lease.n_deliveries = self->popped.count;
