@@ -38,10 +38,11 @@ test test-unit: $(UNIT_TESTS) $(DOUBLES) $(BUILD)/bin/tensord
 test test-integration test-large test-gpu: all examples $(DOUBLES) $(PLUGINS) $(VENV)/requirements.installed
 test-large: $(VENV)/large-requirements.installed
 
+# Python's coverage counts only one process.
 test:
 	@$(RUN_UNIT_TESTS)
 	@$(RUN_INTEGRATION_TESTS)
-	@$(RUN_PYTHON_TESTS)
+	@$(RUN_PYTHON_TESTS) $(if $(COVERAGE)$(findstring thread,$(SANITIZE)),,--numprocesses=2)
 test-unit:
 	@$(RUN_UNIT_TESTS)
 test-integration:
