@@ -5,6 +5,7 @@ option leaves the docs alone.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -29,6 +30,7 @@ class Case:
     window: int
     target: float  # How many times as fast as Redis.
     is_unix: bool = False
+    device: str = "CPU:0"
 
 
 CASES = (
@@ -36,7 +38,8 @@ CASES = (
     Case("1 KiB, in batches of 32", KIB, 32, 1024, 1),
     Case("1 MiB, one at a time", MIB, 1, 16, 2),
     Case("1 KiB, one at a time, on a Unix socket", KIB, 1, 1024, 1, is_unix=True),
-    Case("1 MiB, one at a time, on a Unix socket and SHM", MIB, 1, 16, 2, is_unix=True),
+    Case("1 MiB, one at a time, on a Unix socket", MIB, 1, 16, 2, is_unix=True),
+    Case("the same, with the queue on SHM", MIB, 1, 16, 2, is_unix=True, device="SHM:0"),
 )
 NODE_SIZES = "4kb", "16kb", "64kb"
 
@@ -48,7 +51,8 @@ def run_load(server: Server, host: str, case: Case, milliseconds: int) -> dict[s
     program = servers.PROGRAMS / "queues" / server.peer.program
     arguments = host, server.port, server.pid, case.size, case.batch, case.window
     command = [str(word) for word in (program, *arguments, milliseconds)]
-    output = subprocess.check_output(command, text=True, timeout=servers.TIMEOUT)
+    environment = os.environ | {"QUEUE_DEVICE": case.device}
+    output = subprocess.check_output(command, text=True, env=environment, timeout=servers.TIMEOUT)
     return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 

@@ -1,7 +1,7 @@
-// The client library, as any program would use it.
+// The client library, as any program would use it. $QUEUE_DEVICE names the queue's device.
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "base/limits.h"
 #include "tensord/client.h"
 #include "tests/bench/peers/check.h"
 #include "tests/bench/peers/peer.h"
@@ -26,8 +26,7 @@ static void *connect_to(const struct load *load, unsigned number) {
   td_client_options options = {.struct_size = sizeof options, .address = address};
   struct client *self = map_memory(sizeof *self);
   self->load = load;
-  // The manual advises SHM for large items on one host.
-  self->device = *load->host == '/' && load->size >= TD_LEAST_SIZE_IN_PLACE ? "SHM:0" : NULL;
+  self->device = getenv("QUEUE_DEVICE");
   CHECK(td_client_connect(&options, &self->client, &error));
   return self;
 }
