@@ -10,6 +10,10 @@ OUTDATED_TESTS := \
   integration/test_live.py::test_a_take_is_not_carried_out_for_a_peer_that_left_while_it_was_queued \
   integration/test_reconnect.py::test_a_take_is_not_repeated \
   integration/test_live.py::test_a_busy_name_does_not_starve_the_rest_of_a_watch
+# The first looks for a replaced file under its old name, which SHM changes. The second expects an
+# import to be refused for an op outside the part that it asks for.
+OUTDATED_TESTS += python/test_bundles.py::test_a_mapping_lasts_exactly_as_long_as_its_last_array \
+  integration/test_functions.py::test_tensorctl_imports_with_a_map_and_calls
 # In these the client calls cuMemcpyDtoD, which the stand-in for the GPU driver lacks.
 OUTDATED_TESTS += \
   $(addprefix python/test_gpu.py::test_,a_gpu_bundle_comes_as_dlpack[auto] \
