@@ -11,7 +11,7 @@ import tensord
 TIMEOUT = 120
 QUEUE = "work"
 SHORT_LEASE = 0.02
-SIZES = 1, 100, 1000, 30_000  # In words. The largest goes through a draft.
+SIZES = 1, 100, 1000, 30_000, 40_000  # In words. On SHM, the largest travels in place.
 LOST = tensord.UnknownOutcomeError, tensord.UnavailableError
 
 
