@@ -3,6 +3,7 @@
 #define TD_CLIENT_CLIENT_H
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "client/lib/buffer_cache.h"
 #include "client/lib/channel.h"
 #include "client/lib/crew.h"
@@ -55,6 +56,11 @@ struct td_client {
 
 // Starts the clock for one public call.
 void td_client_enter(td_client *client);
+
+// Adds a wait to the time that the running call may take.
+static inline void td_client_allow_wait(td_client *client, uint64_t wait_ms) {
+  client->channel.deadline = td_add(client->channel.deadline, td_multiply(wait_ms, 1000));
+}
 
 // Queues a Request.
 TD_MUST_USE td_code td_client_request(td_client *client, uint32_t kind, td_body *body,

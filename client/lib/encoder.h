@@ -27,6 +27,11 @@ static inline bool td_send_can_read_again(const td_send *send) {
   return !send->source || send->source_can_restart || send->source_can_seek;
 }
 
+// How long the daemon may keep a send waiting, on top of the timeout.
+static inline int64_t td_send_wait_ms(const td_send *send) {
+  return send->push ? send->push->wait_ms : 0;
+}
+
 // The size of the tensors' data.
 uint64_t td_send_size(const td_send *send);
 

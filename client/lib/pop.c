@@ -9,8 +9,6 @@
 #include "client/lib/exchange.h"
 #include "client/lib/info.h"
 
-enum { MOST_ITEMS = 1024 };
-
 // Leases
 
 struct lease_request {
@@ -77,7 +75,7 @@ struct popping {
   bool has_file; // The daemon says that it has passed the item's file.
   int file;      // That file, or -1.
   struct delivery *delivery;
-  uint32_t deliveries[MOST_ITEMS];
+  uint32_t deliveries[TD_MAX_POPPED_ITEMS];
 };
 
 static void clear(struct delivery *self) {
@@ -237,9 +235,9 @@ td_code td_client_pop(td_client *client, const td_pop *pop, td_delivery **out_de
                       td_error *error) {
   struct popping self;
   TD_TRY(td_options_copy(pop, &self.pop, sizeof self.pop, error));
-  if (self.pop.count > MOST_ITEMS)
+  if (self.pop.count > TD_MAX_POPPED_ITEMS)
     return td_fail(error, TD_INVALID_ARGUMENT, "a pop can take at most %d items, not %zu",
-                   MOST_ITEMS, self.pop.count);
+                   TD_MAX_POPPED_ITEMS, self.pop.count);
   self.delivery = td_allocate_zeroed(NULL, sizeof *self.delivery, error);
   if (!self.delivery) return TD_RESOURCE_EXHAUSTED;
   td_code code = pop_items(client, &self, error);

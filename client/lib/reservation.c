@@ -41,8 +41,7 @@ static td_code begin(td_client *client, td_reservation *self, const td_send *sen
 // If the daemon has lost the loan, this succeeds with `out_is_done` false.
 static td_code commit_loan(td_client *client, td_reservation *self, bool *out_is_done,
                            uint64_t *out_version, td_error *error) {
-  uint64_t wait_ms = self->send.push ? (uint64_t)self->send.push->wait_ms : 0;
-  client->channel.deadline = td_add(client->channel.deadline, td_multiply(wait_ms, 1000));
+  td_client_allow_wait(client, (uint64_t)td_send_wait_ms(&self->send));
   td_code code = td_file_loan_commit(client, &self->loan, out_version, error);
   client->traffic = (td_traffic){td_send_size(&self->send), td_send_size(&self->send)};
   *out_is_done = code != TD_UNAVAILABLE || td_client_check_reconnect(client, NULL);

@@ -79,19 +79,10 @@ static td_code copy_send(const td_send *send, struct sending *out_sending, td_er
   return TD_OK;
 }
 
-// How long the daemon may keep a send waiting, on top of the timeout.
-static int64_t wait_of(const td_send *send) {
-  return send->push ? send->push->wait_ms : 0;
-}
-
-static void extend_deadline(td_client *client, uint64_t wait_ms) {
-  client->channel.deadline = td_add(client->channel.deadline, td_multiply(wait_ms, 1000));
-}
-
 // Writes a send that has no other ahead of it, and so may go on another connection.
 static td_code send_alone(td_client *client, const struct sending *sending,
                           td_reply_listener *listen, void *answer, td_error *error) {
-  int64_t wait_ms = wait_of(&sending->send);
+  int64_t wait_ms = td_send_wait_ms(&sending->send);
   td_exchange exchange = {.speak = write_send,
                           .subject = sending,
                           .wait_ms = &wait_ms,
@@ -176,7 +167,7 @@ static td_code write_in_place(td_client *client, struct upload *self, bool *out_
 
 static td_code send_resumably(td_client *client, const struct sending *sending,
                               uint64_t *out_version, td_error *error) {
-  extend_deadline(client, (uint64_t)wait_of(&sending->send));
+  td_client_allow_wait(client, (uint64_t)td_send_wait_ms(&sending->send));
   struct upload self = {.sending = {sending->send, &self.part, sending->outflow},
                         .backoff = td_client_backoff(client, client->channel.deadline)};
   start_part(&self);
@@ -300,7 +291,7 @@ td_code td_send_over_socket(td_client *client, const td_send *send, uint64_t *ou
 
 static void start_pipeline_clock(td_client *client) {
   td_client_enter(client);
-  if (client->posts_wait_ms) extend_deadline(client, client->posts_wait_ms);
+  if (client->posts_wait_ms) td_client_allow_wait(client, client->posts_wait_ms);
 }
 
 // Begins a call on the connection that has posts out.
@@ -318,7 +309,7 @@ td_code td_client_post(td_client *client, const td_send *send, td_error *error) 
   struct sending sending;
   TD_TRY(copy_send(send, &sending, error));
   client->traffic = (td_traffic){0};
-  uint64_t wait_ms = (uint64_t)wait_of(&sending.send);
+  uint64_t wait_ms = (uint64_t)td_send_wait_ms(&sending.send);
   if (client->posted == 0 || wait_ms > client->posts_wait_ms) client->posts_wait_ms = wait_ms;
   if (client->posted == 0) {
     td_client_enter(client);

@@ -32,6 +32,8 @@ enum {
 
 #define TD_MAX_OP_SIZE (UINT64_C(1) << 48)
 
+enum { TD_MAX_POPPED_ITEMS = 1024 };
+
 // Less data is quicker through a socket than through a passed file.
 enum { TD_LEAST_SIZE_IN_PLACE = 256 << 10 };
 

@@ -6,10 +6,9 @@
 #ifndef TD_STORE_QUEUE_QUEUE_H
 #define TD_STORE_QUEUE_QUEUE_H
 
+#include "base/limits.h"
 #include "store/queue/party.h"
 #include "store/store.h"
-
-enum { TD_MAX_POPPED_ITEMS = 1024 };
 
 // See Push in tensord.proto.
 typedef struct td_push_terms {
