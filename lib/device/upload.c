@@ -5,8 +5,8 @@
 #include "base/memory/allocator.h"
 #include "base/memory/pool.h"
 #include "base/numbers.h"
-#include "device/file/header.h"
 #include "device/transfer.h"
+#include "format/safetensors/stored.h"
 #include "tensor/view.h"
 
 enum { LEAST_TO_WRITE_BEHIND = 4 * TD_CHUNK_SIZE, LEAST_SLICE_IN_PLACE = 1 << 10 };

@@ -4,8 +4,8 @@
 #include "base/memory/allocator.h"
 #include "base/memory/pool.h"
 #include "base/numbers.h"
-#include "device/file/header.h"
 #include "device/transfer.h"
+#include "format/safetensors/stored.h"
 #include "tensor/tensor.h"
 
 enum {

@@ -3,7 +3,7 @@
 #define TD_CLI_SYNC_BACKUP_FILE_H
 
 #include "client/cli/sync/reader.h"
-#include "device/file/header.h"
+#include "format/safetensors/stored.h"
 
 typedef struct td_backup_file {
   int fd;

@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "device/file/file.h"
-#include "device/file/header.h"
 #include "device/file/name.h"
 #include "device/file/old_files.h"
 #include "device/placement.h"
+#include "format/safetensors/stored.h"
 
 #define TD_PARTIAL_SUFFIX ".partial"
 

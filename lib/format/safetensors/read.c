@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/limits.h"
-#include "base/memory/allocator.h"
 #include "base/numbers.h"
 #include "format/safetensors/safetensors.h"
+#include "format/safetensors/stored.h"
 #include "tensor/dtype.h"
 #include "tensor/packing.h"
 #include "tensor/view.h"
@@ -14,6 +14,7 @@
 struct entry {
   td_view view;
   uint64_t begin;
+  uint64_t size;   // In the file. It is less than the view's if the values are packed.
   size_t position; // The entry's index in the header.
   json_int_t noted_index;
 };
@@ -57,7 +58,15 @@ static td_code parse_entry(td_reader *reader, json_t *value, struct entry *entry
   TD_TRY(parse_noted_type(note, &view, dims, error));
   TD_TRY(td_reader_keep(reader, &view, error));
   entry->view = view;
+  entry->size = td_safetensors_size(&view);
   return TD_OK;
+}
+
+static td_code keep_metadata(td_reader *reader, td_metadata entry, td_error *error) {
+  td_metadata *kept = &reader->metadata[reader->metadata_count++];
+  kept->key = td_arena_copy(&reader->arena, entry.key, strlen(entry.key), error);
+  kept->value = td_arena_copy(&reader->arena, entry.value, strlen(entry.value), error);
+  return kept->key && kept->value ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
 
 static td_code parse_metadata(td_reader *reader, json_t *object, td_error *error) {
@@ -73,10 +82,7 @@ static td_code parse_metadata(td_reader *reader, json_t *object, td_error *error
     if (!json_is_string(value))
       return td_fail(error, TD_INVALID_ARGUMENT, "metadata entry %s is not a string",
                      td_quote(key).text);
-    td_metadata *entry = &reader->metadata[reader->metadata_count++];
-    entry->key = td_arena_copy(arena, key, strlen(key), error);
-    entry->value = td_arena_copy(arena, json_string_value(value), json_string_length(value), error);
-    if (!entry->key || !entry->value) return TD_RESOURCE_EXHAUSTED;
+    TD_TRY(keep_metadata(reader, (td_metadata){key, json_string_value(value)}, error));
   }
   return TD_OK;
 }
@@ -101,7 +107,7 @@ static int compare_noted_indexes(const void *left, const void *right) {
 static td_code check_coverage(const td_reader *reader, const struct entry *entries,
                               uint64_t data_offset, td_error *error) {
   uint64_t end = 0;
-  for (size_t i = 0; i < reader->count; end += td_safetensors_size(&entries[i++].view)) {
+  for (size_t i = 0; i < reader->count; end += entries[i++].size) {
     if (entries[i].begin != end)
       return td_fail(error, TD_INVALID_ARGUMENT, "the data of tensor %s %s",
                      td_quote(entries[i].view.name).text,
@@ -143,14 +149,12 @@ static td_code place_entries(td_reader *reader, struct entry *entries, uint64_t 
     reader->extents[i] = (td_extent){&reader->input, data_offset + entries[i].begin};
     if (i > 0 && entries[i].begin < entries[i - 1].begin)
       TD_TRY(td_input_make_seekable(&reader->input, error));
-    if (view->size > 0 && td_safetensors_holds_packed(view))
-      TD_TRY(unpack(reader, view, &reader->extents[i], error));
+    if (entries[i].size < view->size) TD_TRY(unpack(reader, view, &reader->extents[i], error));
   }
   return TD_OK;
 }
 
-static td_code parse_header(td_reader *reader, json_t *root, uint64_t data_offset,
-                            td_error *error) {
+static td_code parse_root(td_reader *reader, json_t *root, uint64_t data_offset, td_error *error) {
   if (!json_is_object(root))
     return td_fail(error, TD_INVALID_ARGUMENT, "the safetensors header is not an object");
   TD_TRY(parse_metadata(reader, json_object_get(root, TD_SAFETENSORS_METADATA), error));
@@ -180,25 +184,60 @@ static void replace_nuls(char *json, size_t size) {
 }
 
 // As in the safetensors library, the last of two equal keys wins.
-static td_code read_json(td_input *input, uint64_t size, json_t **out_root, td_error *error) {
-  TD_TRY(td_input_require(input, sizeof size + size, error));
-  char *text = td_allocate(NULL, size, error);
-  if (!text) return TD_RESOURCE_EXHAUSTED;
-  td_code code = td_input_read(input, sizeof size, text, size, error);
-  if (code == TD_OK) replace_nuls(text, size);
+static td_code load_plain(td_reader *reader, td_bytes *header, td_error *error) {
+  char *text = (char *)header->data + sizeof(uint64_t);
+  size_t size = header->size - sizeof(uint64_t);
+  replace_nuls(text, size);
   json_error_t problem;
-  if (code == TD_OK && !(*out_root = json_loadb(text, size, 0, &problem)))
-    code = td_fail(error, TD_INVALID_ARGUMENT, "the safetensors header is bad JSON at byte %d: %s",
+  json_t *root = json_loadb(text, size, 0, &problem);
+  if (!root)
+    return td_fail(error, TD_INVALID_ARGUMENT, "the safetensors header is bad JSON at byte %d: %s",
                    problem.position, td_quote(problem.text).text);
-  td_deallocate(NULL, text, size);
+  td_code code = parse_root(reader, root, header->size, error);
+  json_decref(root);
   return code;
 }
 
+static td_code keep_stored(td_reader *reader, const td_stored *stored, uint64_t data_offset,
+                           td_error *error) {
+  size_t count;
+  const td_metadata *metadata = td_bundle_metadata(stored->bundle, &count);
+  TD_TRY(td_reader_allocate(reader, stored->bundle->count, error));
+  reader->metadata = td_arena_allocate(&reader->arena, count, sizeof *metadata, error);
+  struct entry *entries = td_arena_allocate(&reader->arena, reader->count, sizeof *entries, error);
+  if (!reader->metadata || !entries) return TD_RESOURCE_EXHAUSTED;
+  for (size_t i = 0; i < count; i++)
+    TD_TRY(keep_metadata(reader, metadata[i], error));
+  for (size_t i = 0; i < reader->count; i++) {
+    td_view view = td_bundle_view(stored->bundle, i);
+    TD_TRY(td_reader_keep(reader, &view, error));
+    entries[i] = (struct entry){view, stored->offsets[i], view.size, i, (json_int_t)i};
+  }
+  return place_entries(reader, entries, data_offset, error);
+}
+
+// Reads a file of a device or a backup as the bundle that was stored in it.
+static td_code load_stored(td_reader *reader, const td_bytes *header, td_error *error) {
+  td_stored stored;
+  td_code code = td_stored_parse(header, NULL, NULL, &reader->arena, &stored, error);
+  if (code == TD_OK) code = keep_stored(reader, &stored, header->size, error);
+  td_bundle_release(stored.bundle);
+  return code;
+}
+
+static td_code load(td_reader *reader, td_bytes *header, td_error *error) {
+  uint64_t size = sizeof size + header_size_of(&reader->input);
+  TD_TRY(td_input_require(&reader->input, size, error));
+  TD_TRY(td_bytes_reserve(header, size, error));
+  TD_TRY(td_input_read(&reader->input, 0, header->data, size, error));
+  header->size = size;
+  return td_stored_is_sealed(header) ? load_stored(reader, header, error)
+                                     : load_plain(reader, header, error);
+}
+
 td_code td_safetensors_load(td_reader *reader, td_error *error) {
-  uint64_t size = header_size_of(&reader->input);
-  json_t *root;
-  TD_TRY(read_json(&reader->input, size, &root, error));
-  td_code code = parse_header(reader, root, sizeof size + size, error);
-  json_decref(root);
+  td_bytes header = {0};
+  td_code code = load(reader, &header, error);
+  td_bytes_fini(&header);
   return code;
 }

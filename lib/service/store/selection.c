@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "base/numbers.h"
-#include "device/file/header.h"
+#include "format/safetensors/stored.h"
 #include "tensor/lengths.h"
 #include "tensor/view.h"
 

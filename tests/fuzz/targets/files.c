@@ -9,6 +9,7 @@
 #include "codec/tensor_proto.h"
 #include "format/safetensors/header.h"
 #include "tensor/view.h"
+#include "tests/fuzz/any_checksum.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/reading.h"
 

@@ -2,20 +2,12 @@
 // must be sound, and must save and load again.
 #include <ctype.h>
 
-#include "base/hash.h"
 #include "tensor/bundle.h"
 #include "tensord/store.h"
+#include "tests/fuzz/any_checksum.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_BUNDLES = 64 };
-
-// In place of the library's, so that a checksum stays right whatever is changed.
-uint64_t td_hash(const void *data, size_t size, uint64_t seed) {
-  (void)data;
-  (void)size;
-  (void)seed;
-  return 0;
-}
 
 static td_code open_store(td_store **out_store) {
   td_path folder = fuzz_path("");

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/hash.h"
 #include "runtime/service/functions/file.h"
 #include "tensord/store.h"
+#include "tests/fuzz/any_checksum.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/reading.h"
 
@@ -21,14 +21,6 @@ enum {
 };
 
 enum { MOST_TENSORS = 16, MOST_BUNDLES = 8 };
-
-// In place of the library's, so that a checksum stays right whatever is changed.
-uint64_t td_hash(const void *data, size_t size, uint64_t seed) {
-  (void)data;
-  (void)size;
-  (void)seed;
-  return 0;
-}
 
 static void write_parts(const char *name, td_span start, td_span middle, td_span end) {
   td_bytes file = {0};

@@ -128,9 +128,8 @@ def of_every_dtype():
                 yield tensor(dtype, shape, tensor_content=content)
 
 
-@pytest.mark.parametrize("is_piped", [False, True])
-def test_any_bundle_is_the_same_after_a_file(start_with_devices, is_piped):
-    daemon = start_with_devices()
+def send_every_dtype(daemon):
+    """Returns the number of tensors in the bundle "all", which also has awkward names."""
     protos = list(of_every_dtype())
     names = [
         "",
@@ -142,6 +141,13 @@ def test_any_bundle_is_the_same_after_a_file(start_with_devices, is_piped):
     metadata = [{"key": "tensord.type.0", "value": "\\u0000"}]
     with Peer(daemon.address) as peer:
         peer.ask(send("all", "DISK:0", *protos, names=names[: len(protos)], metadata=metadata))
+    return len(protos)
+
+
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_any_bundle_is_the_same_after_a_file(start_with_devices, is_piped):
+    daemon = start_with_devices()
+    count = send_every_dtype(daemon)
     expected = described(daemon, "all")
     daemon.stop()
 
@@ -151,11 +157,35 @@ def test_any_bundle_is_the_same_after_a_file(start_with_devices, is_piped):
     if is_piped:
         Path("all.safetensors").write_bytes(result.stdout)
     content = Path("all.safetensors").read_bytes()
-    assert len(read(content)) == len(protos)
+    assert len(read(content)) == count
     put(daemon, content)
     assert described(daemon, "a") == expected
     daemon.ctl("send", "all.safetensors", "--name=a")
     assert described(daemon, "a") == expected
+
+
+def test_a_file_of_a_device_or_a_backup_is_sent_as_its_bundle(start_with_devices):
+    daemon = start_with_devices()
+    send_every_dtype(daemon)
+    expected = described(daemon, "all")
+    daemon.ctl("sync", "--to-folder=backup")
+    [on_disk] = Path("state/disk").glob("all@*")
+    [in_backup] = Path("backup").glob("all@*/*.safetensors")
+    for path in on_disk, in_backup:
+        daemon.ctl("send", path, "--name=a")
+        assert described(daemon, "a") == expected
+        daemon.ctl("rm", "a")
+        put(daemon, path.read_bytes())
+        assert described(daemon, "a") == expected
+
+
+def test_a_stored_file_that_was_changed_means_what_it_does_to_safetensors(daemon):
+    metadata = {"tensord.checksum": "0" * 16, "tensord.format": "3", "tensord.type.0": "int4 2"}
+    entry = {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}
+    header = json.dumps({"__metadata__": metadata, "x": entry}, separators=",:")
+    put(daemon, file_of(header, b"ab"))
+    _, [stored], noted = described(daemon, "a")
+    assert (stored["dtype"], noted) == ("uint8", metadata)
 
 
 def test_other_programs_read_the_rest_of_a_file_that_has_strings(daemon, peer):

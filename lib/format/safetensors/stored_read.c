@@ -7,14 +7,28 @@
 #include "base/hash.h"
 #include "base/numbers.h"
 #include "base/units.h"
-#include "device/file/header.h"
 #include "format/safetensors/header.h"
+#include "format/safetensors/stored.h"
 #include "tensor/dtype.h"
 #include "tensor/view.h"
 
 static uint64_t read_checksum(const void *digits) {
   char text[TD_CHECKSUM_DIGITS + 1] = "";
   return strtoull(memcpy(text, digits, TD_CHECKSUM_DIGITS), NULL, 16);
+}
+
+bool td_stored_is_sealed(td_bytes *header) {
+  if (header->size < TD_STORED_CHECKSUM_OFFSET + TD_CHECKSUM_DIGITS ||
+      memcmp(header->data + sizeof(uint64_t), TD_STORED_OPENING, strlen(TD_STORED_OPENING)) != 0)
+    return false;
+  uint8_t *digits = header->data + TD_STORED_CHECKSUM_OFFSET;
+  char stated[TD_CHECKSUM_DIGITS];
+  char actual[TD_CHECKSUM_DIGITS + 1];
+  memcpy(stated, digits, sizeof stated);
+  memset(digits, '0', sizeof stated);
+  snprintf(actual, sizeof actual, "%016" PRIx64, td_hash(header->data, header->size, 0));
+  memcpy(digits, stated, sizeof stated);
+  return memcmp(stated, actual, sizeof stated) == 0;
 }
 
 td_code td_stored_read(int fd, uint64_t file_size, td_bytes *header, td_error *error) {
@@ -28,13 +42,7 @@ td_code td_stored_read(int fd, uint64_t file_size, td_bytes *header, td_error *e
   TD_TRY(td_read_fully(fd, 0, header->data, sizeof size + size, &header->size, error));
   if (header->size < sizeof size + size)
     return td_fail(error, TD_DATA_LOSS, "its header is cut short");
-
-  char stated[TD_CHECKSUM_DIGITS];
-  char actual[TD_CHECKSUM_DIGITS + 1];
-  memcpy(stated, header->data + TD_STORED_CHECKSUM_OFFSET, sizeof stated);
-  memset(header->data + TD_STORED_CHECKSUM_OFFSET, '0', sizeof stated);
-  snprintf(actual, sizeof actual, "%016" PRIx64, td_hash(header->data, header->size, 0));
-  if (memcmp(stated, actual, sizeof stated) == 0) return TD_OK;
+  if (td_stored_is_sealed(header)) return TD_OK;
   return td_fail(error, TD_DATA_LOSS, "its header does not match its checksum");
 }
 

@@ -7,8 +7,8 @@
 #include "base/hash.h"
 #include "base/memory/allocator.h"
 #include "base/text.h"
-#include "device/file/header.h"
 #include "format/safetensors/header.h"
+#include "format/safetensors/stored.h"
 #include "tensor/dtype.h"
 
 // All that td_stored_seal fills in stands at the start, with a fixed width.

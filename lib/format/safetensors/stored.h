@@ -1,7 +1,7 @@
-// The header of a bundle's file on SHM or DISK: safetensors, with tensord's own facts in its
-// metadata. docs/storage.md specifies it.
-#ifndef TD_DEVICE_FILE_HEADER_H
-#define TD_DEVICE_FILE_HEADER_H
+// The header of a bundle's file on SHM, on DISK or in a backup: safetensors, with tensord's own
+// facts in its metadata. docs/storage.md specifies it.
+#ifndef TD_FORMAT_SAFETENSORS_STORED_H
+#define TD_FORMAT_SAFETENSORS_STORED_H
 
 #include "base/bytes.h"
 #include "base/memory/arena.h"
@@ -31,6 +31,9 @@ TD_MUST_USE td_code td_stored_draft(const td_bundle *bundle, size_t checksum_cou
 // Fills in what the commit has set in the bundle, and the checksums.
 void td_stored_seal(td_bytes *header, const td_bundle *bundle, const uint64_t *checksums,
                     size_t checksum_count);
+
+// Returns whether the header, which starts with its length, matches a checksum of its own.
+bool td_stored_is_sealed(td_bytes *header);
 
 // Reads a file's header, and fails with TD_DATA_LOSS unless it matches its own checksum.
 TD_MUST_USE td_code td_stored_read(int fd, uint64_t file_size, td_bytes *header, td_error *error);
