@@ -7,8 +7,8 @@ HAS_CODER := $(filter-out 0,$(ZSTD))
 CLIENT_OBJECTS := $(call objects, \
   $(filter-out client/lib/$(if $(HAS_TLS),tls_absent,tls).c \
     client/lib/$(if $(HAS_CODER),coding_absent,coding).c,$(wildcard client/lib/*.c)) \
-  $(addprefix lib/base/,address.c bytes.c error.c mapping.c options.c task_queue.c text.c units.c user.c \
-    memory/allocator.c memory/arena.c) \
+  $(addprefix lib/base/,address.c bytes.c error.c file.c mapping.c options.c task_queue.c text.c units.c \
+    user.c memory/allocator.c memory/arena.c) \
   $(addprefix lib/tensor/,content.c dtype.c lengths.c view.c) \
   $(if $(HAS_CODER),$(call sources_in,lib/delta),lib/delta/pace.c)) $(NET_OBJECTS)
 CLIENT_LIBS := -lprotobuf-nanopb $(if $(HAS_TLS),-lssl -lcrypto) $(if $(HAS_CODER),-lzstd)

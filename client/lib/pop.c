@@ -1,6 +1,7 @@
 // Popping items, and ending their lease.
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/limits.h"
 #include "base/memory/allocator.h"
 #include "base/options.h"
@@ -145,13 +146,9 @@ static td_code read_lease(td_client *client, struct popping *self, td_error *err
 }
 
 static bool read_file(int file, uint64_t offset, const td_view *view) {
-  for (uint64_t done = 0; done < view->size;) {
-    ssize_t size =
-        pread(file, (char *)view->data + done, view->size - done, (off_t)(offset + done));
-    if (size <= 0) return false;
-    done += (uint64_t)size;
-  }
-  return true;
+  size_t size;
+  return td_read_fully(file, offset, (void *)view->data, view->size, &size, NULL) == TD_OK &&
+         size == view->size;
 }
 
 static td_code read_item(td_client *client, const struct popping *self, td_info *info,
