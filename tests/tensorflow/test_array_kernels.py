@@ -101,6 +101,11 @@ class Cases:
         perm = [axis - self.rng.choice([0, 0, len(shape)]) for axis in perm]
         return [self.data(shape), self.index(self.spoil(perm))], {}
 
+    def ReverseV2(self):
+        shape = self.shape(0, 5)
+        axes = [self.axis(len(shape)) for _ in range(self.rng.randint(0, 3))]
+        return [self.data(shape), self.index(axes)], {}
+
     def Tile(self):
         shape = self.shape(0, 3)
         multiples = [self.rng.choice([0, 1, 1, 1, 2, 2, 3]) for _ in shape]
@@ -257,6 +262,7 @@ class Cases:
 
 MOVERS = [name for name in vars(Cases) if name[0].isupper()]
 WITHOUT_STRINGS = "Snapshot", "MatrixDiagV3", "MatrixSetDiagV3"  # In TensorFlow.
+REVERSIBLE = [np.dtype(each) for each in (*INTEGERS, *FLOATS, bool, np.complex128, object)]
 
 
 @pytest.mark.parametrize("op", MOVERS)
@@ -289,7 +295,7 @@ def test_every_dtype_moves_alike(runtime, op):
         if not positions or positions[0].size < 4:
             continue
         compared += 1
-        for dtype in DTYPES.values():
+        for dtype in REVERSIBLE if op == "ReverseV2" else DTYPES.values():
             table = noise(rng, dtype, [16]).copy()
             table[0] = b"" if dtype.kind == "O" else np.zeros((), dtype)
             ours = runtime.ours.run(op, look_up(inputs, table), attrs)
@@ -539,6 +545,7 @@ X = np.ones([2, 3], np.float32)
         ("ExpandDims", [X, ints(0, 1)], {}, "dim must be one number"),
         ("Squeeze", [X], {"squeeze_dims": [1]}, "axis 1 of shape [2,3] cannot be squeezed"),
         ("Transpose", [X, ints(1, 1)], {}, "perm [1,1] has axis 1 twice"),
+        ("ReverseV2", [X, ints(1, -1)], {}, "axis [1,-1] has axis 1 twice"),
         ("Tile", [X, ints(1, -1)], {}, "multiples [1,-1] has a negative number"),
         ("BroadcastTo", [X, ints(3, 3)], {}, "[2,3] cannot be broadcast to [3,3]"),
         ("Pad", [X, ints(1, 1)], {}, "paddings must have shape [2,2], but has shape [2]"),

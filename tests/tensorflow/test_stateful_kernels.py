@@ -437,10 +437,11 @@ def test_ftrl_checks_its_scalars(client, rng):
 TRAIN = """
 import runpy
 program = runpy.run_path(path)
-result = [program["train"](device, program[model], policy) for device in devices]
+result = [program["train"](device, package, program[model], policy) for device in devices]
 """
 
 
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
 @pytest.mark.parametrize(
     ("model", "policy"),
     [
@@ -450,10 +451,10 @@ result = [program["train"](device, program[model], policy) for device in devices
         ("dense", "float16"),
     ],
 )
-def test_keras_trains_in_half_precision_under_the_remote_device(client, model, policy):
+def test_keras_trains_in_half_precision_under_the_remote_device(client, package, model, policy):
     path = str(Path(__file__).with_name("remote_keras.py"))
     (ours, devices), (theirs, _) = client.tensorflow.evaluate(
-        TRAIN, path=path, model=model, policy=policy, devices=(OURS, THEIRS)
+        TRAIN, path=path, package=package, model=model, policy=policy, devices=(OURS, THEIRS)
     )
     assert devices == {"/job:worker/replica:0/task:0/device:CPU:0"}
     assert theirs[-1]["loss"] < 0.9 * theirs[0]["loss"]

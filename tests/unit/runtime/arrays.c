@@ -84,6 +84,7 @@ static const struct op {
     {"ExpandDims", .inputs = "ds"},
     {"Squeeze", "d", {"squeeze_dims"}},
     {"Transpose", .inputs = "dv"},
+    {"ReverseV2", .inputs = "dv"},
     {"Tile", .inputs = "dv"},
     {"BroadcastTo", .inputs = "dv"},
     {"Pad", .inputs = "dp"},

@@ -30,6 +30,32 @@ static td_code compute_transpose(void *kernel, td_kernel_context *context) {
   return td_kernel_rearrange(context, &shape, &copy);
 }
 
+static td_code compute_reverse(void *kernel, td_kernel_context *context) {
+  (void)kernel;
+  td_view input = td_kernel_input(context, 0);
+  td_shape axes;
+  TD_TRY(td_kernel_read_vector(context, 1, "axis", &axes));
+  bool is_reversed[TD_MAX_RANK] = {0};
+  for (size_t i = 0; i < axes.rank; i++) {
+    size_t axis;
+    TD_TRY(td_kernel_axis(context, axes.dims[i], input.rank, &axis));
+    if (is_reversed[axis])
+      return td_kernel_refuse(context, "axis %s has axis %zu twice", td_shape_text(&axes).text,
+                              axis);
+    is_reversed[axis] = true;
+  }
+  td_shape shape = {.rank = input.rank};
+  td_copy_plan copy = {0};
+  uint64_t stride = 1;
+  for (size_t i = input.rank; i-- > 0;) {
+    uint64_t length = (uint64_t)(shape.dims[i] = input.dims[i]);
+    td_copy_add_dense_axis(&copy, length, is_reversed[i] ? -stride : stride);
+    if (is_reversed[i]) copy.from += (length - 1) * stride;
+    stride *= length;
+  }
+  return td_kernel_rearrange(context, &shape, &copy);
+}
+
 static td_code compute_tile(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view input = td_kernel_input(context, 0);
@@ -140,6 +166,10 @@ static td_code compute_pad(void *kernel, td_kernel_context *context) {
 const td_builtin td_arrange_ops[] = {
     {"Transpose", "x: T; perm: Tperm", "y: T", "T: type; Tperm: " TD_INDEX_TYPE,
      .compute = compute_transpose},
+    {"ReverseV2", "tensor: T; axis: Tidx", "output: T",
+     "Tidx: " TD_INDEX_TYPE "; T: {uint8, int8, uint16, int16, int32, uint32, int64, uint64, bool, "
+     "bfloat16, half, float, double, complex64, complex128, string}",
+     .compute = compute_reverse},
     {"Tile", "input: T; multiples: Tmultiples", "output: T", "T: type; Tmultiples: " TD_INDEX_TYPE,
      .compute = compute_tile},
     {"BroadcastTo", "input: T; shape: Tidx", "output: T", "T: type; Tidx: " TD_INDEX_TYPE,
