@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "base/units.h"
 #include "client/cli/cli.h"
+#include "client/cli/paths.h"
 #include "client/cli/print.h"
 #include "format/foreign.h"
 
@@ -25,11 +26,20 @@ static td_code read_all(int fd, td_foreign expected, td_bytes *bytes, td_error *
   return bytes->size > 0 ? TD_OK : td_fail(error, TD_INVALID_ARGUMENT, "it is empty");
 }
 
+static td_code refuse_folder(const char *folder, td_error *error) {
+  td_arena arena = {0};
+  const char *graph = td_join_path(&arena, folder, "saved_model.pb", error);
+  td_code code = graph ? td_refuse_foreign(td_recognize_path(graph), error) : TD_RESOURCE_EXHAUSTED;
+  td_arena_fini(&arena);
+  return code ? code : td_fail(error, TD_INVALID_ARGUMENT, "it is a folder");
+}
+
 static td_code read_definition(const char *path, td_foreign expected, td_bytes *bytes,
                                td_error *error) {
   int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return td_fail_errno(error, errno, "cannot open %s", td_quote(path).text);
-  td_code code = read_all(fd, expected, bytes, error);
+  td_code code =
+      td_is_folder(path) ? refuse_folder(path, error) : read_all(fd, expected, bytes, error);
   td_close(fd);
   return code ? td_wrap(error, code, "%s", td_quote(path).text) : TD_OK;
 }

@@ -26,6 +26,10 @@ static const struct {
     "compressed with gzip; pipe it through zcat"},
   [TD_FOREIGN_ZSTD] = {{"\x28\xb5\x2f\xfd"}, NULL,
     "compressed with zstd; pipe it through zstdcat"},
+  // A reader of tensors takes any zip archive for a .npz, and so goes by its members instead.
+  [TD_FOREIGN_ZIP] = {{"PK\3\4"}, NULL,
+    "a zip archive, such as a .keras model or a PyTorch checkpoint; to import a Keras model, freeze "
+    "a tf.function of it with convert_variables_to_constants_v2()"},
   [TD_FOREIGN_LFS_POINTER] = {{"version https://git-lfs"}, NULL,
     "a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
   [TD_FOREIGN_PICKLE] = {{"\x80\x02+", "\x80\x03+", "\x80\x04+", "\x80\x05+"}, "/data.pkl",
@@ -52,6 +56,9 @@ static const struct {
   [TD_FOREIGN_SAVED_MODEL] = {{"\x08\x01\x12?\n"}, NULL,
     "a SavedModel's graph; send its folder if that has variables/variables.index, or freeze it "
     "with convert_variables_to_constants_v2() for `tensorctl import`"},
+  // Three hashes.
+  [TD_FOREIGN_FINGERPRINT] = {{"\x08?\x10?\x18"}, NULL,
+    "a SavedModel's fingerprint; to send the variables, name its folder"},
   [TD_FOREIGN_TEXT_GRAPH] = {{"node {"}, NULL,
     "a TensorFlow graph as text (a .pbtxt); save it with tf.io.write_graph(..., as_text=False) "
     "for `tensorctl import`"},

@@ -13,6 +13,7 @@ typedef enum td_foreign {
   TD_FOREIGN_WEB_PAGE,
   TD_FOREIGN_GZIP,
   TD_FOREIGN_ZSTD,
+  TD_FOREIGN_ZIP,
   // A file of any kind from here on is most likely a model, or leads to one.
   TD_FOREIGN_LFS_POINTER,
   TD_FOREIGN_PICKLE,
@@ -23,6 +24,7 @@ typedef enum td_foreign {
   TD_FOREIGN_GRAPH,
   TD_FOREIGN_META_GRAPH,
   TD_FOREIGN_SAVED_MODEL,
+  TD_FOREIGN_FINGERPRINT,
   TD_FOREIGN_TEXT_GRAPH,
   TD_FOREIGN_CHECKPOINT_LIST,
   TD_FOREIGN_ONNX_MODEL,

@@ -47,6 +47,11 @@ FILES = {
     "graph": (GRAPH, "GraphDef", "tensorctl import"),
     "meta": (field(1, field(2, field(1, field(1, b"Add")))), "MetaGraphDef", ".index"),
     "saved model": (b"\x08\1" + field(2, field(1, bytes(9000))), "SavedModel", "folder"),
+    "fingerprint": (
+        (b"\x08%b\x10%b\x18%b" % ((b"\xff" * 9 + b"\1",) * 3)),
+        "fingerprint",
+        "folder",
+    ),
     "text": (b'node {\n  name: "x"', ".pbtxt", "as_text=False"),
     "list": (b'model_checkpoint_path: "ckpt-7"\n', "checkpoints", ".index"),
 }
@@ -95,12 +100,23 @@ def test_a_pointer_beside_the_weights_gets_a_warning(daemon):
     ("command", "kind"),
     [
         (["register"], "graph"),
-        *((["import", "--as=f", "--output=y"], k) for k in ("onnx", "saved model")),
+        *(
+            (["import", "--as=f", "--output=y"], k)
+            for k in ("onnx", "saved model", "keras", "torch")
+        ),
     ],
 )
 def test_a_definition_of_another_kind_is_named(daemon, command, kind):
     content, name, _ = FILES[kind]
     assert name in daemon.ctl(*command, "-", input=content, status=2).stderr
+
+
+def test_import_names_a_saved_models_folder(daemon):
+    Path("m").mkdir()
+    command = "import", "m", "--as=f", "--output=y"
+    assert "is a folder" in daemon.ctl(*command, status=2).stderr
+    Path("m/saved_model.pb").write_bytes(FILES["saved model"][0])
+    assert "convert_variables_to_constants_v2" in daemon.ctl(*command, status=2).stderr
 
 
 def test_a_folder_is_refused_by_the_model_that_it_has(daemon):
