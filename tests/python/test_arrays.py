@@ -174,6 +174,7 @@ def test_strings(store, device):
         (collections.UserDict(nested=1), "UserDict is no array"),
         ([[collections.UserDict(nested=1)]], "UserDict is no array"),
         ([np.ma.masked_equal([1, 2], 2)], "mask"),
+        (type("Model", (), {"state_dict": dict})(), "Model is no array; send its state_dict"),
         (["a", 1], "int is no array"),
         ([[1], [2, 3]], "inhomogeneous"),
         ("\ud800", "surrogates"),

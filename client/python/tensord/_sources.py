@@ -98,6 +98,8 @@ def _borrow(value: Any) -> tuple[DType, Array]:
         value = _of_plain_items(value)
     elif isinstance(value, os.PathLike):
         raise TypeError("a path is no array; give it alone, to Store.send() or Store.update()")
+    elif hasattr(value, "state_dict"):
+        raise TypeError(f"{type(value).__name__} is no array; send its state_dict()")
     elif hasattr(value, "keys") and not hasattr(value, "__array__"):
         # numpy would make an array of the mapping's keys.
         raise TypeError(f"{type(value).__name__} is no array; send one flat dict of arrays")
