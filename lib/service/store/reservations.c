@@ -137,6 +137,7 @@ td_code td_handle_commit(td_call *call, const void *message, td_answer *answer) 
   td_reserved *reserved;
   TD_TRY(find(call, message, &reserved));
   stop_watching(call, reserved);
+  if (call->deed.name) call->deed.action = td_op_kind_name(TD_OP_SEND);
   td_send_state send = {.writer = reserved->writer};
   td_code code = td_send_commit(call, &send, NULL);
   reserved->writer = send.writer;
