@@ -27,9 +27,10 @@ typedef struct td_follow_source {
   // Only the thread that follows uses this group.
   td_uplink control; // For the feed, for digests and for small versions.
   td_relay_route route;
-  uint64_t watching; // The opening of `control` that has the feed's watch.
-  td_mark told;      // How far the source has told of its changes.
-  uint64_t warned_at;
+  uint64_t watching;  // The opening of `control` that has the feed's watch.
+  td_mark told;       // How far the source has told of its changes.
+  uint64_t remind_at; // When a failure that lasts is logged again.
+  td_code lost_with;  // The code with which the source was last lost.
   uint64_t audited_at;
   bool is_listing;
   bool is_source_ready;

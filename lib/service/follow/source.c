@@ -40,9 +40,9 @@ static void warn(const td_follow_source *self, const td_error *cause) {
 void td_source_note_failure(td_follow_source *source, const td_error *cause, bool is_lasting) {
   td_follower *state = &source->state;
   if (source->following->is_stopping) return;
-  if (!state->is_failing || td_steady_now() - source->warned_at > REMINDER_MICROSECONDS) {
+  if (!state->is_failing || td_steady_now() >= source->remind_at) {
     warn(source, cause);
-    source->warned_at = td_steady_now();
+    source->remind_at = td_steady_now() + REMINDER_MICROSECONDS;
   }
   lock(source);
   state->error = *cause;
@@ -53,6 +53,8 @@ void td_source_note_failure(td_follow_source *source, const td_error *cause, boo
 
 // A source that has refused a loop is no longer upstream.
 static void note_loss(td_follow_source *self, td_code code, const td_error *cause) {
+  if (code != self->lost_with) self->remind_at = 0; // A new cause is logged at once.
+  self->lost_with = code;
   td_source_note_failure(self, cause, true);
   lock(self);
   self->state.is_connected = false;

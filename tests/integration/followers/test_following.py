@@ -304,6 +304,7 @@ def test_loops_are_refused(follow, line):
     mirror = line()
     mirror.daemon = follow(mirror, waits=False)
     eventually(lambda: "cannot follow itself" in state(mirror.daemon).error)
+    mirror.daemon.await_log("cannot follow itself")  # Though it was first left without an answer.
     life = status(mirror.daemon).life
     ask(mirror.daemon, FAILED_PRECONDITION, "loop", follow={"follower": life})
     assert not status(mirror.daemon).followers
