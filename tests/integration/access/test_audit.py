@@ -7,10 +7,9 @@ import signal
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
 import pytest
 from definitions import scaling
-from harness import MIB, TENSORD, eventually, run
+from harness import TENSORD, eventually, run
 from rpc import Client
 from teams import FLAGS, GUEST, A, B, Member, write_tokens
 from wire import (
@@ -83,13 +82,14 @@ def test_it_says_who_changed_what(start):
     assert Path("audit").stat().st_mode & 0o777 == 0o600
 
 
-def test_what_is_written_in_place_has_the_same_action(start):
-    daemon = start("--shm-dir=shm", "--audit-log=audit", listen=["unix:s"])
-    np.save("large.npy", np.ones(MIB, "u1"))
-    daemon.ctl("send", "large.npy", "--device=SHM:0")
-    daemon.ctl("push", "queue", "large.npy", "--device=SHM:0")
-    assert [(r["action"], r["name"]) for r in records()] == [("send", "large"), ("push", "queue")]
-    assert "commit" in json.dumps(daemon.json("status"))
+def test_what_is_written_in_place_has_the_same_action(start, tmpfs):
+    daemon = start(f"--shm-dir={tmpfs}", "--audit-log=audit", listen=["unix:s"])
+    header = {"name": "a", "device": "SHM", "tensors": [{"dtype": UINT8, "shape": [1], "size": 1}]}
+    with Peer(daemon.address) as peer:
+        for more in {}, {"name": "queue", "push": {}}:
+            lent = peer.ask(request(reserve={"header": header | more}))
+            peer.ask(request(commit={"id": lent.reservation.id}))
+    assert [(r["action"], r["name"]) for r in records()] == [("send", "a"), ("push", "queue")]
 
 
 def test_a_confirmation_that_fails_in_part_has_a_line(start):

@@ -302,9 +302,12 @@ def test_loops_are_refused(follow, line):
     assert not is_ready(first)
 
     mirror = line()
+    mirror.go_down()
     mirror.daemon = follow(mirror, waits=False)
+    mirror.daemon.await_log(f"following {mirror.address}: ")
+    mirror.go_on()
     eventually(lambda: "cannot follow itself" in state(mirror.daemon).error)
-    mirror.daemon.await_log("cannot follow itself")  # Though it was first left without an answer.
+    mirror.daemon.await_log("cannot follow itself")  # A new cause does not wait for a reminder.
     life = status(mirror.daemon).life
     ask(mirror.daemon, FAILED_PRECONDITION, "loop", follow={"follower": life})
     assert not status(mirror.daemon).followers
