@@ -20,11 +20,13 @@ static td_code parse_version(json_t *entry, td_arena *arena, td_sync_version *ou
   json_int_t number;
   json_int_t keep;
   json_int_t expires;
+  int is_evictable = false;
   const char *content;
   const char *device;
   json_error_t problem;
-  if (json_unpack_ex(entry, &problem, 0, "{s:I, s:s, s:s, s:I, s:I}", "version", &number, "content",
-                     &content, "device", &device, "keep", &keep, "expires", &expires))
+  if (json_unpack_ex(entry, &problem, 0, "{s:I, s:s, s:s, s:I, s:I, s?b}", "version", &number,
+                     "content", &content, "device", &device, "keep", &keep, "expires", &expires,
+                     "evictable", &is_evictable))
     return fail_damaged(problem.text, error);
   if (number < 1 || keep < 1 || keep > TD_MAX_KEEP || expires < 0 ||
       !td_starts_with_content_id(content) || content[TD_CONTENT_ID_SIZE])
@@ -32,7 +34,8 @@ static td_code parse_version(json_t *entry, td_arena *arena, td_sync_version *ou
   *out_version = (td_sync_version){.number = (uint64_t)number,
                                    .device = td_arena_copy(arena, device, strlen(device), error),
                                    .keep = (uint64_t)keep,
-                                   .expires = (uint64_t)expires};
+                                   .expires = (uint64_t)expires,
+                                   .is_evictable = is_evictable};
   memcpy(out_version->content.text, content, TD_CONTENT_ID_SIZE);
   return out_version->device ? TD_OK : TD_RESOURCE_EXHAUSTED;
 }
@@ -77,9 +80,10 @@ static json_t *index_json(const char *name, td_sync_history history) {
   for (size_t i = 0; i < history.count; i++) {
     const td_sync_version *version = &history.versions[i];
     json_array_append_new(
-        entries, json_pack("{s:I, s:s, s:s, s:I, s:I}", "version", (json_int_t)version->number,
+        entries, json_pack("{s:I, s:s, s:s, s:I, s:I, s:b}", "version", (json_int_t)version->number,
                            "content", version->content.text, "device", version->device, "keep",
-                           (json_int_t)version->keep, "expires", (json_int_t)version->expires));
+                           (json_int_t)version->keep, "expires", (json_int_t)version->expires,
+                           "evictable", version->is_evictable));
   }
   return json_pack("{s:i, s:s, s:o}", "format", FORMAT, "name", name, "versions", entries);
 }

@@ -67,8 +67,11 @@ static bool visit_kept(void *context, const td_bundle_info *info) {
   const char *device = td_short_device_name(info->device);
   device = td_arena_copy(self->arena, device, strlen(device), self->error);
   self->is_out_of_memory = !device;
-  self->versions[--self->first] = (td_sync_version){
-      .number = info->version, .device = device, .keep = info->keep, .expires = info->expires};
+  self->versions[--self->first] = (td_sync_version){.number = info->version,
+                                                    .device = device,
+                                                    .keep = info->keep,
+                                                    .expires = info->expires,
+                                                    .is_evictable = info->is_evictable};
   return device && self->first > 0;
 }
 
@@ -178,6 +181,7 @@ static td_code send_version(td_client *client, td_sync_task *task, td_sync_reade
                   .source = supply,
                   .source_context = reader,
                   .source_can_restart = true,
+                  .evictable = version->is_evictable,
                   .if_absent = !current,
                   .if_version = current,
                   .keep = drops_history ? 1 : version->keep,

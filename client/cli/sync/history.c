@@ -42,7 +42,8 @@ bool td_sync_is_same(td_sync_history held, td_sync_history wanted) {
   if (held.count != wanted.count || !overlaps(held, wanted, held.count)) return false;
   const td_sync_version *a = td_sync_current(held);
   const td_sync_version *b = td_sync_current(wanted);
-  return a->keep == b->keep && a->expires == b->expires && strcmp(a->device, b->device) == 0;
+  return a->keep == b->keep && a->expires == b->expires && a->is_evictable == b->is_evictable &&
+         strcmp(a->device, b->device) == 0;
 }
 
 bool td_sync_leads_to(td_sync_history held, td_sync_history wanted) {

@@ -23,6 +23,7 @@ typedef struct td_sync_version {
   const char *device; // Such as "CPU:0".
   uint64_t keep;
   uint64_t expires; // In microseconds since 1970; 0 for never.
+  bool is_evictable;
 } td_sync_version;
 
 typedef struct td_sync_history {
@@ -35,8 +36,8 @@ static inline const td_sync_version *td_sync_current(td_sync_history history) {
   return &history.versions[history.count - 1];
 }
 
-// Whether the versions have the same content, and the current ones the same device, keep and
-// expiry.
+// Whether the versions have the same content, and the current ones the same device, keep,
+// expiry and mark for eviction.
 bool td_sync_is_same(td_sync_history held, td_sync_history wanted);
 
 // Whether `held` is `wanted`, or the start of it. Then nothing need be lost to make it `wanted`.

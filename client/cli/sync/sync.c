@@ -62,8 +62,9 @@ static td_code refuse_overwriting(const td_sync_task *task, td_error *error) {
   bool has_same_current =
       strcmp(td_sync_current(held)->content.text, td_sync_current(task->wanted)->content.text) == 0;
   return td_fail(error, TD_ALREADY_EXISTS, "the destination has %s; give --force to replace it",
-                 has_same_current ? "it with another history, device, keep or expiry"
-                                  : "a version that does not lead to the source's");
+                 has_same_current
+                     ? "it with another history, device, keep, expiry or mark for eviction"
+                     : "a version that does not lead to the source's");
 }
 
 // Nothing is given up for a history that will turn out to be damaged.
@@ -263,11 +264,11 @@ const td_command td_command_sync = {
     .summary = "copy bundles to another daemon, or to a backup folder and back",
     .details =
         "Copies all bundles, or those whose names start with PREFIX, with their kept versions,\n"
-        "metadata, device, keep and expiry, and checks each by its digest. It copies only what\n"
-        "the destination lacks, so it can be run again. Without --force it only adds, and it\n"
-        "never removes a name that the source lacks. A daemon gives the copies its own version\n"
-        "numbers, in the same order. The daemon of --to-server gets only the --to flags'\n"
-        "credentials, and none from the environment.",
+        "metadata, device, keep, expiry and mark for eviction, and checks each by its digest.\n"
+        "It copies only what the destination lacks, so it can be run again. Without --force it\n"
+        "only adds, and it never removes a name that the source lacks. A daemon gives the copies\n"
+        "its own version numbers, in the same order. The daemon of --to-server gets only the\n"
+        "--to flags' credentials, and none from the environment.",
     .flags =
         (const td_flag[]){
             {"to-folder", 0, TD_FLAG_TEXT, "FOLDER", "back the daemon up into this folder",

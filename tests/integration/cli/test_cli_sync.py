@@ -253,6 +253,16 @@ def test_a_bundle_that_expired_in_the_backup_is_not_restored(old, new):
     assert contents(new, "a") == [b"mine"]
 
 
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_cache_stays_evictable(old, new, is_direct):
+    put(old, "cache", b"1", evictable=True)
+    put(old, "model", b"2")
+    old.ctl("sync", f"--to-server={new.address}" if is_direct else "--to-folder=backup")
+    if not is_direct:
+        new.ctl("sync", "--from-folder=backup")
+    assert [each["name"] for each in new.json("ls") if each.get("evictable")] == ["cache"]
+
+
 def test_a_send_can_name_the_time_of_its_expiry(daemon, peer):
     peer.ask(send("a", "", blob(b"x"), expires=FAR, ttl_ms=1), INVALID_ARGUMENT, "not both")
     peer.ask(send("a", "", blob(b"x"), expires=time.time_ns() // 1000 + 20_000))
