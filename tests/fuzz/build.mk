@@ -20,6 +20,8 @@ $(REPLAYS): $(BUILD)/tests/replay/%: $(BUILD)/obj/tests/fuzz/replay.o $(FUZZ_PAR
 $(FUZZERS): $(BUILD)/tests/fuzzers/%: $(BUILD)/obj/tests/fuzz/mutator.o $(FUZZ_PARTS)
 	$(call say,LD) $(LINK) -fsanitize=fuzzer $^ $(FUZZ_LIBS) -o $@
 
+$(filter %/follower,$(REPLAYS) $(FUZZERS)): FUZZ_LIBS += -Wl,--wrap=td_following_pause
+
 UNIT_TESTS += $(REPLAYS)
 test test-unit: $(REPLAYS)
 

@@ -25,6 +25,16 @@ struct td_uplink_stream {
   bool is_feed;
 };
 
+// The linker sends the follower's pauses here. At their real length they are nearly all of a run.
+void real_pause(td_following *following,
+                uint64_t microseconds) __asm__("__real_td_following_pause");
+void short_pause(td_following *following,
+                 uint64_t microseconds) __asm__("__wrap_td_following_pause");
+
+void short_pause(td_following *following, uint64_t microseconds) {
+  real_pause(following, microseconds / 1000);
+}
+
 // The thread that reports reads no more than a status, and gets no connection.
 static td_code open_stream(td_connector *connector, const td_stream_plan *plan,
                            td_uplink_stream **out_stream, char out_token[TD_MAX_TOKEN_SIZE + 1],
