@@ -46,7 +46,10 @@ bool td_reply_status_read(td_reply_status *status, const uint8_t *reply, size_t 
   if (read_placed(status, reply, size)) return true;
   if (status->error) status->error->message[0] = '\0';
   pb_istream_t stream = pb_istream_from_buffer(reply, size);
-  return td_visit_fields(&stream, visit, status);
+  if (!td_visit_fields(&stream, visit, status)) return false;
+  if (status->code && status->error && !*status->error->message)
+    td_error_set(status->error, "the daemon refused, and gave no cause");
+  return true;
 }
 
 td_code td_decode_reply(const void *message, size_t size, uint64_t *out_version, td_error *error) {

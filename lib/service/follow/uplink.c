@@ -127,6 +127,7 @@ static td_code report_status(td_uplink *self, const Tensord__V1__Reply *reply, t
   if (reply->closing) td_uplink_close(self);
   if (reply->code == TD_OK) return TD_OK;
   td_span message = td_span_of_field(reply->message);
+  if (message.size == 0) message = td_span_of("it refused, and gave no cause");
   td_escape((const char *)message.data, message.size, error->message, sizeof error->message);
   return reply->code > 0 && reply->code < TD_CODES ? (td_code)reply->code : TD_UNKNOWN;
 }

@@ -67,6 +67,11 @@ def description(length, **changes):
     return frame(MESSAGE, Reply(bundle=bundle | changes))
 
 
+def test_a_refusal_without_a_cause_is_said_to_be_one():
+    with impostor(frame(MESSAGE, Reply(code=13))) as address:
+        assert "gave no cause" in run(TENSORCTL, "ls", "-s", address, status=None).stderr
+
+
 def test_ls_and_devices(daemon, peer):
     version = peer.ask(header(name="重み") + op(blob(bytes(1536)), device="CPU:1")).version
     peer.ask(header(name="other") + op())

@@ -1,7 +1,9 @@
 """Restarts, cut links and full devices."""
 
 import signal
+import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from followers import (
@@ -20,8 +22,19 @@ from followers import (
     status,
     version_of,
 )
-from harness import MIB, eventually
-from wire import DATA_LOSS, DEADLINE_EXCEEDED, PERMISSION_DENIED, Peer, blob, request, send
+from harness import MIB, TIMEOUT, eventually
+from wire import (
+    DATA_LOSS,
+    DEADLINE_EXCEEDED,
+    MESSAGE,
+    PERMISSION_DENIED,
+    Peer,
+    Reply,
+    blob,
+    frame,
+    request,
+    send,
+)
 
 
 def replace(way, daemon):
@@ -344,3 +357,13 @@ def test_a_version_that_is_damaged_at_the_origin_is_lacked_and_replaces_nothing(
     eventually(lambda: "is damaged" in state(follower).error)
     await_followers(origin, "m", 1, DEADLINE_EXCEEDED, wait_ms=200)
     assert get(follower, "m") == (old, noise(MIB))
+
+
+def test_a_refusal_without_a_cause_is_said_to_be_one(follow):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(TIMEOUT)
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        follower = follow(SimpleNamespace(address=address), waits=False)
+        with listener.accept()[0] as connection:
+            connection.sendall(frame(MESSAGE, Reply(code=PERMISSION_DENIED)))
+            follower.await_log("it refused, and gave no cause")
