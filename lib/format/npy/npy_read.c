@@ -1,7 +1,9 @@
 // An array that is not laid out as a tensor is converted into the reader's scratch file, one step
 // after another: to row-major, to little-endian, and from padded strings to packed ones.
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/memory/allocator.h"
 #include "base/numbers.h"
@@ -97,8 +99,18 @@ static td_code pack_strings(struct array *array, td_error *error) {
   return td_scratch_extend(array->scratch, array->size, &array->data, error);
 }
 
+// Strings of width 0 take no room in the file, however many it claims. Packed, each is one zero
+// byte, so a hole in the scratch file holds them all at once.
+static td_code pack_empty_strings(struct array *array, td_error *error) {
+  array->size = array->count;
+  TD_TRY(td_scratch_extend(array->scratch, array->size, &array->data, error));
+  if (ftruncate(array->scratch->fd, (off_t)array->scratch->size) == 0) return TD_OK;
+  return td_fail_errno(error, errno, "cannot hold its %" PRIu64 " empty strings", array->count);
+}
+
 static td_code convert(struct array *array, td_error *error) {
   const td_npy_header *header = &array->header;
+  if (header->item_size == 0) return pack_empty_strings(array, error);
   size_t width =
       header->is_utf32 ? sizeof(uint32_t) : td_scalar_size(td_dtype_info_of(header->dtype));
   if (header->is_fortran_order && header->rank > 1 && array->size > 0)

@@ -320,6 +320,19 @@ def test_npy_may_name_a_c_type(daemon):
         np.testing.assert_array_equal(np.load("a.npz")[path.stem], np.load(path), strict=True)
 
 
+def test_strings_of_width_0_cost_no_more_than_their_file(daemon):
+    np.save("few.npy", np.ndarray((2, 3), "U0"))
+    daemon.ctl("send", "few.npy")
+    [few] = daemon.json("stat", "few", "--values")["tensors"]
+    assert few["shape"] == [2, 3] and set(few["values"]) == {""}
+    for count in 1 << 40, 1 << 62:
+        with open("many.npy", "wb") as file:
+            header = {"descr": "|S0", "fortran_order": False, "shape": (count,)}
+            np.lib.format.write_array_header_1_0(file, header)
+        assert daemon.ctl("send", "many.npy", status=None).returncode > 0
+    assert daemon.names() == ["few"]
+
+
 @pytest.mark.parametrize("strings", [[], [b""], [b"a\0", b"", bytes(3 << 19), b"\xff"]], ids=len)
 def test_a_pb_lists_its_strings(daemon, strings):
     content = tensor(STRING, [len(strings)], string_val=strings).SerializeToString()
