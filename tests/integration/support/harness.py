@@ -66,9 +66,9 @@ def growing_times(milliseconds):
 
 
 def read_until(stream, is_enough):
-    data = b""
+    data, deadline = b"", time.monotonic() + TIMEOUT
     while not is_enough(data):
-        assert select.select([stream], [], [], TIMEOUT)[0], data
+        assert select.select([stream], [], [], max(deadline - time.monotonic(), 0))[0], data
         piece = os.read(stream.fileno(), 65536)
         if not piece:
             raise EOFError(data)
