@@ -26,6 +26,7 @@ class Ledger:
         self.contents = {}  # The name and the fingerprint, by serial number.
         self.versions = {}  # The serial number, by version.
         self.in_doubt = set()  # The serial numbers of the changes that have had no answer.
+        self.moved_to_memory = set()  # The versions that the origin was asked to move to the CPU.
 
     def announce(self, name, tensors):
         serial = next(self.serials)
@@ -98,8 +99,10 @@ class Writer:
         self.commit(serial, lambda: self.store.rollback(name, oldest))
 
     def change_device(self, name):
-        serial = int(self.store.stat(name, digest=False).metadata["serial"])
-        self.commit(serial, lambda: self.store.move(name, device=self.chance.choice(DEVICES)))
+        current, device = self.store.stat(name, digest=False), self.chance.choice(DEVICES)
+        if "CPU" in device:
+            self.ledger.moved_to_memory.add(current.version)
+        self.commit(int(current.metadata["serial"]), lambda: self.store.move(name, device=device))
 
     def remove(self, name):
         self.store.remove(name)
@@ -146,13 +149,18 @@ class Reader:
     def close(self):
         self.store.close()
 
+    def may_have_lost(self, sight):
+        """A move takes a version's place at the origin, so a crash then uncovers an older one."""
+        was_moved = self.node.label == "origin" and sight.version in self.ledger.moved_to_memory
+        return (sight.is_in_memory or was_moved) and sight.memory_losses != self.node.memory_losses
+
     def read(self, name, mode="auto"):
         memory_losses = self.node.memory_losses
         bundle = self.store.fetch(name, mode=mode)
         self.ledger.check(bundle, self.node.label)
         require(name.startswith(self.node.prefix), f"foreign: {self.node.label} has {name}")
         last = self.newest.get(name)
-        if last and not (last.is_in_memory and last.memory_losses != self.node.memory_losses):
+        if last and not self.may_have_lost(last):
             complaint = f"older: {name} on {self.node.label} is {bundle.version}, after {last}"
             require(bundle.version >= last.version, complaint)
         self.newest[name] = Sight(bundle.version, "CPU" in bundle.device, memory_losses)
