@@ -1,5 +1,6 @@
 #include "device/file/name.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,15 +50,22 @@ bool td_file_name_holds(const char *bundle_name) {
   return !strchr(td_file_name_make(bundle_name, 0, "").text, '~');
 }
 
+// Returns UINT64_MAX unless a digit comes first, since strtoull would pass over white space or a
+// sign.
+static uint64_t parse_number(const char *text, char **out_end) {
+  uint64_t number = strtoull(text, out_end, 10);
+  return isdigit((uint8_t)*text) ? number : UINT64_MAX;
+}
+
 // `text` is what follows the @ in a file's name.
 static bool parse_numbers(const char *text, td_file_facts *facts) {
   char *end;
-  facts->version = strtoull(text, &end, 10);
+  facts->version = parse_number(text, &end);
   facts->is_item = strcmp(end, ITEM_EXTENSION) == 0;
   facts->is_link = *end == '+';
-  uint64_t keep = facts->is_link ? strtoull(end + 1, &end, 10) : 1;
+  uint64_t keep = facts->is_link ? parse_number(end + 1, &end) : 1;
   if (facts->is_link && *end != '+') return false;
-  facts->expires = facts->is_link ? strtoull(end + 1, &end, 10) : 0;
+  facts->expires = facts->is_link ? parse_number(end + 1, &end) : 0;
   facts->is_evictable = facts->is_link && td_starts_with(end, EVICTABLE);
   if (facts->is_evictable) end += strlen(EVICTABLE);
   facts->keep = (uint32_t)keep;
