@@ -61,8 +61,9 @@ class DType:
 
     def fits(self, array: DType) -> bool:
         """Whether an array of that dtype is a place for a tensor of this one."""
-        is_carried = not self.is_in_ml_dtypes and array.name == self.carrier.name
-        return self.plain_name == array.plain_name or is_carried
+        if self.plain_name == array.plain_name:
+            return True  # This comes first because numpy takes microseconds to name a dtype.
+        return not self.is_in_ml_dtypes and array.name == self.carrier.name
 
 
 def _describe(name: str, number: int, size: int) -> DType:
