@@ -12,7 +12,8 @@
 #   make test-faults      fail each allocation and system call in turn, and cut the power
 #   make test-instructions    the daemon's instructions for a small request, against a budget
 #   make test-release-client  the last release's clients with today's daemon
-#   make soak       mixed clients, then followers, under kills and cut links; coverage: the lines tested
+#   make soak       mixed clients, followers and queues, under kills and cut links
+#   make coverage   the share of lines that the tests run
 #   make bench      speed beside a bare socket; bench-grpc: beside TensorFlow's server
 #   make bench-kernels    MatMul and AddV2 beside TensorFlow's; bench-checkpoints: saving and restoring
 #   make bench-tensorflow as a remote device and a parameter server, beside TensorFlow's server
