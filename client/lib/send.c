@@ -27,8 +27,7 @@ struct writing {
   bool has_begun;
 };
 
-// Inlined, this would slow every small write.
-__attribute__((noinline)) static td_code check_not_refused(td_client *client, td_error *error) {
+static td_code check_not_refused(td_client *client, td_error *error) {
   bool has_input;
   TD_TRY(td_channel_look(&client->channel, &has_input, error));
   if (!has_input) return TD_OK;
@@ -36,12 +35,24 @@ __attribute__((noinline)) static td_code check_not_refused(td_client *client, td
   return td_client_bad_reply(client, error); // The daemon cannot have placed what it has not had.
 }
 
+// Inlined, this would slow every small write.
+__attribute__((noinline)) static td_code write_until_refused(struct writing *self, td_span data,
+                                                             td_error *error) {
+  enum { SIZE_BETWEEN_LOOKS = 16 * TD_MIB };
+  while (data.size > 0) {
+    if (self->has_begun) TD_TRY(check_not_refused(self->client, error));
+    self->has_begun = true;
+    td_span piece = td_span_take(&data, td_min(data.size, SIZE_BETWEEN_LOOKS));
+    TD_TRY(td_channel_write(&self->client->channel, piece.data, piece.size, error));
+  }
+  return TD_OK;
+}
+
 static td_code write_to_channel(void *context, const void *data, size_t size, td_error *error) {
   struct writing *self = context;
   td_client *client = self->client;
-  if (size >= LARGE_WRITE && client->settings.options.hang_up_on_refusal && client->posted == 0 &&
-      self->has_begun)
-    TD_TRY(check_not_refused(client, error));
+  if (size >= LARGE_WRITE && client->settings.options.hang_up_on_refusal && client->posted == 0)
+    return write_until_refused(self, (td_span){data, size}, error);
   self->has_begun = true;
   return td_channel_write(&client->channel, data, size, error);
 }

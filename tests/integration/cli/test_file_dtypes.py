@@ -329,7 +329,8 @@ def test_strings_of_width_0_cost_no_more_than_their_file(daemon):
         with open("many.npy", "wb") as file:
             header = {"descr": "|S0", "fortran_order": False, "shape": (count,)}
             np.lib.format.write_array_header_1_0(file, header)
-        assert daemon.ctl("send", "many.npy", status=None).returncode > 0
+        for command in ["send"], ["push", "queue"]:  # A push writes the tensor from one mapping.
+            assert daemon.ctl(*command, "many.npy", status=None).returncode > 0
     assert daemon.names() == ["few"]
 
 
