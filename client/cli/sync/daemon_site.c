@@ -166,6 +166,14 @@ static td_code check_placed(td_client *client, const td_sync_task *task,
                  "its new version %" PRIu64 " has another digest than was sent", task->last_placed);
 }
 
+// A version that is followed by a permanent one must not be evicted to make room for that, since
+// the send of that one would then fail, and leave the daemon with neither.
+static bool is_evictable_from(td_sync_history history, const td_sync_version *version) {
+  while (version->is_evictable && version != td_sync_current(history))
+    version++;
+  return version->is_evictable;
+}
+
 // `current` is the version that the name must be at, or 0 if it must be absent. Only the last
 // version gets its expiry, since an earlier one's would end the name before the rest had come.
 static td_code send_version(td_client *client, td_sync_task *task, td_sync_reader *reader,
@@ -181,7 +189,7 @@ static td_code send_version(td_client *client, td_sync_task *task, td_sync_reade
                   .source = supply,
                   .source_context = reader,
                   .source_can_restart = true,
-                  .evictable = version->is_evictable,
+                  .evictable = is_evictable_from(task->wanted, version),
                   .if_absent = !current,
                   .if_version = current,
                   .keep = drops_history ? 1 : version->keep,

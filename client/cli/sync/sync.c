@@ -103,7 +103,9 @@ static td_code sync_name(const struct syncing *self, td_sync_task *task, outcome
     td_code code = attempt(self, task, &is_new, out_outcome, error);
     if (code != TD_NOT_FOUND && code != TD_ABORTED) return code;
     if (count == MAX_ATTEMPTS)
-      return td_wrap(error, TD_ABORTED, "it changes faster than it can be copied");
+      return td_wrap(
+          error, TD_ABORTED,
+          "it changes faster than it can be copied, or the destination evicts it for lack of room");
   }
 }
 

@@ -263,6 +263,14 @@ def test_a_cache_stays_evictable(old, new, is_direct):
     assert [each["name"] for each in new.json("ls") if each.get("evictable")] == ["cache"]
 
 
+def test_a_permanent_version_does_not_evict_its_own_history(old, start, tmpfs):
+    small = start(f"--shm-dir={tmpfs}", "--shm-limit=10M", "--no-gpu")
+    put(old, "a", bytes(6 * MIB), device="SHM:0", keep=2, evictable=True)
+    put(old, "a", b"1" * (6 * MIB))
+    result = old.ctl("sync", f"--to-server={small.address}", status=6)
+    assert "RESOURCE_EXHAUSTED" in result.stderr and small.names() == ["a"]
+
+
 def test_a_send_can_name_the_time_of_its_expiry(daemon, peer):
     peer.ask(send("a", "", blob(b"x"), expires=FAR, ttl_ms=1), INVALID_ARGUMENT, "not both")
     peer.ask(send("a", "", blob(b"x"), expires=time.time_ns() // 1000 + 20_000))
