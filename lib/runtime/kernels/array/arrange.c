@@ -6,6 +6,17 @@
 #include "runtime/kernels/support/items.h"
 #include "tensor/view.h"
 
+// Reads one entry of a list of the first input's axes, and marks that axis. None may come twice.
+static td_code take_axis(td_kernel_context *context, const char *name, const td_shape *axes,
+                         size_t index, bool is_taken[TD_MAX_RANK], size_t *out_axis) {
+  TD_TRY(td_kernel_axis(context, axes->dims[index], td_kernel_input(context, 0).rank, out_axis));
+  if (is_taken[*out_axis])
+    return td_kernel_refuse(context, "%s %s has axis %zu twice", name, td_shape_text(axes).text,
+                            *out_axis);
+  is_taken[*out_axis] = true;
+  return TD_OK;
+}
+
 static td_code compute_transpose(void *kernel, td_kernel_context *context) {
   (void)kernel;
   td_view input = td_kernel_input(context, 0);
@@ -19,11 +30,7 @@ static td_code compute_transpose(void *kernel, td_kernel_context *context) {
   td_copy_plan copy = {0};
   for (size_t i = input.rank; i-- > 0;) {
     size_t axis;
-    TD_TRY(td_kernel_axis(context, perm.dims[i], input.rank, &axis));
-    if (is_taken[axis])
-      return td_kernel_refuse(context, "perm %s has axis %zu twice", td_shape_text(&perm).text,
-                              axis);
-    is_taken[axis] = true;
+    TD_TRY(take_axis(context, "perm", &perm, i, is_taken, &axis));
     shape.dims[i] = input.dims[axis];
     td_copy_add_dense_axis(&copy, (uint64_t)input.dims[axis], strides[axis]);
   }
@@ -36,14 +43,8 @@ static td_code compute_reverse(void *kernel, td_kernel_context *context) {
   td_shape axes;
   TD_TRY(td_kernel_read_vector(context, 1, "axis", &axes));
   bool is_reversed[TD_MAX_RANK] = {0};
-  for (size_t i = 0; i < axes.rank; i++) {
-    size_t axis;
-    TD_TRY(td_kernel_axis(context, axes.dims[i], input.rank, &axis));
-    if (is_reversed[axis])
-      return td_kernel_refuse(context, "axis %s has axis %zu twice", td_shape_text(&axes).text,
-                              axis);
-    is_reversed[axis] = true;
-  }
+  for (size_t i = 0; i < axes.rank; i++)
+    TD_TRY(take_axis(context, "axis", &axes, i, is_reversed, &(size_t){0}));
   td_shape shape = {.rank = input.rank};
   td_copy_plan copy = {0};
   uint64_t stride = 1;
