@@ -36,10 +36,11 @@ static td_code refuse_folder(const char *folder, td_error *error) {
 
 static td_code read_definition(const char *path, td_foreign expected, td_bytes *bytes,
                                td_error *error) {
-  int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+  bool is_stdin = strcmp(path, "-") == 0;
+  int fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return td_fail_errno(error, errno, "cannot open %s", td_quote(path).text);
-  td_code code =
-      td_is_folder(path) ? refuse_folder(path, error) : read_all(fd, expected, bytes, error);
+  td_code code = !is_stdin && td_is_folder(path) ? refuse_folder(path, error)
+                                                 : read_all(fd, expected, bytes, error);
   td_close(fd);
   return code ? td_wrap(error, code, "%s", td_quote(path).text) : TD_OK;
 }

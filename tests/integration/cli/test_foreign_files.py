@@ -108,6 +108,7 @@ def test_a_pointer_beside_the_weights_gets_a_warning(daemon):
 )
 def test_a_definition_of_another_kind_is_named(daemon, command, kind):
     content, name, _ = FILES[kind]
+    Path("-").mkdir()  # The operand still means standard input.
     assert name in daemon.ctl(*command, "-", input=content, status=2).stderr
 
 
