@@ -29,7 +29,11 @@ LARGE = 24 * MIB  # More than the sockets on its way can hold.
 
 
 def relay(daemon, up=ALL, down=ALL):
-    """Passes bytes on, and cuts the connection when more than that many come in one direction."""
+    """Passes bytes on, and cuts the connection when more than that many come in one direction.
+
+    The client sees a cut of its upload only after the daemon has. Otherwise the daemon might read
+    those bytes after the next connection's, and the client would need one connection more.
+    """
 
     def handle(client):
         with Peer(daemon.address) as peer:
@@ -40,6 +44,8 @@ def relay(daemon, up=ALL, down=ALL):
                 sink = peer.socket if source is client else client
                 sink.sendall(data[: min(len(data), left[source])])
                 left[source] -= len(data)
+                if left[client] < 0:
+                    peer.hang_up()
                 if not data or left[source] < 0:
                     return
 

@@ -12,7 +12,7 @@ import pytest
 from clients import save_random
 from harness import MIB, TENSORCTL, TIMEOUT, run
 from safetensors.numpy import load_file
-from wire import Peer, Request, blob, header, op, request
+from wire import ABORTED, OK, Peer, Reply, Request, blob, header, op, request
 
 SIZE, STRETCH = 24 * MIB, 5 * MIB
 
@@ -23,7 +23,8 @@ def proxy(daemon, cuts, after_cut=lambda: None):
     true, and the connection with it. `link` counts the bytes and the connections."""
     link = SimpleNamespace(moved=0, on_this_connection=0, connections=0)
 
-    def relay(client, server):
+    def relay(client, peer):
+        server = peer.socket
         while ready := select.select([client, server], [], [], TIMEOUT)[0]:
             is_up = ready[0] is client
             if not (data := ready[0].recv(64 << 10)):
@@ -31,9 +32,8 @@ def proxy(daemon, cuts, after_cut=lambda: None):
             link.moved += len(data)
             link.on_this_connection += len(data)
             if cuts(link, is_up, data):
-                if is_up:  # So that the daemon has read all that got through.
-                    server.shutdown(socket.SHUT_WR)
-                    server.recv(1)
+                if is_up:
+                    peer.hang_up()
                 return True
             (server if is_up else client).sendall(data)
 
@@ -43,7 +43,7 @@ def proxy(daemon, cuts, after_cut=lambda: None):
                 with listener.accept()[0] as client, Peer(daemon.address) as peer:
                     link.connections += 1
                     link.on_this_connection = 0
-                    was_cut = relay(client, peer.socket)
+                    was_cut = relay(client, peer)
                 if was_cut:
                     after_cut()
 
@@ -80,6 +80,30 @@ def test_a_send_goes_on_from_what_has_arrived(start_with_devices, file, device):
         assert peer.fetch("a")[1] == array.tobytes()
     # A file is written in chunks, and a cut costs the chunk that had not been written.
     assert link.connections >= 5 and link.moved < (1.05 if device == "CPU:0" else 1.6) * SIZE
+
+
+def test_a_send_goes_on_when_a_lost_connection_delivers_late(daemon, peer):
+    """The second connection's data reaches the daemon after the third has been told the offset."""
+    late, answers = [], []
+
+    def cuts(link, is_up, data):
+        if not is_up:
+            answers.append(Reply.FromString(data[5:]))
+            if link.connections == 3 and late:
+                with Peer(daemon.address) as lost:
+                    lost.write(late.pop())
+                    lost.hang_up()
+        elif link.connections == 2 and answers:
+            late.append(data)
+            return True
+        return once(link, is_up, data)
+
+    array = save_random("a.npy", SIZE)
+    with proxy(daemon, cuts) as link:
+        link.ctl("send", "a.npy", "--if-absent")
+    assert [answer.code for answer in answers] == [OK, OK, ABORTED, OK, OK]
+    assert 0 < answers[0].draft.written == answers[1].draft.written < answers[3].draft.written
+    assert peer.fetch("a")[1] == array.tobytes()
 
 
 def test_a_send_whose_reply_is_lost_learns_its_version(daemon, peer):

@@ -1,5 +1,6 @@
 """What the tests of remote clients share."""
 
+import select
 import socket
 import subprocess
 import threading
@@ -62,12 +63,10 @@ def scripted(*handlers):
         listener.settimeout(TIMEOUT)
         thread = threading.Thread(target=serve, daemon=True)
         thread.start()
-        yield f"127.0.0.1:{listener.getsockname()[1]}"
-        thread.join(TIMEOUT)
-        assert not waiting
-        listener.setblocking(False)
         try:
-            listener.accept()[0].close()
-        except BlockingIOError:
-            return
-        raise AssertionError("the client connected once too often")
+            yield f"127.0.0.1:{listener.getsockname()[1]}"
+            thread.join(TIMEOUT)
+            assert not waiting
+        finally:  # A client that connects once too often waits in vain, and so seems to hang.
+            has_extra = not waiting and select.select([listener], [], [], 0)[0]
+            assert not has_extra, "the client connected once too often"

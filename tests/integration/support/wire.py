@@ -151,3 +151,8 @@ class Peer:
 
     def is_closed(self):
         return self.stream.read(1) == b""
+
+    def hang_up(self):
+        """Returns once the daemon has read all that was written, and has closed its end."""
+        self.socket.shutdown(socket.SHUT_WR)
+        self.stream.read()
