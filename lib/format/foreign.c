@@ -6,26 +6,37 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "format/npy/npy.h"
 #include "protobuf/encoding.h"
 
 enum { MOST_PATTERNS = 5 };
 
 // In a pattern, ? is a varint, * a varint and that many bytes, @ a letter, ~ a NUL, + any byte but
-// a NUL, and ^ any white space, or none. Protobuf has no magic numbers, so those patterns follow
-// the first fields of the message, as far as it takes to differ from a FunctionDef and from a usual
-// TensorProto.
+// a NUL, . any byte, # any 256 bytes, and ^ any white space, or none. Protobuf has no magic
+// numbers, so those patterns follow the first fields of the message, as far as it takes to differ
+// from a FunctionDef and from a usual TensorProto.
 // clang-format off
 static const struct {
   const char *patterns[MOST_PATTERNS];
   const char *member; // How the name of a member ends, if the file may be a zip archive.
   const char *text;
 } signatures[] = {
+  [TD_FOREIGN_SAFETENSORS] = {{"...~~~~~{"}, NULL,
+    "a .safetensors file, which has tensors and no graph; `tensorctl send` places those"},
+  [TD_FOREIGN_NPY] = {{TD_NPY_MAGIC}, NULL,
+    "a .npy file, which has a tensor and no graph; `tensorctl send` places that"},
   [TD_FOREIGN_WEB_PAGE] = {{"^<!", "^<html", "^<?xml"}, NULL,
     "a web page; the download may have failed"},
   [TD_FOREIGN_GZIP] = {{"\x1f\x8b"}, NULL,
     "compressed with gzip; pipe it through zcat"},
   [TD_FOREIGN_ZSTD] = {{"\x28\xb5\x2f\xfd"}, NULL,
     "compressed with zstd; pipe it through zstdcat"},
+  [TD_FOREIGN_XZ] = {{"\3757zXZ~"}, NULL,
+    "compressed with xz; pipe it through xzcat"},
+  [TD_FOREIGN_BZIP2] = {{"BZh.1AY&SY"}, NULL,
+    "compressed with bzip2; pipe it through bzcat"},
+  [TD_FOREIGN_TAR] = {{"#.ustar"}, NULL,
+    "a tar archive; unpack it with `tar -xf`, and name a file or a folder that it had"},
   // A reader of tensors takes any zip archive for a .npz, and so goes by its members instead.
   [TD_FOREIGN_ZIP] = {{"PK\3\4"}, NULL,
     "a zip archive, such as a .keras model or a PyTorch checkpoint; to import a Keras model, freeze "
@@ -38,8 +49,11 @@ static const struct {
   [TD_FOREIGN_GGUF] = {{"GGUF"}, NULL,
     "a GGUF file; read it with gguf.GGUFReader, and save its tensors with "
     "safetensors.numpy.save_file()"},
-  [TD_FOREIGN_HDF5] = {{"\x89HDF"}, NULL,
+  // The second follows a user block of the usual size, as in MATLAB's files of version 7.3.
+  [TD_FOREIGN_HDF5] = {{"\x89HDF", "##\x89HDF\r\n"}, NULL,
     "an HDF5 file; read it with h5py or Keras, and save its arrays with numpy.savez()"},
+  [TD_FOREIGN_MATLAB] = {{"MATLAB 5"}, NULL,
+    "a MATLAB file; read it with scipy.io.loadmat(), and save its arrays with numpy.savez()"},
   [TD_FOREIGN_KERAS] = {{NULL}, "model.weights.h5",
     "a .keras model; read it with keras.saving.load_model(), and save its get_weights() with "
     "numpy.savez()"},
@@ -91,7 +105,9 @@ static bool take(td_span *start, char symbol) {
     td_span_take(start, td_min(td_add(size, symbol == '*' ? value : 0), start->size));
     return true;
   }
+  if (symbol == '#') return td_span_take(start, td_min(256, start->size)).size == 256;
   uint8_t byte = *td_span_take(start, 1).data;
+  if (symbol == '.') return true;
   if (symbol == '@') return isalpha(byte);
   if (symbol == '+') return byte != 0;
   return byte == (symbol == '~' ? 0 : (uint8_t)symbol);

@@ -5,20 +5,27 @@
 #include "base/error.h"
 #include "base/span.h"
 
-enum { TD_SIGNATURE_SIZE = 256 }; // How much of a file's start a signature may need.
+enum { TD_SIGNATURE_SIZE = 520 }; // How much of a file's start a signature may need.
 
 // A file is of the first kind whose signature fits.
 typedef enum td_foreign {
   TD_NOT_FOREIGN,
+  TD_FOREIGN_SAFETENSORS, // This and the next are foreign only where a function or a graph is
+                          // wanted.
+  TD_FOREIGN_NPY,
   TD_FOREIGN_WEB_PAGE,
   TD_FOREIGN_GZIP,
   TD_FOREIGN_ZSTD,
+  TD_FOREIGN_XZ,
+  TD_FOREIGN_BZIP2,
+  TD_FOREIGN_TAR,
   TD_FOREIGN_ZIP,
   // A file of any kind from here on is most likely a model, or leads to one.
   TD_FOREIGN_LFS_POINTER,
   TD_FOREIGN_PICKLE,
   TD_FOREIGN_GGUF,
   TD_FOREIGN_HDF5,
+  TD_FOREIGN_MATLAB,
   TD_FOREIGN_KERAS,
   TD_FOREIGN_TFLITE,
   TD_FOREIGN_GRAPH,

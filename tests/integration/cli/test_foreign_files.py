@@ -1,9 +1,12 @@
 """A file that tensorctl does not read is named for what it is, with the way to convert it."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import pickle
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -26,11 +29,21 @@ def archive(*names):
     return content.getvalue()
 
 
+def tar(layout):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w", format=layout) as file:
+        file.addfile(tarfile.TarInfo("model/weights"))
+    return content.getvalue()
+
+
 FILES = {
     "pointer": (POINTER, "Git LFS pointer", "git lfs pull"),
     "page": (b"<html><body>403", "web page", "download"),
     "page after blank lines": (b"\n\n\r\n <!DOCTYPE html>", "web page", "download"),
     "gzip": (gzip.compress(save(WEIGHTS)), "gzip", "zcat"),
+    "xz": (lzma.compress(save(WEIGHTS)), "with xz", "xzcat"),
+    "bzip2": (bz2.compress(save(WEIGHTS)), "bzip2", "bzcat"),
+    "tar": (tar(tarfile.PAX_FORMAT), "tar archive", "tar -xf"),
+    "gnu tar": (tar(tarfile.GNU_FORMAT), "tar archive", "tar -xf"),
     "pickle": (pickle.dumps(WEIGHTS), "pickle", "save_file"),
     "old torch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch", "torch.load"),
     "torch": (archive("m/version", "m/data.pkl"), "PyTorch", "torch.load"),
@@ -42,6 +55,8 @@ FILES = {
     "onnx tensor": (b"\x08\x14\x10\x01" + field(9, bytes(80)), "ONNX tensor", "to_array"),
     "onnx image": (b"\x08\1\x08\3\x08\1\x08\1\x10\1" + field(9, bytes(12)), "ONNX tensor", "save"),
     "hdf5": (b"\x89HDF\r\n\x1a\n" + bytes(8), "HDF5", "h5py"),
+    "hdf5, user block": (b"MATLAB 7.3".ljust(512) + b"\x89HDF\r\n\x1a\n", "HDF5", "h5py"),
+    "matlab": (b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM", "MATLAB", "loadmat"),
     "keras": (archive("metadata.json", "model.weights.h5"), ".keras", "get_weights"),
     "tflite": (b"\x1c\0\0\0TFL3" + bytes(8), "TensorFlow Lite", "get_tensor"),
     "graph": (GRAPH, "GraphDef", "tensorctl import"),
@@ -110,6 +125,15 @@ def test_a_definition_of_another_kind_is_named(daemon, command, kind):
     content, name, _ = FILES[kind]
     Path("-").mkdir()  # The operand still means standard input.
     assert name in daemon.ctl(*command, "-", input=content, status=2).stderr
+
+
+@pytest.mark.parametrize("command", [["register"], ["import", "--as=f", "--output=y"]])
+def test_tensors_in_place_of_a_definition_are_named(daemon, command):
+    np.save("a.npy", WEIGHTS["w"])
+    save_file(WEIGHTS, "a.safetensors")
+    for path in Path("a.npy"), Path("a.safetensors"):
+        said = daemon.ctl(*command, "-", input=path.read_bytes(), status=2).stderr
+        assert f"a {path.suffix} file" in said and "tensorctl send" in said
 
 
 def test_import_names_a_saved_models_folder(daemon):
