@@ -11,7 +11,11 @@ from checks import assert_same
 def assert_same_state(actual, expected):
     """With the same types and order, and bit for bit."""
     assert type(actual) is type(expected)
-    if isinstance(expected, torch.Tensor):
+    if isinstance(expected, torch.Tensor) and expected.is_quantized:
+        assert (actual.dtype, actual.qscheme()) == (expected.dtype, expected.qscheme())
+        assert torch.equal(actual.int_repr(), expected.int_repr())
+        assert torch.equal(actual.dequantize(), expected.dequantize())
+    elif isinstance(expected, torch.Tensor):
         assert (actual.dtype, actual.requires_grad) == (expected.dtype, expected.requires_grad)
         assert torch.equal(actual, expected)
     elif isinstance(expected, np.ndarray | np.generic):

@@ -1,4 +1,4 @@
-"""Every dtype that torch.save() takes, but for the quantized ones, as bits."""
+"""Every dtype that torch.save() takes, as bits. test_quantized.py has the quantized ones."""
 
 import io
 from pathlib import Path

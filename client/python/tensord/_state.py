@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from . import _dtypes, _metadata, _torch
+from . import _dtypes, _metadata, _quantized, _torch
 
 Node: TypeAlias = Any
 Place: TypeAlias = tuple[object, ...]
@@ -33,6 +33,8 @@ _COLLECTIONS: dict[str, type] = {
 }
 _BUFFERS: dict[str, type] = {"bytes": bytes, "bytearray": bytearray, "bytes_io": io.BytesIO}
 _KINDS = {made: kind for kind, made in (_MAPPINGS | _COLLECTIONS | _BUFFERS).items()}
+_MISFITS = TypeError, ValueError, LookupError, AttributeError, RuntimeError, OverflowError
+"""What a structure that is damaged may raise."""
 
 
 class Encoded(NamedTuple):
@@ -101,6 +103,11 @@ class Encoder:
     def _tensor(self, tensor: Any, place: Place) -> Node:
         if hasattr(tensor, "full_tensor"):
             raise TypeError("a DTensor is spread over processes; save it with tensord.torch.Writer")
+        if tensor.is_quantized and type(tensor) is torch.Tensor:
+            integers = self._tensor(_quantized.integers_of(tensor), place)
+            rest = tensor.dtype, tensor.shape
+            parameters = self._node(_quantized.parameters_of(tensor), place)
+            return {"quantized": [integers, *self._items(rest, place), parameters]}
         _torch.dtype_of(tensor)
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise TypeError(f"{type(tensor).__name__} would come back as a plain tensor")
@@ -150,7 +157,7 @@ def decode(
     decoder = _Decoder(tensor, array)
     try:
         state = decoder.value(json.loads(text))
-    except (TypeError, ValueError, LookupError, RuntimeError, OverflowError) as error:
+    except _MISFITS as error:
         raise ValueError(
             f"the metadata entry {_metadata.STRUCTURE!r} does not describe this bundle: {error!r}"
         ) from error
@@ -192,6 +199,10 @@ class _Decoder:
             return _BUFFERS[kind](self._array(content).tobytes())
         if kind == "state_dict":
             return self._state_dict(*content)
+        if kind == "quantized":
+            integers, *rest = self.value(content)
+            # With stand-ins for the tensors, the caller wants only the state's outline.
+            return None if integers.is_meta else _quantized.join(integers, *rest)
         if kind == NUMBERED:
             self.numbered.append(content[0])
             return self.value(content[1])

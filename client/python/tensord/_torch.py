@@ -19,7 +19,10 @@ def dtype_of(tensor: Any) -> DType:
     if tensor.is_meta:
         raise TypeError("a tensor on the meta device has no memory")
     if tensor.is_quantized:
-        raise TypeError("a quantized tensor would lose its scale; send int_repr() or dequantize()")
+        raise TypeError(
+            "a quantized tensor would lose its scale; give its state dict to tensord.torch.save(),"
+            " or send int_repr() or dequantize()"
+        )
     if tensor.is_nested:
         raise TypeError("a nested tensor has no one shape; send unbind() or to_padded_tensor()")
     if hasattr(tensor, "full_tensor"):
