@@ -35,7 +35,7 @@ static const struct {
     "compressed with xz; pipe it through xzcat"},
   [TD_FOREIGN_BZIP2] = {{"BZh.1AY&SY"}, NULL,
     "compressed with bzip2; pipe it through bzcat"},
-  [TD_FOREIGN_TAR] = {{"#.ustar"}, NULL,
+  [TD_FOREIGN_TAR] = {{"#.ustar~00", "#.ustar  ~"}, NULL,
     "a tar archive; unpack it with `tar -xf`, and name a file or a folder that it had"},
   // A reader of tensors takes any zip archive for a .npz, and so goes by its members instead.
   [TD_FOREIGN_ZIP] = {{"PK\3\4"}, NULL,
@@ -50,7 +50,7 @@ static const struct {
     "a GGUF file; read it with gguf.GGUFReader, and save its tensors with "
     "safetensors.numpy.save_file()"},
   // The second follows a user block of the usual size, as in MATLAB's files of version 7.3.
-  [TD_FOREIGN_HDF5] = {{"\x89HDF", "##\x89HDF\r\n"}, NULL,
+  [TD_FOREIGN_HDF5] = {{"\x89HDF", "##\x89HDF\r\n\x1a\n"}, NULL,
     "an HDF5 file; read it with h5py or Keras, and save its arrays with numpy.savez()"},
   [TD_FOREIGN_MATLAB] = {{"MATLAB 5"}, NULL,
     "a MATLAB file; read it with scipy.io.loadmat(), and save its arrays with numpy.savez()"},

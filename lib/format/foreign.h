@@ -10,9 +10,10 @@ enum { TD_SIGNATURE_SIZE = 520 }; // How much of a file's start a signature may 
 // A file is of the first kind whose signature fits.
 typedef enum td_foreign {
   TD_NOT_FOREIGN,
-  TD_FOREIGN_SAFETENSORS, // This and the next are foreign only where a function or a graph is
-                          // wanted.
+  // Files of tensors are foreign where a function or a graph is wanted.
+  TD_FOREIGN_SAFETENSORS,
   TD_FOREIGN_NPY,
+  // Wrappings, and what a failed download leaves.
   TD_FOREIGN_WEB_PAGE,
   TD_FOREIGN_GZIP,
   TD_FOREIGN_ZSTD,

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from . import _arguments, _quantized
+from . import _arguments
 
 
 class Named:
@@ -32,16 +32,10 @@ def box(offsets: Iterable[int], sizes: Iterable[int]) -> tuple[slice, ...]:
     return tuple(slice(start, start + size) for start, size in zip(offsets, sizes, strict=True))
 
 
-def is_shard(item: Any) -> bool:
-    """Whether a write is a box of a tensor. Any other is a value, which one rank writes whole."""
-    return bool(item.tensor_data) and item.tensor_data.properties.dtype not in _quantized.INTEGERS
-
-
 def size(item: Any) -> int:
-    """Gives the bytes of a write's shard, or 0 for a value."""
-    if not is_shard(item):
-        return 0
-    return int(item.tensor_data.chunk.sizes.numel() * item.tensor_data.properties.dtype.itemsize)
+    """Gives the bytes of a write's shard, or 0 for a plain value."""
+    data = item.tensor_data
+    return int(data.chunk.sizes.numel() * data.properties.dtype.itemsize) if data else 0
 
 
 def done(result: object) -> Any:

@@ -18,11 +18,13 @@ from ._ties import Tie
 
 def report(items: list[Any], own_items: list[Any], planner: Any, encoder: _state.Encoder) -> Any:
     """`items` are those of `own_items` that this rank writes. `encoder` gets the arrays."""
-    values = {
-        item.index.fqn: encoder.encode(_value_of(item, planner), (item.index.fqn,))
-        for item in items
-        if not _checkpoint.is_shard(item)
-    }
+    values = {}
+    for item in items:
+        if item.tensor_data is None:
+            # The planner has just pickled an object of this process, and only that is unpickled.
+            pickled = io.BytesIO(planner.resolve_data(item).getvalue())
+            value = torch.load(pickled, weights_only=False)
+            values[item.index.fqn] = encoder.encode(value, (item.index.fqn,))
     arrays = {
         name: (_manifest.dtype_named_by(array.dtype).name, array.shape)
         for name, array in encoder.arrays.items()
@@ -32,14 +34,6 @@ def report(items: list[Any], own_items: list[Any], planner: Any, encoder: _state
         "arrays": arrays,
         "ties": list(_tied_shards(items, own_items, planner)),
     }
-
-
-def _value_of(item: Any, planner: Any) -> Any:
-    data = planner.resolve_data(item)
-    if item.tensor_data:
-        return data
-    # The planner has just pickled an object of this process, and only that is unpickled.
-    return torch.load(io.BytesIO(data.getvalue()), weights_only=False)
 
 
 def _tied_shards(items: list[Any], own_items: list[Any], planner: Any) -> Iterator[list[str]]:
@@ -64,7 +58,7 @@ def describe(
     plans: list[Any], reports: list[Any]
 ) -> tuple[Mapping[str, Any], dict[str, str], list[str]]:
     """Gives the manifest in the state's order, the entries of the metadata, and the tied names."""
-    shards = [item for plan in plans for item in plan.items if _checkpoint.is_shard(item)]
+    shards = [item for plan in plans for item in plan.items if item.tensor_data]
     tensors = {item.index.fqn: item.tensor_data for item in shards}
     nodes = {name: {"tensor": name} for name in tensors}
     for each in reports:

@@ -169,6 +169,13 @@ def test_a_tensor_proto_that_starts_as_a_signature_does_is_a_tensor(daemon):
     )
 
 
+def test_a_word_where_an_archive_has_its_signature_is_data(daemon):
+    content = field(8, b" " * 253 + b"mustard") + b"\x08\x07" + field(2, b"")
+    assert content.index(b"ustar") == 257
+    daemon.ctl("send", "-", "--name=a", input=content)
+    assert daemon.json("stat", "a")["tensors"][0]["dtype"] == "string"
+
+
 def test_an_index_and_a_configuration_may_start_with_a_byte_order_mark(daemon):
     Path("m").mkdir()
     save_file(WEIGHTS, "m/shard.safetensors")
