@@ -76,35 +76,43 @@ def test_other_readers_see_the_integers_and_the_scales(store):
     assert stored == {"w": [[8], [1]], "w.scales": [0.5, 2], "w.zero_points": [0, -1]}
 
 
-@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
-@pytest.mark.parametrize(
-    ("writer", "reader"), [("save", "load"), ("save", "Reader"), ("Writer", "Reader")]
-)
-def test_a_model_gives_the_same_outputs(store, writer, reader, device):
+def test_a_model_gives_the_same_outputs(store):
     trained, fresh = quantized_model(seed=1), quantized_model(seed=2)
     assert not torch.equal(fresh(WORDS), trained(WORDS))
-    if writer == "save":
-        save(store, "a", trained.state_dict(), device=device)
-    else:
-        dcp.save(trained.state_dict(), storage_writer=Writer(store, "a", device=device))
-    if reader == "load":
-        state = load(store, "a")
-    else:
-        dcp.load(state := fresh.state_dict(), storage_reader=Reader(store, "a"))
-    fresh.load_state_dict(state)
+    save(store, "a", trained.state_dict())
+    fresh.load_state_dict(load(store, "a"))
     assert torch.equal(fresh(WORDS), trained(WORDS))
 
 
-def test_a_dynamic_linear_layer_comes_back_and_an_lstm_is_refused(store):
-    def dynamic(layer):
-        return quantization.quantize_dynamic(nn.Sequential(layer))
+def dynamic(layer):
+    return quantization.quantize_dynamic(nn.Sequential(layer))
 
+
+@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
+def test_a_writer_and_a_reader_take_a_linear_layer(store, device):
     trained, fresh = dynamic(nn.Linear(4, 2)), dynamic(nn.Linear(4, 2))
-    save(store, "a", trained.state_dict())
-    fresh.load_state_dict(load(store, "a"))
+    dcp.save(trained.state_dict(), storage_writer=Writer(store, "a", device=device))
+    dcp.load(state := fresh.state_dict(), storage_reader=Reader(store, "a"))
+    fresh.load_state_dict(state)
     assert torch.equal(fresh(WORDS.float()), trained(WORDS.float()))
-    with pytest.raises(TypeError, match="only by pickle"):
-        save(store, "a", dynamic(nn.LSTM(4, 2)).state_dict())
+
+
+@pytest.mark.parametrize("device", ["CPU:0", "SHM:0"])
+def test_a_writer_and_a_reader_refuse_a_tensor_that_would_lose_its_scale(store, device):
+    quantized = torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8)
+    state = {"plain": torch.ones(1), "list": [quantized], "step": 3}
+    with pytest.raises(dcp.CheckpointException, match=r"tensord\.torch\.save"):
+        dcp.save(state, storage_writer=Writer(store, "a", device=device))
+    assert "a" not in store
+
+    save(store, "a", state, device=device)
+    others = {"plain": torch.zeros(1), "step": 0}
+    for target in quantized, torch.zeros(2):
+        with pytest.raises(dcp.CheckpointException, match=r"'list\.0' is quantized"):
+            dcp.load(others | {"list": [target]}, storage_reader=Reader(store, "a"))
+    assert others["plain"] == 0
+    dcp.load(others, storage_reader=Reader(store, "a"))
+    assert others == {"plain": 1, "step": 3}
 
 
 def test_a_flat_send_tells_of_save(store):
@@ -112,10 +120,19 @@ def test_a_flat_send_tells_of_save(store):
         store.send("a", {"w": torch.quantize_per_tensor(torch.ones(1), 1, 0, torch.qint8)})
 
 
-def test_a_view_into_packed_values_is_refused(store):
-    packed = torch.quantize_per_tensor(torch.ones(8), 1, 0, torch.quint4x2)
-    with pytest.raises(TypeError, match=r"state\['w'\]: a view into packed"):
-        save(store, "a", {"w": packed[1:2]})
+def test_what_would_not_come_back_is_refused_by_its_place(store):
+    tensors = every_scheme()
+    (freed := tensors["torch.qint8 all"]).untyped_storage().resize_(0)
+    for bad, words in [
+        (freed, "freed"),
+        (tensors["torch.quint4x2 all"][:1], "fill its storage"),
+        (tensors["torch.qint8 by column"].flatten(), "for each channel"),
+        (nn.Parameter(tensors["torch.quint8 all"], requires_grad=False), "detach"),
+        (dynamic(nn.LSTM(4, 2)).state_dict(), "only by pickle"),
+    ]:
+        with pytest.raises(TypeError, match=rf"state\['w'\].*{words}"):
+            save(store, "a", {"w": bad})
+    assert freed.untyped_storage().nbytes() == 0
 
 
 def test_the_stored_format_stays_readable_and_parts_must_fit(store):
@@ -127,7 +144,7 @@ def test_the_stored_format_stays_readable_and_parts_must_fit(store):
 
     tensors = {
         "i": torch.tensor([[3, -5]], dtype=torch.int8),
-        "packed": torch.tensor([[0x21]], dtype=torch.uint8),
+        "packed": torch.tensor([0x21], dtype=torch.uint8),
         "s": torch.tensor([0.5, 2], dtype=torch.float64),
         "z": torch.tensor([1, 0]),
     }

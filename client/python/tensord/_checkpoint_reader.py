@@ -13,7 +13,17 @@ from torch.distributed import checkpoint as dcp
 from torch.distributed.checkpoint.metadata import TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType
 
-from . import _arguments, _checkpoint, _dtypes, _metadata, _native, _reading, _state, _torch
+from . import (
+    _arguments,
+    _checkpoint,
+    _dtypes,
+    _metadata,
+    _native,
+    _quantized,
+    _reading,
+    _state,
+    _torch,
+)
 from ._bundle import Bundle, Key
 from ._errors import AbortedError, ResourceExhaustedError
 from ._infos import bundle_info
@@ -88,14 +98,15 @@ class _Source:
         self._stand_ins: dict[Key, Any] = {}
         self._inner: set[Key] = set()
         """The tensors that lie inside plain values, as in a tuple."""
-        leaves, places = self._flatten(self._stand_in, self._note_inner)
+        leaves, places = self._flatten(self._stand_in, self._note_inner, _quantized_stand_in)
         # A parameter that is made of a stand-in has the same storage.
         keys = {id(tensor.untyped_storage()): key for key, tensor in self._stand_ins.items()}
         self._keys = {
             name: keys[id(leaf.untyped_storage())]
             for name, leaf in leaves.items()
-            if isinstance(leaf, torch.Tensor)
+            if isinstance(leaf, torch.Tensor) and id(leaf.untyped_storage()) in keys
         }
+        """The stored tensor of each leaf that is a tensor and is not quantized."""
         self._inner |= self._stand_ins.keys() - self._keys.values()
         self.metadata = dcp.Metadata({name: _entry(leaf) for name, leaf in leaves.items()}, places)
 
@@ -116,9 +127,9 @@ class _Source:
         self._inner.add(key)
         return np.empty(0)
 
-    def _flatten(self, tensor: Any, array: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _flatten(self, tensor: Any, array: Any, join: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """Gives the state's leaves and their places, by the names that PyTorch gives them."""
-        state = _state.decode(self._structure, tensor, array, to_flatten=True)
+        state = _state.decode(self._structure, tensor, array, join=join, to_flatten=True)
         if not isinstance(state, dict):
             raise TypeError(f"{self._name!r} holds a {type(state).__name__}, and no dict")
         planner = dcp.DefaultSavePlanner(flatten_sharded_tensors=False)
@@ -126,6 +137,11 @@ class _Source:
         return planner.state_dict, planner.mappings
 
     def read_tensors(self, items: list[Any], planner: Any) -> None:
+        if names := sorted({item.storage_index.fqn for item in items} - self._keys.keys()):
+            raise TypeError(
+                f"{names[0]!r} is quantized, and a scale cannot be loaded in place;"
+                " use tensord.torch.load()"
+            )
         if self._mapped is None:
             for batch in self._batches(items):
                 self._fetch_boxes(batch, planner)
@@ -172,7 +188,7 @@ class _Source:
         def tensor(key: Key) -> Any:
             return _torch.from_dlpack(lent[key]) if key in self._inner else self._stand_in(key)
 
-        leaves, _ = self._flatten(tensor, (inner or {}).__getitem__)
+        leaves, _ = self._flatten(tensor, (inner or {}).__getitem__, _quantized.join)
         for item in items:
             # A planner takes a value as a pickle, so this process makes one of the plain value.
             torch.save(leaves[item.storage_index.fqn], pickled := io.BytesIO())
@@ -189,6 +205,10 @@ def _describe_or_map(
             bundle = _reading.map_file(store._pool, fetch)
             return bundle._fields, bundle
     return fields, None
+
+
+def _quantized_stand_in(integers: Any, dtype: Any, shape: Any, parameters: Any) -> Any:
+    return torch.empty(shape, device="meta")
 
 
 def _entry(leaf: Any) -> Any:

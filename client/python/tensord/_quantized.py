@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 
-INTEGERS = {
+from . import _torch
+
+_INTEGERS = {
     torch.qint8: (torch.int8, 1),
     torch.quint8: (torch.uint8, 1),
     torch.qint32: (torch.int32, 1),
@@ -17,25 +20,31 @@ INTEGERS = {
 
 
 def integers_of(tensor: Any) -> Any:
-    """Gives a plain tensor on the same memory. int_repr() would copy, and cut packed rows short."""
-    dtype, packed = INTEGERS[tensor.dtype]
-    plain, storage = torch.empty(0, dtype=dtype, device=tensor.device), tensor.untyped_storage()
+    """Gives a plain tensor on the same memory, which is flat if the values are packed."""
+    dtype, packed = _INTEGERS[tensor.dtype]
+    whole = torch.empty(0, dtype=dtype, device=tensor.device).set_(tensor.untyped_storage())
     if packed == 1:
-        return plain.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
-    if tensor.storage_offset() or not tensor.is_contiguous():
-        raise TypeError(f"a view into packed {tensor.dtype} has no clear values; save the whole")
-    row = [(length + packed - 1) // packed for length in tensor.shape[-1:]]
-    return plain.set_(storage, 0, (*tensor.shape[:-1], *row))
+        _torch.check_storage(tensor)
+        return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    # Some of PyTorch's kernels start each row at a new byte, so int_repr() may give too few.
+    *rows, width = tensor.shape or (1,)
+    size = math.prod(rows) * ((width + packed - 1) // packed)
+    if len(whole) != size or tensor.storage_offset() or not tensor.is_contiguous():
+        raise TypeError(f"a tensor of {tensor.dtype} must be contiguous, and fill its storage")
+    return whole
 
 
 def parameters_of(tensor: Any) -> dict[str, Any]:
     if tensor.qscheme() == torch.per_tensor_affine:
         return {"scale": tensor.q_scale(), "zero_point": tensor.q_zero_point()}
-    return {
-        "scales": tensor.q_per_channel_scales(),
-        "zero_points": tensor.q_per_channel_zero_points(),
-        "axis": tensor.q_per_channel_axis(),
-    }
+    scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+    _check_channels(tensor.shape, scales, zero_points, axis := tensor.q_per_channel_axis())
+    return {"scales": scales, "zero_points": zero_points, "axis": axis}
+
+
+def _check_channels(shape: Any, scales: Any, zero_points: Any, axis: int) -> None:
+    if not (0 <= axis < len(shape) and scales.shape == zero_points.shape == (shape[axis],)):
+        raise TypeError("a quantized tensor needs one scale and one zero point for each channel")
 
 
 def join(integers: Any, dtype: Any, shape: Any, parameters: dict[str, Any]) -> Any:
@@ -43,8 +52,7 @@ def join(integers: Any, dtype: Any, shape: Any, parameters: dict[str, Any]) -> A
     options = {"dtype": dtype, "device": integers.device}
     if "axis" in parameters:
         scales, zero_points, axis = (parameters[key] for key in ("scales", "zero_points", "axis"))
-        if not (axis >= 0 and list(scales.shape) == list(zero_points.shape) == [shape[axis]]):
-            raise ValueError("a quantized tensor needs a scale and a zero point for each channel")
+        _check_channels(shape, scales, zero_points, axis)
         tensor = torch._empty_per_channel_affine_quantized(
             shape, scales=scales.clone(), zero_points=zero_points.clone(), axis=axis, **options
         )

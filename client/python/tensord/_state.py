@@ -103,11 +103,8 @@ class Encoder:
     def _tensor(self, tensor: Any, place: Place) -> Node:
         if hasattr(tensor, "full_tensor"):
             raise TypeError("a DTensor is spread over processes; save it with tensord.torch.Writer")
-        if tensor.is_quantized and type(tensor) is torch.Tensor:
-            integers = self._tensor(_quantized.integers_of(tensor), place)
-            rest = tensor.dtype, tensor.shape
-            parameters = self._node(_quantized.parameters_of(tensor), place)
-            return {"quantized": [integers, *self._items(rest, place), parameters]}
+        if tensor.is_quantized:
+            return {"quantized": self._quantized_parts(tensor, place)}
         _torch.dtype_of(tensor)
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             raise TypeError(f"{type(tensor).__name__} would come back as a plain tensor")
@@ -117,6 +114,16 @@ class Encoder:
         if type(tensor) is torch.nn.Parameter:
             return {"parameter": [name, tensor.requires_grad]}
         return {"tensor_with_grad" if tensor.requires_grad else "tensor": name}
+
+    def _quantized_parts(self, tensor: Any, place: Place) -> list[Node]:
+        if type(tensor) is not torch.Tensor:
+            raise TypeError(
+                f"a quantized {type(tensor).__name__} would not come back; save its detach()"
+            )
+        integers, parameters = _quantized.integers_of(tensor), _quantized.parameters_of(tensor)
+        return [
+            self._node(part, place) for part in (integers, tensor.dtype, tensor.shape, parameters)
+        ]
 
     def _keep(self, array: object, place: Place) -> str:
         """A name is the one that torch.distributed.checkpoint gives, if that is valid and free."""
@@ -148,13 +155,15 @@ def decode(
     tensor: Callable[[str], Any],
     array: Callable[[str], Any],
     *,
+    join: Callable[..., Any] = _quantized.join,
     to_flatten: bool = False,
 ) -> Any:
     """Builds a state. The functions give a stored tensor, for PyTorch and for numpy.
 
-    The types of the keys do not matter to a caller that is going `to_flatten` the state.
+    `join` makes a quantized tensor of its parts. The types of the keys do not matter to a caller
+    that is going `to_flatten` the state.
     """
-    decoder = _Decoder(tensor, array)
+    decoder = _Decoder(tensor, array, join)
     try:
         state = decoder.value(json.loads(text))
     except _MISFITS as error:
@@ -170,11 +179,14 @@ def decode(
 
 
 class _Decoder:
-    def __init__(self, tensor: Callable[[str], Any], array: Callable[[str], Any]) -> None:
+    def __init__(
+        self, tensor: Callable[[str], Any], array: Callable[[str], Any], join: Callable[..., Any]
+    ) -> None:
         self._makers: dict[str, Callable[[Any], Any]] = {
             "tensor": tensor,
             "tensor_with_grad": lambda name: tensor(name).detach().requires_grad_(),
             "parameter": lambda pair: torch.nn.Parameter(tensor(pair[0]), pair[1]),
+            "quantized": lambda parts: join(*self.value(parts)),
             "array": array,
             "scalar": lambda name: array(name)[()],
             "float": float,
@@ -199,10 +211,6 @@ class _Decoder:
             return _BUFFERS[kind](self._array(content).tobytes())
         if kind == "state_dict":
             return self._state_dict(*content)
-        if kind == "quantized":
-            integers, *rest = self.value(content)
-            # With stand-ins for the tensors, the caller wants only the state's outline.
-            return None if integers.is_meta else _quantized.join(integers, *rest)
         if kind == NUMBERED:
             self.numbered.append(content[0])
             return self.value(content[1])

@@ -53,7 +53,7 @@ def _is_strided(tensor: Any) -> bool:
     return bool(tensor.layout == sys.modules["torch"].strided)
 
 
-def _check_storage(tensor: Any) -> None:
+def check_storage(tensor: Any) -> None:
     """FSDP and offloading shrink a storage under its tensors, whose DLPack does not show that."""
     if not (tensor.is_cpu or tensor.is_cuda) or not _is_strided(tensor) or tensor.numel() == 0:
         return
@@ -66,7 +66,7 @@ def _check_storage(tensor: Any) -> None:
 def check_fillable(tensor: Any) -> None:
     if not _is_strided(tensor):
         raise TypeError(f"cannot write into a tensor whose layout is {tensor.layout}")
-    _check_storage(tensor)
+    check_storage(tensor)
     axes = zip(tensor.shape, tensor.stride(), strict=True)
     if tensor.numel() and any(length > 1 and stride == 0 for length, stride in axes):
         raise TypeError("cannot write into an expanded tensor, whose elements share memory")
@@ -82,7 +82,7 @@ def borrow(tensor: Any) -> tuple[DType, Array]:
     """Copies only a tensor that is not plain."""
     dtype = dtype_of(tensor)
     tensor = tensor.detach()
-    _check_storage(tensor)
+    check_storage(tensor)
     if not _is_strided(tensor):
         tensor = tensor.cpu().to_dense()
     return dtype, _dlpack.borrow(_as_stand_in(tensor.resolve_conj().resolve_neg(), dtype).cpu())[
