@@ -48,7 +48,7 @@ class Soak:
         self.versions, self.is_over = [0], threading.Event()
         self.keeper = Keeper(random.Random(seed))
         self.start()
-        self.relay = Relay(lambda: self.daemon.address)
+        self.relay = Relay(lambda: self.daemon.address, is_orderly=False)
         with Peer(self.daemon.address) as peer:
             peer.ask(request(register_function={"function_def": NEGATE}))
 

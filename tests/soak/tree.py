@@ -45,7 +45,7 @@ class Node:
         self.dead_end = socket.socket()  # It refuses connections, and nobody else can get its port.
         self.dead_end.bind(("127.0.0.1", 0))
         self.daemon, self.log = None, Path(f"{label}.log")
-        self.link = Relay(self.target)
+        self.link = Relay(self.target, is_orderly=False)
         self.flags = [
             "--no-gpu",
             *([f"--follow={source.link.address}"] if source else []),

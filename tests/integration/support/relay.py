@@ -4,16 +4,21 @@ import socket
 import struct
 import threading
 from contextlib import suppress
+from weakref import WeakSet
 
 
 class Relay:
-    """Passes each connection on to the address that `target` returns."""
+    """Passes each connection on to the address that `target` returns.
 
-    def __init__(self, target):
+    If it `is_orderly`, a client sees a cut of its upload only once the daemon has read all that got
+    through. Otherwise the client's next connection may overtake that, and not find its draft.
+    """
+
+    def __init__(self, target, is_orderly=True):
         self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
         self.lock, self.allowance, self.cuts = threading.Lock(), None, 0
-        self.open = set()
+        self.is_orderly, self.open, self.ignored = is_orderly, set(), WeakSet()
         threading.Thread(target=self.serve, daemon=True).start()
 
     def close(self):
@@ -59,10 +64,17 @@ class Relay:
     def carry(self, source, sink):
         with suppress(OSError):
             while data := source.recv(1 << 18):
+                if source in self.ignored:
+                    continue
                 size = self.permit(len(data))
                 sink.sendall(data[:size])
-                if size < len(data):
+                if size == len(data):
+                    continue
+                if not (self.is_orderly and source in self.open):
                     break
+                self.ignored.add(sink)
+                sink.shutdown(socket.SHUT_WR)
+                return  # The other direction ends the link when the daemon hangs up.
         how = socket.SHUT_RDWR if self.cuts % 2 else socket.SHUT_RD  # An end, or else a reset.
         for end in source, sink:
             with suppress(OSError):
