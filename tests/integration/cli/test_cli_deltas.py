@@ -236,7 +236,9 @@ def test_a_transfer_with_a_base_outlasts_a_cut(daemon, meter, command):
     np.testing.assert_equal(load_file("got.safetensors"), NEW)
 
 
-def test_a_base_that_is_cut_short_meanwhile_gives_the_right_bytes(daemon):
+def test_a_base_that_is_cut_short_meanwhile_gives_the_right_bytes(daemon, monkeypatch):
+    # tsan.supp names the signal handler, and ThreadSanitizer must remember its stack to match that.
+    monkeypatch.setenv("TSAN_OPTIONS", "history_size=7", prepend=" ")
     old = daemon.json("send", "old.safetensors", "--name=m", "--keep=2")["version"]
     flags = "--base=old.safetensors", "--newer-than", old, "-o", "got.safetensors"
     with subprocess.Popen(daemon.command("get", "m", *flags)) as get:
