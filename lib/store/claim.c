@@ -83,9 +83,12 @@ TD_NOINLINE static td_code prepare_saving(td_claim *claim, uint64_t needed, bool
   TD_TRY(td_claim_begin(claim, true, may_block));
   pthread_mutex_unlock(&store->lock);
   td_code code = td_saving_prepare(&store->saving, needed, takes_room, error);
-  if (code == TD_RESOURCE_EXHAUSTED && td_deltas_give_way(&store->deltas, store->devices.disk)) {
+  // Files that are still being deleted may have the room, and otherwise cached deltas may.
+  for (bool may_gain = true; code == TD_RESOURCE_EXHAUSTED && may_gain;) {
     td_task_queue_drain(&store->devices.context.cleanup);
-    code = TD_OK;
+    code = td_saving_prepare(&store->saving, needed, takes_room, error);
+    may_gain =
+        code == TD_RESOURCE_EXHAUSTED && td_deltas_give_way(&store->deltas, store->devices.disk);
   }
   pthread_mutex_lock(&store->lock);
   return code;

@@ -4,7 +4,10 @@ import itertools
 import re
 import shutil
 import signal
+import socket
 import struct
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -168,6 +171,30 @@ def test_disk_cannot_take_the_room_that_copies_need_after_a_restart(start):
         peer.ask(send("c", "DISK:0", blob(bytes(4 * MIB))))
         peer.ask(send("b", "CPU:0", blob(b"b" * (5 * MIB))))
     daemon.stop()
+
+
+def test_a_send_waits_for_the_room_of_a_file_that_is_being_deleted(start):
+    def delete_slowly():
+        for line in referee.makefile():
+            time.sleep(0.2 if " unlink " in line else 0)
+            referee.send(b"!")
+
+    referee, theirs = socket.socketpair()
+    threading.Thread(target=delete_slowly, daemon=True).start()
+    with theirs:
+        injector = {"env": with_faults(referee=theirs.fileno()), "pass_fds": [theirs.fileno()]}
+        daemon = start(
+            "--state-dir=small", "--no-gpu", wrapper=with_tmpfs("small", "16m"), **injector
+        )
+    with Peer(daemon.address) as peer:
+        upload = send("a", "DISK:0", blob(bytes(12 * MIB)), draft=7, part=8)
+        with Peer(daemon.address) as lost:
+            lost.write(upload[:-1])
+            lost.hang_up()
+        assert peer.ask(request(stat_draft={"id": 7, "part": 8})).draft.written > 8 * MIB
+        peer.ask(send("b", "CPU:0", blob(bytes(8 * MIB))), RESOURCE_EXHAUSTED, "for saving")
+        peer.ask(request(abort_draft={"id": 7}))
+        peer.ask(send("b", "CPU:0", blob(bytes(8 * MIB))))
 
 
 def test_a_slow_sender_leaves_the_save_its_time(restart):
