@@ -158,7 +158,7 @@ void td_compact(td_store *store) {
     let_others_in(&pass);
   tdestroy(pass.exchanges, free_exchange);
   uint64_t end = td_steady_now();
-  store->room.compaction.stuck = td_pool_scattered(pool_of(store));
+  store->room.compaction.stuck = td_pool_stuck(pool_of(store));
   store->room.compaction.rests_until = end + REST_PER_WORK * (end - start + 1);
 }
 

@@ -182,6 +182,10 @@ void td_pool_begin_compaction(td_pool *pool) {
   td_slabs_begin_compaction(&pool->slabs);
 }
 
+size_t td_pool_stuck(td_pool *pool) {
+  return td_slabs_stuck(&pool->slabs);
+}
+
 bool td_pool_wants_moved(td_allocator *allocator, const void *memory, size_t size) {
   return memory && size <= TD_LARGEST_SMALL_SIZE && td_is_pool_allocator(allocator) &&
          td_slabs_is_draining(memory);

@@ -188,6 +188,18 @@ void td_slabs_begin_compaction(td_slabs *slabs) {
   }
 }
 
+size_t td_slabs_stuck(td_slabs *slabs) {
+  size_t count = 0;
+  for (size_t size_class = 0; size_class < TD_SMALL_CLASSES; size_class++) {
+    pthread_mutex_lock(&slabs->lock);
+    const struct td_slab *slab;
+    LIST_FOREACH (slab, &slabs->open[size_class], link)
+      count += slab->is_draining;
+    pthread_mutex_unlock(&slabs->lock);
+  }
+  return count * TD_SLAB_SIZE;
+}
+
 bool td_slabs_is_draining(const void *memory) {
   return atomic_load_explicit(&slab_of(memory)->is_draining, memory_order_relaxed);
 }

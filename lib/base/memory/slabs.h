@@ -38,6 +38,7 @@ void td_slabs_end_burst(void);
 // See td_pool_scattered, and the functions after it.
 size_t td_slabs_scattered(td_slabs *slabs);
 void td_slabs_begin_compaction(td_slabs *slabs);
+size_t td_slabs_stuck(td_slabs *slabs);
 bool td_slabs_is_draining(const void *memory);
 void *td_slabs_move(td_slabs *slabs, void *memory, size_t size);
 

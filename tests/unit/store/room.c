@@ -1,11 +1,14 @@
 // Compaction beside readers, and quotas' counts held to a recount.
 #include "store/room.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/memory/allocator.h"
 #include "base/memory/pool.h"
 #include "base/text.h"
+#include "store/internal.h"
 #include "store/quota.h"
 #include "store/watch.h"
 #include "tensor/tensor.h"
@@ -196,6 +199,51 @@ static void test_compaction_keeps_shared_data_shared(void **state) {
   td_store_destroy(store);
 }
 
+static void *compact(void *store) {
+  td_store *self = store;
+  pthread_mutex_lock(&self->room.memory.lock);
+  td_compact(self);
+  pthread_mutex_unlock(&self->room.memory.lock);
+  return NULL;
+}
+
+static void free_every_other(td_allocator *allocator, void **blocks, size_t size) {
+  for (size_t i = 0; i < COUNT; i += 2)
+    td_deallocate(allocator, blocks[i], size);
+}
+
+// The store has none of these blocks, so a pass can move none. The store's lock holds the pass up.
+static void test_room_that_is_freed_during_a_pass_is_a_gain_for_the_next(void **state) {
+  enum { EARLY_SIZE = 1024, LATE_SIZE = 512 }; // A pass chooses the smaller blocks' slabs first.
+  td_pool *pool = *state;
+  td_allocator *allocator = td_pool_allocator(pool);
+  td_store *store = create_store(pool);
+  static void *early[COUNT];
+  static void *late[COUNT];
+  for (size_t i = 0; i < COUNT; i++) {
+    assert_non_null(early[i] = td_allocate(allocator, EARLY_SIZE, NULL));
+    assert_non_null(late[i] = td_allocate(allocator, LATE_SIZE, NULL));
+  }
+  free_every_other(allocator, early, EARLY_SIZE);
+  size_t stuck = td_pool_scattered(pool);
+  assert_true(stuck > 0);
+
+  pthread_mutex_lock(&store->lock);
+  pthread_t thread;
+  assert_int_equal(pthread_create(&thread, NULL, compact, store), 0);
+  for (size_t i = 1; !td_pool_wants_moved(allocator, early[i], EARLY_SIZE); i = (i + 2) % COUNT)
+    sched_yield();
+  free_every_other(allocator, late, LATE_SIZE);
+  pthread_mutex_unlock(&store->lock);
+  pthread_join(thread, NULL);
+  assert_int_equal(td_compaction_gain(store), td_pool_scattered(pool) - stuck);
+  assert_true(td_compaction_is_due(store));
+
+  free_every_other(allocator, early + 1, EARLY_SIZE);
+  free_every_other(allocator, late + 1, LATE_SIZE);
+  td_store_destroy(store);
+}
+
 // Quotas
 
 static const char *const texts[] = {"", "a", "a/", "a/b", "a/b/c", "a/c", "aa", "b", "b/a"};
@@ -257,6 +305,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       pool_test(test_compaction_frees_the_slabs_of_every_kind_of_block),
       pool_test(test_compaction_keeps_shared_data_shared),
+      pool_test(test_room_that_is_freed_during_a_pass_is_a_gain_for_the_next),
       pool_test(test_nested_quotas_that_come_and_go_agree_with_a_recount),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
