@@ -82,11 +82,11 @@ TD_NOINLINE static td_code prepare_saving(td_claim *claim, uint64_t needed, bool
   td_store *store = claim->store;
   TD_TRY(td_claim_begin(claim, true, may_block));
   pthread_mutex_unlock(&store->lock);
-  td_code code = td_saving_prepare(&store->saving, needed, takes_room, error);
+  td_code code = td_saving_prepare(store, needed, takes_room, error);
   // Files that are still being deleted may have the room, and otherwise cached deltas may.
   for (bool may_gain = true; code == TD_RESOURCE_EXHAUSTED && may_gain;) {
     td_task_queue_drain(&store->devices.context.cleanup);
-    code = td_saving_prepare(&store->saving, needed, takes_room, error);
+    code = td_saving_prepare(store, needed, takes_room, error);
     may_gain =
         code == TD_RESOURCE_EXHAUSTED && td_deltas_give_way(&store->deltas, store->devices.disk);
   }
@@ -99,8 +99,7 @@ td_code td_claim_prepare_saving(td_claim *claim, const td_bundle *added, const t
   td_store *store = claim->store;
   td_saving *saving = &store->saving;
   for (;;) {
-    if (store->is_closed)
-      return td_fail(error, TD_UNAVAILABLE, "the store has been saved and closed");
+    if (store->is_closed) return td_saving_fail_closed(error);
     uint64_t needed = saving->needed + td_saving_size_of(added) - td_saving_size_of(dropped);
     bool takes_room = needed >= saving->needed && added &&
                       (td_saving_size_of(added) || added->device == store->devices.disk);

@@ -68,10 +68,18 @@ static td_code retire(td_saving *self, td_error *error) {
   return TD_OK;
 }
 
-td_code td_saving_prepare(td_saving *saving, uint64_t needed, bool takes_room, td_error *error) {
+td_code td_saving_fail_closed(td_error *error) {
+  return td_fail(error, TD_UNAVAILABLE, "the store has been saved and closed");
+}
+
+td_code td_saving_prepare(td_store *store, uint64_t needed, bool takes_room, td_error *error) {
+  td_saving *saving = &store->saving;
   pthread_mutex_lock(&saving->lock);
-  int fd;
-  td_code code = open_room(saving, &fd, error);
+  pthread_mutex_lock(&store->lock);
+  bool is_closed = store->is_closed;
+  pthread_mutex_unlock(&store->lock);
+  int fd = -1;
+  td_code code = is_closed ? td_saving_fail_closed(error) : open_room(saving, &fd, error);
   if (code == TD_OK) code = retire(saving, error);
   td_code grown = code ? code : grow_room(saving, fd, needed, error);
   td_close(fd);

@@ -42,11 +42,14 @@ static inline bool td_saving_would_block(const td_saving *saving, uint64_t neede
   return saving->must_retire || (takes_room && needed > saving->room);
 }
 
+TD_MUST_USE td_code td_saving_fail_closed(td_error *error);
+
 // All the rest may block, and must be called without the store's lock.
 
 // Retires the snapshot, and has the file system set that much room aside. Only a change that
-// `takes_room` is refused for the lack of the room.
-TD_MUST_USE td_code td_saving_prepare(td_saving *saving, uint64_t needed, bool takes_room,
+// `takes_room` is refused for the lack of the room. Once the store is closed, it does nothing and
+// fails, since the snapshot may then be the only copy of the bundles.
+TD_MUST_USE td_code td_saving_prepare(td_store *store, uint64_t needed, bool takes_room,
                                       td_error *error);
 
 // Gives back the room that the bundles no longer need.
