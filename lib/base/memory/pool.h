@@ -75,8 +75,8 @@ size_t td_pool_scattered(td_pool *pool);
 
 void td_pool_begin_compaction(td_pool *pool);
 
-// Returns the bytes of the slabs that the last compaction chose and that are not empty yet. Room
-// that was scattered since it began does not count, so another compaction may well free that.
+// Returns how many of the scattered bytes are those of slabs that the last compaction chose and has
+// not emptied. The rest were scattered after it began, so another compaction may well free them.
 size_t td_pool_stuck(td_pool *pool);
 
 // Returns whether the block lies in a slab that is to be emptied. Any allocator will do.

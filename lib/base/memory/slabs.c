@@ -7,6 +7,7 @@
 #include "base/hints.h"
 #include "base/memory/allocator.h"
 #include "base/memory/poison.h"
+#include "base/numbers.h"
 
 struct free_slot {
   struct free_slot *next;
@@ -192,9 +193,11 @@ size_t td_slabs_stuck(td_slabs *slabs) {
   size_t count = 0;
   for (size_t size_class = 0; size_class < TD_SMALL_CLASSES; size_class++) {
     pthread_mutex_lock(&slabs->lock);
+    size_t draining = 0;
     const struct td_slab *slab;
     LIST_FOREACH (slab, &slabs->open[size_class], link)
-      count += slab->is_draining;
+      draining += slab->is_draining;
+    count += td_min(draining, slabs->free_slots[size_class] / slots_per_slab(size_class));
     pthread_mutex_unlock(&slabs->lock);
   }
   return count * TD_SLAB_SIZE;
