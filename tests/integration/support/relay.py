@@ -12,6 +12,7 @@ class Relay:
 
     If it `is_orderly`, a client sees a cut of its upload only once the daemon has read all that got
     through. Otherwise the client's next connection may overtake that, and not find its draft.
+    A daemon reads nothing behind a request that waits, so such a cut comes when that wait ends.
     """
 
     def __init__(self, target, is_orderly=True):
