@@ -152,11 +152,16 @@ void td_slabs_end_burst(void) {
 
 // Compaction
 
+// Returns how many of a class's slabs would come free if its blocks were packed.
+static size_t count_scattered(const td_slabs *slabs, size_t size_class) {
+  return slabs->free_slots[size_class] / slots_per_slab(size_class);
+}
+
 size_t td_slabs_scattered(td_slabs *slabs) {
   size_t count = 0;
   pthread_mutex_lock(&slabs->lock);
   for (size_t size_class = 0; size_class < TD_SMALL_CLASSES; size_class++)
-    count += slabs->free_slots[size_class] / slots_per_slab(size_class);
+    count += count_scattered(slabs, size_class);
   pthread_mutex_unlock(&slabs->lock);
   return count * TD_SLAB_SIZE;
 }
@@ -166,7 +171,7 @@ size_t td_slabs_scattered(td_slabs *slabs) {
 static void choose_draining(td_slabs *slabs, size_t size_class) {
   enum { LEVELS = 32 };
   size_t capacity = slots_per_slab(size_class);
-  size_t wanted = slabs->free_slots[size_class] / capacity;
+  size_t wanted = count_scattered(slabs, size_class);
   struct td_slab_list levels[LEVELS] = {0};
   for (struct td_slab *slab; (slab = LIST_FIRST(&slabs->open[size_class]));) {
     LIST_REMOVE(slab, link);
@@ -197,7 +202,7 @@ size_t td_slabs_stuck(td_slabs *slabs) {
     const struct td_slab *slab;
     LIST_FOREACH (slab, &slabs->open[size_class], link)
       draining += slab->is_draining;
-    count += td_min(draining, slabs->free_slots[size_class] / slots_per_slab(size_class));
+    count += td_min(draining, count_scattered(slabs, size_class));
     pthread_mutex_unlock(&slabs->lock);
   }
   return count * TD_SLAB_SIZE;
