@@ -77,19 +77,25 @@ td_code td_terms_check(td_terms terms, const char *name, const td_bundle *curren
                  td_quote(name).text, current->version, terms.if_version);
 }
 
+// Files that are still being deleted may have the room, and otherwise cached deltas may.
+static td_code find_saving_room(td_store *store, uint64_t needed, bool takes_room,
+                                td_error *error) {
+  td_code code = td_saving_prepare(store, needed, takes_room, error);
+  if (code != TD_RESOURCE_EXHAUSTED) return code;
+  do {
+    td_task_queue_drain(&store->devices.context.cleanup);
+    code = td_saving_prepare(store, needed, takes_room, error);
+  } while (code == TD_RESOURCE_EXHAUSTED &&
+           td_deltas_give_way(&store->deltas, store->devices.disk));
+  return code;
+}
+
 TD_NOINLINE static td_code prepare_saving(td_claim *claim, uint64_t needed, bool takes_room,
                                           bool may_block, td_error *error) {
   td_store *store = claim->store;
   TD_TRY(td_claim_begin(claim, true, may_block));
   pthread_mutex_unlock(&store->lock);
-  td_code code = td_saving_prepare(store, needed, takes_room, error);
-  // Files that are still being deleted may have the room, and otherwise cached deltas may.
-  for (bool may_gain = true; code == TD_RESOURCE_EXHAUSTED && may_gain;) {
-    td_task_queue_drain(&store->devices.context.cleanup);
-    code = td_saving_prepare(store, needed, takes_room, error);
-    may_gain =
-        code == TD_RESOURCE_EXHAUSTED && td_deltas_give_way(&store->deltas, store->devices.disk);
-  }
+  td_code code = find_saving_room(store, needed, takes_room, error);
   pthread_mutex_lock(&store->lock);
   return code;
 }
