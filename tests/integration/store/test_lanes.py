@@ -1,12 +1,11 @@
 """Writers that wait for a disk hold up no other kind of request."""
 
 import os
-import socket
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
-from faults import with_faults
+from faults import refereed
 from harness import MIB, eventually
 from wire import FLOAT32, Peer, blob, request, send, tensor
 
@@ -19,19 +18,11 @@ def threads_named(daemon, name):
 
 
 def test_reads_go_on_while_every_disk_writer_is_stuck(start, tmpfs):
-    ours, theirs = socket.socketpair()
     may_change = threading.Event()
     may_change.set()
-
-    def referee():
-        for _ in ours.makefile():
-            may_change.wait()
-            ours.sendall(b"\n")
-
-    threading.Thread(target=referee, daemon=True).start()
     flags = f"--shm-dir={tmpfs}", "--state-dir=state", "--no-gpu"
-    daemon = start(*flags, env=with_faults(referee=theirs.fileno()), pass_fds=[theirs.fileno()])
-    theirs.close()
+    with refereed(lambda _call: may_change.wait()) as options:
+        daemon = start(*flags, **options)
     content = bytes(range(256)) * (8 * MIB // 256)
     with Peer(daemon.address) as peer, ExitStack() as stack:
         stack.callback(may_change.set)

@@ -4,15 +4,13 @@ import itertools
 import re
 import shutil
 import signal
-import socket
 import struct
-import threading
 import time
 from pathlib import Path
 
 import pytest
 import xxhash
-from faults import with_faults
+from faults import refereed, with_faults
 from harness import MIB, TENSORD, DaemonDied, lay_out_sample, run, with_tmpfs
 from stored_files import FOLDERS, overwrite
 from wire import DATA_LOSS, RESOURCE_EXHAUSTED, STRING, Peer, blob, op, request, send, tensor
@@ -174,18 +172,9 @@ def test_disk_cannot_take_the_room_that_copies_need_after_a_restart(start):
 
 
 def test_a_send_waits_for_the_room_of_a_file_that_is_being_deleted(start):
-    def delete_slowly():
-        for line in referee.makefile():
-            time.sleep(0.2 if " unlink " in line else 0)
-            referee.send(b"!")
-
-    referee, theirs = socket.socketpair()
-    threading.Thread(target=delete_slowly, daemon=True).start()
-    with theirs:
-        injector = {"env": with_faults(referee=theirs.fileno()), "pass_fds": [theirs.fileno()]}
-        daemon = start(
-            "--state-dir=small", "--no-gpu", wrapper=with_tmpfs("small", "16m"), **injector
-        )
+    wrapper = with_tmpfs("small", "16m")
+    with refereed(lambda call: time.sleep(0.2 if call == "unlink" else 0)) as options:
+        daemon = start("--state-dir=small", "--no-gpu", wrapper=wrapper, **options)
     with Peer(daemon.address) as peer:
         upload = send("a", "DISK:0", blob(bytes(12 * MIB)), draft=7, part=8)
         with Peer(daemon.address) as lost:

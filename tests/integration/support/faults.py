@@ -5,6 +5,8 @@ import errno
 import itertools
 import mmap
 import os
+import socket
+import threading
 import zlib
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -140,3 +142,19 @@ def with_faults(**settings):
         "ASAN_OPTIONS": "verify_asan_link_order=0",
         **{f"FAULT_{key.upper()}": str(value) for key, value in settings.items()},
     }
+
+
+@contextmanager
+def refereed(hold_up):
+    """Gives the options that start a daemon whose changes each wait for `hold_up(call)`."""
+
+    def referee():
+        with ours, ours.makefile() as lines:
+            for line in lines:
+                hold_up(line.split()[1])
+                ours.sendall(b"\n")
+
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=referee, daemon=True).start()
+    with theirs:
+        yield {"env": with_faults(referee=theirs.fileno()), "pass_fds": [theirs.fileno()]}
